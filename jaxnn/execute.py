@@ -1,0 +1,130 @@
+"""Runs a graph on weights and inputs, and keeps track of each blob's layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxnn.errors import Error, quoted
+from jaxnn.graph import Graph, Node
+from jaxnn.op import Batch, Layout, Op, Shape, Weights
+
+Feeds = Mapping[str, Array | Batch]
+NetWeights = Mapping[str, Weights]
+
+
+class LayerError(Error):
+    """A layer cannot take the shapes that reach it."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Blob:
+    data: Array
+    layout: Layout = field(metadata={"static": True})
+    batched: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, value: Array | Batch, layout: Layout = Layout.FILE) -> "_Blob":
+        if isinstance(value, Batch):
+            return cls(value.data, layout, batched=True)
+        return cls(value, layout, batched=False)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of one sample, in the file's order."""
+        return self.layout.file_shape(self.data.shape[self.batched :])
+
+    def to(self, layout: Layout) -> Array:
+        return self.layout.convert(self.data, layout, batched=self.batched)
+
+
+def execute(
+    graph: Graph,
+    weights: NetWeights,
+    feeds: Feeds,
+    names: Sequence[str],
+    dtype: DTypeLike | None = None,
+) -> list[Array]:
+    """The named blobs in the file's layout, computed from the feeds in the given float type."""
+    blobs = _run(graph, weights, feeds, names, dtype)
+    return [blobs[name].to(Layout.FILE) for name in names]
+
+
+def infer_shapes(
+    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str]
+) -> dict[str, Shape]:
+    """The shape of each blob on the way to the named ones. Nothing is computed."""
+    blobs = jax.eval_shape(lambda *arrays: _run(graph, *arrays, names, None), weights, feeds)
+    return {name: blob.shape for name, blob in blobs.items()}
+
+
+def _run(
+    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str], dtype: DTypeLike | None
+) -> dict[str, _Blob]:
+    nodes, missing = graph.between(feeds, names)
+    graph.require(missing, names)
+    _refuse_obstacles(nodes)
+    dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves(feeds))
+    blobs = {name: _Blob.of(jnp.zeros(0, dtype)) for name in missing}
+    blobs |= {name: _Blob.of(value) for name, value in feeds.items()}
+    for node in nodes:
+        if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
+            continue  # It only declares inputs.
+        inputs = [blobs[name] for name in node.inputs]
+        own = {key: w.astype(dtype) for key, w in weights.get(node.name, {}).items()}
+        try:
+            with jax.named_scope(node.name):
+                outputs = _apply(node.op, own, inputs, dtype)
+        except (Error, TypeError, ValueError) as error:
+            cause = error if isinstance(error, Error) else f"failed ({error})"
+            got = " and ".join(str(blob.shape) for blob in inputs)
+            raise LayerError(f"{node} {cause}; it got {got or 'no input'}") from error
+        for name, blob in zip(node.outputs, outputs):
+            blobs.setdefault(name, blob)  # A feed takes precedence.
+    return blobs
+
+
+def _apply(op: Op, weights: Weights, inputs: Sequence[_Blob], dtype: DTypeLike) -> list[_Blob]:
+    if any(blob.batched for blob in inputs) and not op.takes_batches:
+        outputs = jax.vmap(
+            lambda *samples: _apply(op, weights, samples, dtype),
+            in_axes=tuple(0 if blob.batched else None for blob in inputs),
+        )(*(replace(blob, batched=False) for blob in inputs))
+        return [replace(blob, batched=True) for blob in outputs]
+
+    inputs = [
+        blob if blob.shape == shape else _Blob.of(blob.to(Layout.FILE).reshape(shape))
+        for blob, shape in zip(inputs, op.conform(*(blob.shape for blob in inputs)), strict=True)
+    ]
+    # Where either layout will do, the largest input keeps its own and the others follow.
+    layout = op.needs or max(inputs, key=lambda blob: blob.data.size).layout
+    arrays = [blob.to(layout) for blob in inputs]
+    if op.casts_inputs:
+        arrays = [x.astype(dtype) for x in arrays]
+    result = op.arranged(layout)(
+        weights, *(Batch(x) if blob.batched else x for x, blob in zip(arrays, inputs))
+    )
+    results = result if isinstance(result, tuple | list) else [result]
+    if len(results) < op.num_outputs:
+        raise Error(f"gives {len(results)} outputs where the file has {op.num_outputs}")
+    return [_Blob.of(value, layout) for value in results]
+
+
+def _refuse_obstacles(nodes: Sequence[Node]) -> None:
+    """Raises one error that lists every type that cannot run."""
+    blocked = [node for node in nodes if node.op.obstacle]
+    if not blocked:
+        return
+    kinds: dict[str | None, dict[str, None]] = {}
+    for node in blocked:
+        kinds.setdefault(node.op.obstacle, {})[node.op.kind] = None
+    reasons = "; ".join(f"{quoted(names, len(names))}: {why}" for why, names in kinds.items())
+    before = list(blocked[0].inputs)
+    raise Error(
+        f"cannot run {reasons}. net.cut(outputs, inputs) gives the parts around such a layer: "
+        f"for instance, net.cut({before}) ends before {blocked[0]}"
+    )

@@ -1,0 +1,96 @@
+"""The structure of a model: frozen, hashable and free of arrays."""
+
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jaxnn.errors import Error, quoted, suggestion
+from jaxnn.op import Op, Shape
+
+
+@dataclass(frozen=True)
+class Node:
+    """A layer: an operation from named blobs to named blobs."""
+
+    name: str
+    op: Op
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    origin: Hashable = None
+    """What its loader keeps in order to write it back as it was."""
+
+    def __str__(self) -> str:
+        return f"layer {self.name!r} ({repr(self.op.kind)[1:-1]})"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run. Each blob has at most one producer."""
+
+    source: str
+    """The file that it came from, for messages."""
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    input_shapes: tuple[Shape | None, ...]
+    metadata: tuple[tuple[str, Hashable], ...] = ()
+    spellings: tuple[tuple[str, bytes], ...] = ()
+    """The blobs whose name in the file differs, being repeated or not valid Unicode."""
+
+    def __hash__(self) -> int:
+        # Every jitted call hashes the graph, so this must not walk the nodes.
+        return hash((self.source, len(self.nodes), self.inputs, self.outputs))
+
+    @cached_property
+    def blobs(self) -> frozenset[str]:
+        return frozenset(self.inputs).union(*(node.outputs for node in self.nodes))
+
+    @cached_property
+    def caches(self) -> frozenset[str]:
+        """The inputs that may be left out."""
+        optional = {name for node in self.nodes for name in node.op.caches(node.inputs)}
+        return frozenset(optional.intersection(self.inputs))
+
+    def check_blobs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.blobs:
+                raise Error(f"there is no blob {name!r}{suggestion(name, self.blobs)}")
+
+    def between(
+        self, given: Collection[str], wanted: Collection[str]
+    ) -> tuple[tuple[Node, ...], tuple[str, ...]]:
+        """The nodes that compute some blobs from others, and the inputs that they need besides."""
+        self.check_blobs([*given, *wanted])
+        known = set(given)
+        pending = set(wanted) - known
+        nodes = []
+        for node in reversed(self.nodes):
+            if not pending.isdisjoint(node.outputs):
+                nodes.append(node)
+                pending.update(set(node.inputs) - known)
+        return tuple(reversed(nodes)), tuple(name for name in self.inputs if name in pending)
+
+    def require(self, missing: Iterable[str], wanted: Collection[str]) -> None:
+        """Refuses to go without inputs other than caches."""
+        if needed := [name for name in missing if name not in self.caches]:
+            raise Error(f"computing {quoted(wanted)} also needs the input {quoted(needed)}")
+
+
+class Names:
+    """Hands out names that are not yet taken.
+
+    >>> names = Names(["conv"])
+    >>> names.fresh("conv"), names.fresh("relu"), names.fresh("conv")
+    ('conv#2', 'relu', 'conv#3')
+    """
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._uses:
+            self._uses[stem] += 1
+            name = f"{stem}#{self._uses[stem]}"
+        self._uses[name] = 1
+        return name

@@ -1,0 +1,50 @@
+"""Element-wise functions with the values of `jax.numpy`, and gradient 0 where that has none.
+
+Without this, one zero under a square root, as in the magnitude of a silent signal, makes every
+gradient NaN.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+Function = Callable[..., Array]
+
+
+def _flat_at(singular: Function, function: Function, regular: float = 0.5) -> Function:
+    """`function`, taken as constant wherever `singular` holds. `regular` is a harmless argument."""
+
+    def flattened(*xs: Array) -> Array:
+        stuck = singular(*xs)
+        smooth = function(*(jnp.where(stuck, regular, x) for x in xs))
+        return jnp.where(stuck, lax.stop_gradient(function(*xs)), smooth)
+
+    return flattened
+
+
+sqrt = _flat_at(lambda x: x <= 0, jnp.sqrt)
+rsqrt = _flat_at(lambda x: x <= 0, lax.rsqrt)
+log = _flat_at(lambda x: x <= 0, jnp.log)
+log10 = _flat_at(lambda x: x <= 0, jnp.log10)
+log1p = _flat_at(lambda x: x <= -1, jnp.log1p)
+reciprocal = _flat_at(lambda x: x == 0, jnp.reciprocal)
+asin = _flat_at(lambda x: abs(x) >= 1, jnp.asin)
+acos = _flat_at(lambda x: abs(x) >= 1, jnp.acos)
+atanh = _flat_at(lambda x: abs(x) >= 1, jnp.atanh)
+acosh = _flat_at(lambda x: x <= 1, jnp.acosh, regular=2.0)
+divide = _flat_at(lambda _, y: y == 0, jnp.divide)
+fmod = _flat_at(lambda _, y: y == 0, jnp.fmod)
+atan2 = _flat_at(lambda x, y: (x == 0) & (y == 0), jnp.atan2)
+power = _flat_at(lambda x, y: ((x == 0) & (y < 1)) | ((x < 0) & (y != jnp.round(y))), jnp.pow)
+
+
+def remainder(x: Array, y: Array) -> Array:
+    """IEEE 754's remainder, which lies between -|y| / 2 and |y| / 2.
+
+    >>> remainder(jnp.array([5.0, 7.0, 4.0]), jnp.array([2.0, 2.0, 2.5])).tolist()
+    [1.0, -1.0, -1.0]
+    """
+    # Reducing by 2y first is exact, and keeps the parity that decides ties.
+    reduced = fmod(x, 2 * y)
+    return reduced - y * jnp.round(divide(reduced, y))

@@ -1,0 +1,36 @@
+"""Attention over arrays of shape `(heads, length, size)`."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn.layers.linear import einsum
+
+
+def attention(
+    query: Array, key: Array, value: Array, mask: Array | None = None, *, scale: float
+) -> Array:
+    """Scaled dot-product attention. Neighbouring query heads may share a key and a value head.
+
+    `mask` is added to the scores, `(heads, queries, keys)`.
+    """
+    heads, queries, size = query.shape
+    shared = len(key)
+    scores = einsum("ghqs,gks->ghqk", query.reshape(shared, -1, queries, size) * scale, key)
+    if mask is not None:
+        scores = (scores.reshape(heads, queries, -1) + mask).reshape(scores.shape)
+    return einsum("ghqk,gks->ghqs", jax.nn.softmax(scores), value).reshape(heads, queries, -1)
+
+
+def rotary_embedding(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Array:
+    """Rotates pairs of features: neighbours, or one from each half of the last axis.
+
+    `cos` and `sin` are `(length, size / 2)`, or `(length, size)` to give each half its own.
+    """
+    half = x.shape[-1] // 2
+    if interleaved:
+        a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[..., :half], sin[..., :half]
+        return jnp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1).reshape(x.shape)
+    if cos.shape[-1] != x.shape[-1]:
+        cos, sin = jnp.tile(cos[..., :half], 2), jnp.tile(sin[..., :half], 2)
+    return x * cos + jnp.concatenate([-x[..., half:], x[..., :half]], axis=-1) * sin

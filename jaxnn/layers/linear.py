@@ -1,0 +1,29 @@
+"""Products. They ask for full precision, since a GPU would round float32 to TF32."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+PRECISION = lax.Precision.HIGHEST
+
+matmul = partial(jnp.matmul, precision=PRECISION)
+einsum = partial(jnp.einsum, precision=PRECISION)
+
+
+def dense(x: Array, kernel: Array, bias: Array | None = None) -> Array:
+    """`(..., in)` to `(..., out)`, with a kernel `(in, out)`."""
+    y = matmul(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
+    return y if bias is None else y + bias
+
+
+def scale(x: Array, factor: Array | None, bias: Array | None = None) -> Array:
+    """`x * factor + bias`, leaving out what is None."""
+    y = x if factor is None else x * factor
+    return y if bias is None else y + bias
+
+
+def embed(ids: Array, table: Array, bias: Array | None = None) -> Array:
+    """The rows of `table` with the given indices, which are clamped to it."""
+    rows = table[jnp.clip(ids.astype(jnp.int32), 0, len(table) - 1)]
+    return rows if bias is None else rows + bias

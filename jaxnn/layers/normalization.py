@@ -1,0 +1,46 @@
+"""Normalisation."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn.layers.arithmetic import rsqrt, sqrt
+from jaxnn.layers.padding import halves
+from jaxnn.layers.pooling import sum_pool
+
+Axes = int | Sequence[int] | None
+
+
+def rms_norm(x: Array, axes: Axes, eps: float) -> Array:
+    """Scales `x` to a mean square of 1 over the axes."""
+    return x * rsqrt(jnp.mean(jnp.square(x), axes, keepdims=True) + eps)
+
+
+def layer_norm(x: Array, axes: Axes, eps: float) -> Array:
+    """Shifts and scales `x` to mean 0 and variance 1 over the axes."""
+    return rms_norm(x - jnp.mean(x, axes, keepdims=True), axes, eps)
+
+
+def group_norm(x: Array, groups: int, eps: float) -> Array:
+    """`layer_norm` over all positions and each group of the channels, which come last."""
+    return layer_norm(x.reshape(-1, groups, x.shape[-1] // groups), (0, 2), eps).reshape(x.shape)
+
+
+def batch_norm(
+    x: Array, mean: Array, variance: Array, factor: Array, bias: Array, eps: float
+) -> Array:
+    """Normalises with stored statistics. A deviation of exactly 0 counts as 1e-4."""
+    deviation = sqrt(variance + eps)
+    factor = factor / jnp.where(deviation == 0, 1e-4, deviation)
+    return x * factor + (bias - mean * factor)
+
+
+def local_response_norm(
+    x: Array, size: int, alpha: float, beta: float, bias: float, *, across_channels: bool = True
+) -> Array:
+    """Divides `(h, w, channels)` by a power of the mean square of its neighbours."""
+    window = (1, 1, size) if across_channels else (size, size, 1)
+    padding = [halves(cells - 1, extra_first=True) for cells in window]
+    energy = sum_pool(jnp.square(x)[..., None], window, 1, padding)[..., 0]
+    return x * (bias + alpha / (size if across_channels else size**2) * energy) ** -beta

@@ -1,0 +1,56 @@
+"""How much to pad, as functions of integers, and padding itself."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxnn.errors import Error
+
+Padding = Sequence[tuple[int, int]]
+"""The number of cells before and after, for each axis."""
+
+
+def halves(total: int, *, extra_first: bool = False) -> tuple[int, int]:
+    """Splits a number of cells between the two ends of an axis."""
+    less, more = total // 2, total - total // 2
+    return (more, less) if extra_first else (less, more)
+
+
+def same_padding(
+    size: int, window: int, stride: int, *, extra_first: bool = False
+) -> tuple[int, int]:
+    """The padding of an axis that makes a window fit ceil(size / stride) times.
+
+    >>> same_padding(224, window=3, stride=2)
+    (0, 1)
+    """
+    last_start = (size - 1) // stride * stride
+    return halves(max(last_start + window - size, 0), extra_first=extra_first)
+
+
+def pad(
+    x: Array,
+    padding: Padding,
+    value: float | Array = 0.0,
+    mode: Literal["constant", "edge", "reflect"] = "constant",
+) -> Array:
+    """Pads the leading axes of `x`, and crops them where the padding is negative.
+
+    `value` is a number, or an array that broadcasts against the result.
+
+    >>> pad(jnp.arange(4.0), [(2, -1)], mode="reflect").tolist()
+    [2.0, 1.0, 0.0, 1.0, 2.0]
+    """
+    widths = [*padding, *[(0, 0)] * (x.ndim - len(padding))]
+    if not any(before or after for before, after in widths):
+        return x
+    if any(size + before + after < 1 for size, (before, after) in zip(x.shape, widths)):
+        raise Error("crops away a whole axis")
+    if mode != "constant":
+        x = jnp.pad(x, [(max(before, 0), max(after, 0)) for before, after in widths], mode)
+        return pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    if jnp.ndim(value) > 0:
+        return jnp.where(pad(jnp.ones(x.shape, bool), widths), pad(x, widths), value)
+    return lax.pad(x, jnp.asarray(value, x.dtype), [(*width, 0) for width in widths])

@@ -1,0 +1,64 @@
+"""Recurrent layers over a sequence `(steps, in)`.
+
+Each takes its state and returns `(outputs, state)`. The gates lie side by side along the last
+axis of `kernel`, `(in, gates * size)`, and of `recurrent`, `(out, gates * size)`.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn import sigmoid
+
+from jaxnn.layers.linear import dense
+
+
+def rnn(
+    x: Array, hidden: Array, kernel: Array, recurrent: Array, bias: Array, *, reverse: bool = False
+) -> tuple[Array, Array]:
+    """Elman's network, with tanh."""
+
+    def step(hidden: Array, drive: Array) -> tuple[Array, Array]:
+        hidden = jnp.tanh(drive + dense(hidden, recurrent))
+        return hidden, hidden
+
+    return lax.scan(step, hidden, dense(x, kernel, bias), reverse=reverse)[::-1]
+
+
+def gru(
+    x: Array, hidden: Array, kernel: Array, recurrent: Array, bias: Array, *, reverse: bool = False
+) -> tuple[Array, Array]:
+    """Gates: reset, update, new. `bias` has a fourth part, which the reset gate multiplies."""
+    size = len(hidden)
+
+    def step(hidden: Array, drive: Array) -> tuple[Array, Array]:
+        x_reset, x_update, x_new = jnp.split(drive, 3)
+        h_reset, h_update, h_new = jnp.split(dense(hidden, recurrent), 3)
+        update = sigmoid(x_update + h_update)
+        new = jnp.tanh(x_new + sigmoid(x_reset + h_reset) * (h_new + bias[-size:]))
+        hidden = (1 - update) * new + update * hidden
+        return hidden, hidden
+
+    return lax.scan(step, hidden, dense(x, kernel, bias[:-size]), reverse=reverse)[::-1]
+
+
+def lstm(
+    x: Array,
+    state: tuple[Array, Array],
+    kernel: Array,
+    recurrent: Array,
+    bias: Array,
+    projection: Array | None = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Array, tuple[Array, Array]]:
+    """Gates: input, forget, output, candidate. The state is `(hidden, cell)`."""
+
+    def step(state: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
+        hidden, cell = state
+        admit, keep, emit, candidate = jnp.split(drive + dense(hidden, recurrent), 4)
+        cell = sigmoid(keep) * cell + sigmoid(admit) * jnp.tanh(candidate)
+        hidden = sigmoid(emit) * jnp.tanh(cell)
+        if projection is not None:
+            hidden = dense(hidden, projection)
+        return (hidden, cell), hidden
+
+    return lax.scan(step, state, dense(x, kernel, bias), reverse=reverse)[::-1]

@@ -1,0 +1,29 @@
+"""Rearrangements among the channels, and between the channels and space."""
+
+from jax import Array
+
+
+def shuffle_channels(x: Array, groups: int) -> Array:
+    """Interleaves equal groups of the last axis."""
+    return x.reshape(*x.shape[:-1], groups, -1).swapaxes(-1, -2).reshape(x.shape)
+
+
+def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Array:
+    """`(h, w, c * factor**2)` to `(h * factor, w * factor, c)`.
+
+    With `channel_major`, as in PyTorch, the cells of one output channel are adjacent in `x`.
+    Otherwise, as in TensorFlow, the channels of one output cell are.
+    """
+    height, width, depth = x.shape
+    if channel_major:
+        x = shuffle_channels(x, depth // factor**2)
+    blocks = x.reshape(height, width, factor, factor, -1)
+    return blocks.swapaxes(1, 2).reshape(height * factor, width * factor, -1)
+
+
+def space_to_depth(x: Array, factor: int, *, channel_major: bool = True) -> Array:
+    """The inverse of `depth_to_space`. Rows and columns that fill no block are dropped."""
+    height, width = x.shape[0] // factor, x.shape[1] // factor
+    blocks = x[: height * factor, : width * factor].reshape(height, factor, width, factor, -1)
+    y = blocks.swapaxes(1, 2).reshape(height, width, -1)
+    return shuffle_channels(y, factor**2) if channel_major else y

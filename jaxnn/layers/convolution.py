@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.layers import cpu, winograd
+from jaxnn.layers import cpu
 from jaxnn.layers.linear import PRECISION
 from jaxnn.layers.padding import Padding, pad
 from jaxnn.layers.windows import Sizes, per_axis, positions, spans
@@ -32,19 +32,6 @@ def convolution(
         y = form(x, kernel, stride, dilation)
     else:
         y = _definition(x, kernel, stride, dilation, groups)
-    return y if bias is None else y + bias
-
-
-def winograd_convolution(
-    x: Array,
-    transformed: Array,
-    bias: Array | None = None,
-    *,
-    padding: Padding = (),
-    pad_value: float = 0.0,
-) -> Array:
-    """A 3x3 `convolution` whose kernel has been through `winograd.transform_kernel`."""
-    y = winograd.convolution(pad(x, padding, pad_value), transformed)
     return y if bias is None else y + bias
 
 

@@ -37,10 +37,9 @@ def convolution_form(kernel_shape: Sizes, groups: int) -> ConvolutionForm | None
     return _patch_product if cells == 1 else None
 
 
-def winograd_tile(output_size: Sizes, kernel_shape: Sizes) -> int | None:
-    """The best tile for a dense convolution with stride and dilation 1, if Winograd pays."""
-    *window, inputs, outputs = kernel_shape
-    if not in_use() or window != [3, 3] or min(inputs, outputs) < 32:
+def winograd_tile(output_size: Sizes, inputs: int, outputs: int) -> int | None:
+    """The best tile for a dense 3x3 convolution with stride and dilation 1, if Winograd pays."""
+    if not in_use() or min(inputs, outputs) < 32:
         return None
     # The transformed kernel is larger, so enough tiles must share the cost of reading it.
     for tile, fewest in ((4, 32), (2, 9)):

@@ -1,0 +1,1 @@
+"""One declaration for each operation of each file format."""

@@ -1,0 +1,25 @@
+"""ncnn's layer types. Importing a family's module registers its types."""
+
+from jaxnn.ops.ncnn import (  # noqa: F401
+    activation,
+    arithmetic,
+    attention,
+    convolution,
+    deconvolution,
+    detection,
+    linear,
+    normalization,
+    plumbing,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    resampling,
+    reshaping,
+    slicing,
+    spectral,
+)
+from jaxnn.ops.ncnn.custom import create_layer
+from jaxnn.ops.ncnn.declaration import LAYER_TYPES, Layer
+
+__all__ = ["LAYER_TYPES", "Layer", "create_layer"]

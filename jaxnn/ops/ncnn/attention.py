@@ -1,0 +1,128 @@
+"""The attention types. A key or value cache is `(heads, length, size)`, and may be empty."""
+
+from collections.abc import Iterator, Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn import layers
+from jaxnn.errors import Error
+from jaxnn.op import Shape, Weights, WeightSpec
+from jaxnn.ops.ncnn import mat
+from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
+from jaxnn.ops.ncnn.linear import matrix
+
+
+class _Attention(Layer):
+    """The last inputs are the mask, if there is one, and then the two caches."""
+
+    attn_mask: bool = param(5)
+    kv_cache: bool = param(7)
+
+    @property
+    def extras(self) -> int:
+        return self.attn_mask + 2 * self.kv_cache
+
+    def caches(self, inputs: Sequence[str]) -> Sequence[str]:
+        return inputs[-2:] if self.kv_cache else ()
+
+    def output_power(self, *powers: float) -> float:
+        return 0.5
+
+    def unpack(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Array | None, list[Array]]:
+        """The sequences, the mask, and the caches unless they are empty."""
+        count = len(inputs) - self.extras
+        caches = [cache for cache in inputs[count + self.attn_mask :] if cache.size]
+        if len(caches) == 1:
+            raise Error("needs both of its caches, or neither")
+        return inputs[:count], inputs[count] if self.attn_mask else None, caches
+
+
+def _appended(caches: Sequence[Array], *current: Array) -> Sequence[Array]:
+    return [jnp.concatenate(pair, axis=1) for pair in zip(caches, current)] or current
+
+
+class SDPA(_Attention, index=108):
+    """Scaled dot-product attention of a query, a key and a value, each `(heads, length, size)`."""
+
+    scale: float = param(6)
+    int8_scale_term: int = param(18, int8=True)
+
+    def arity(self) -> range:
+        return exactly(3 + self.extras)
+
+    def conform(self, *shapes: Shape) -> Sequence[Shape]:
+        return [*(mat.viewed(shape, "chw") for shape in shapes[:3]), *shapes[3:]]
+
+    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
+        (query, key, value), mask, caches = self.unpack(inputs)
+        key, value = _appended(caches, key, value)
+        scale = self.scale or query.shape[-1] ** -0.5
+        return layers.attention(query, key, value, mask, scale=scale), key, value
+
+
+class MultiHeadAttention(_Attention, index=79):
+    """Attention with its four projections, of one to three inputs `(length, features)`."""
+
+    embed_dim: int = param(0, least=1)
+    num_heads: int = param(1, 1, least=1)
+    weight_data_size: int = param(2)
+    kdim: int = param(3, like="embed_dim")
+    vdim: int = param(4, like="embed_dim")
+    scale: float = param(6, None)
+    quantize_term: int = param(18, int8=True)
+
+    @property
+    def qdim(self) -> int:
+        return remaining_size(self.weight_data_size, self.embed_dim)
+
+    def check(self) -> None:
+        if self.embed_dim % self.num_heads:
+            raise Error(f"cannot split {self.embed_dim} features into {self.num_heads} heads")
+
+    def arity(self) -> range:
+        return range(1 + self.extras, 4 + self.extras)
+
+    def weights(self) -> Iterator[WeightSpec]:
+        for name, inputs, outputs in [
+            ("q", self.qdim, self.embed_dim),
+            ("k", self.kdim, self.embed_dim),
+            ("v", self.vdim, self.embed_dim),
+            ("out", self.embed_dim, self.qdim),
+        ]:
+            yield matrix(f"{name}_weight", inputs, outputs)
+            yield WeightSpec(f"{name}_bias", (outputs,))
+
+    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
+        def project(name: str, x: Array) -> Array:
+            kernel = weights[f"{name}_weight"]
+            x = x.reshape(mat.viewed(x.shape, "hw", w=len(kernel)))
+            return layers.dense(x, kernel, weights[f"{name}_bias"])
+
+        def heads(name: str, x: Array) -> Array:
+            y = project(name, x)
+            return y.reshape(len(y), self.num_heads, -1).swapaxes(0, 1)
+
+        sequences, mask, caches = self.unpack(inputs)
+        q, k, v = (*sequences, sequences[-1], sequences[-1])[:3]
+        if caches and len(sequences) > 1:
+            key, value = caches  # Cross-attention projects its memory on the first call only.
+        else:
+            key, value = _appended(caches, heads("k", k), heads("v", v))
+        scale = key.shape[-1] ** -0.5 if self.scale is None else self.scale
+        y = layers.attention(heads("q", q), key, value, mask, scale=scale)
+        return project("out", y.swapaxes(0, 1).reshape(-1, self.embed_dim)), key, value
+
+
+class RotaryEmbed(Layer, index=109):
+    """Rotates `(heads, length, size)` by the cosines and sines in two more inputs."""
+
+    interleaved: bool = param(0)
+
+    def conform(self, x: Shape, *tables: Shape) -> Sequence[Shape]:
+        return [x, *(mat.viewed(shape, "hw") for shape in tables)]
+
+    def __call__(self, weights: Weights, x: Array, cos: Array, sin: Array) -> Array:
+        length = mat.sizes(x.shape)["h"]
+        y = layers.rotary_embedding(x, cos[:length], sin[:length], interleaved=self.interleaved)
+        return y.reshape(x.shape)

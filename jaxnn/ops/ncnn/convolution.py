@@ -1,0 +1,228 @@
+"""The convolution types. They differ in rank and in grouping only."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn import layers
+from jaxnn.errors import Error
+from jaxnn.layers import cpu, winograd
+from jaxnn.layers.windows import positions, spans
+from jaxnn.op import Layout, Shape, Weights, WeightSpec
+from jaxnn.ops.ncnn import mat
+from jaxnn.ops.ncnn.activation import Activated
+from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
+from jaxnn.ops.ncnn.spatial import Window, Window1D, Window2D, Window3D
+
+
+class Filter(Window, Activated):
+    """What convolutions and deconvolutions share: a kernel and a bias, stored or from inputs."""
+
+    num_output: int = param(0, least=0)
+    bias_term: bool = param(5)
+    weight_data_size: int = param(6)
+
+    @property
+    def groups(self) -> int:
+        return getattr(self, "group", 1)
+
+    @property
+    def dynamic(self) -> bool:
+        return getattr(self, "dynamic_weight", False)
+
+    @property
+    def inputs_per_group(self) -> int:
+        return remaining_size(self.weight_data_size, self.num_output, *self.window)
+
+    def check(self) -> None:
+        super().check()
+        if not self.dynamic and self.num_output % self.groups:
+            raise Error(f"cannot split {self.num_output} outputs into {self.groups} groups")
+
+    def arity(self) -> range:
+        return exactly(2 + self.bias_term if self.dynamic else 1)
+
+    def terms(self) -> float:
+        """How many products make one output."""
+        return self.inputs_per_group * math.prod(self.window)
+
+    def weights(self) -> Iterator[WeightSpec]:
+        if self.dynamic:
+            return
+        shape = (self.num_output, self.inputs_per_group, *self.window)
+        yield WeightSpec("weight", shape, self.kernel_axes, tagged=True, fan_in=self.terms())
+        if self.bias_term:
+            yield WeightSpec("bias", (self.num_output,))
+
+    @property
+    def kernel_axes(self) -> tuple[int, ...]:
+        """From ncnn's `(out, in, *window)` to `(*window, in, out)`."""
+        return (*range(2, self.rank + 2), 1, 0)
+
+    def conform(self, x: Shape, *dynamic: Shape) -> Sequence[Shape]:
+        if not dynamic:
+            return [self.image(x, self.inputs_per_group * self.groups)]
+        kernel, *bias = dynamic
+        kernel = mat.viewed(kernel, mat.AXES[self.rank + 2])
+        return [self.image(x), kernel, *((math.prod(shape),) for shape in bias)]
+
+    def kernel_from(self, blob: Array) -> Array:
+        return Layout.CHANNELS_LAST.convert(blob, Layout.FILE).transpose(self.kernel_axes)
+
+
+class Grouped(Layer):
+    group: int = param(7, 1, least=1)
+
+
+@dataclass(frozen=True)
+class _WinogradKernel:
+    tile: int
+
+    def __call__(self, weights: Weights) -> Weights:
+        rest = {name: array for name, array in weights.items() if name != "weight"}
+        return rest | {"winograd": winograd.transform_kernel(weights["weight"], self.tile)}
+
+
+class _Convolution(Filter):
+    pad_value: float = param(18)
+
+    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+        plain = not self.dynamic and self.groups == 1 and {*self.stride, *self.dilation} == {1}
+        if not plain or len(shapes[0]) != 3 or self.window != (3, 3):
+            return None
+        size = shapes[0][1:]
+        outputs = [n + sum(pair) - 2 for n, pair in zip(size, self.padding(size, self.window))]
+        tile = cpu.winograd_tile(outputs, self.inputs_per_group, self.num_output)
+        return _WinogradKernel(tile) if tile else None
+
+    def __call__(
+        self, weights: Weights, x: Array, kernel: Array | None = None, bias: Array | None = None
+    ) -> Array:
+        bias = weights.get("bias", bias)
+        if "winograd" in weights:
+            padded = layers.pad(x, self.padding(x.shape, self.window), self.pad_value)
+            y = winograd.convolution(padded, weights["winograd"])
+            return self.activate(layers.scale(y, None, bias))
+        kernel = weights["weight"] if kernel is None else self.kernel_from(kernel)
+        y = layers.convolution(
+            x,
+            kernel,
+            bias,
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=self.padding(x.shape, kernel.shape[:-2]),
+            pad_value=self.pad_value,
+            groups=self.groups,
+        )
+        return self.activate(y)
+
+
+class Convolution1D(Window1D, _Convolution, index=81):
+    """Convolves `(channels, w)`."""
+
+    dynamic_weight: bool = param(19)
+
+
+class Convolution(Window2D, _Convolution, index=6):
+    """Convolves `(c, h, w)`. With a 1x1 kernel, it takes a vector as InnerProduct does."""
+
+    int8_scale_term: int = param(8, int8=True)
+    dynamic_weight: bool = param(19)
+
+    def conform(self, x: Shape, *dynamic: Shape) -> Sequence[Shape]:
+        if not dynamic and self.window == (1, 1) and x == (self.inputs_per_group,):
+            return [x]
+        return super().conform(x, *dynamic)
+
+    def __call__(self, weights: Weights, x: Array, *dynamic: Array) -> Array:  # type: ignore[override]
+        if x.ndim == 1:
+            return self.activate(layers.dense(x, weights["weight"][0, 0], weights.get("bias")))
+        return super().__call__(weights, x, *dynamic)
+
+
+class Convolution3D(Window3D, _Convolution, index=84):
+    """Convolves `(c, d, h, w)`."""
+
+
+class ConvolutionDepthWise1D(Grouped, Convolution1D, index=83):
+    """Convolves each group of the channels of `(channels, w)` on its own."""
+
+
+class ConvolutionDepthWise(Grouped, Window2D, _Convolution, index=42):
+    """Convolves each group of the channels of `(c, h, w)` on its own."""
+
+    int8_scale_term: int = param(8, int8=True)
+    dynamic_weight: bool = param(19)
+
+
+class ConvolutionDepthWise3D(Grouped, Convolution3D, index=85):
+    """Convolves each group of the channels of `(c, d, h, w)` on its own."""
+
+
+class DeformableConv2D(Window2D, Filter, index=93):
+    """A convolution whose taps are moved by a second input, and weighted by an optional third."""
+
+    def arity(self) -> range:
+        return range(2, 4)
+
+    def conform(self, x: Shape, *fields: Shape) -> Sequence[Shape]:
+        x = self.image(x, self.inputs_per_group)
+        return [x, *(self.image(s, n * math.prod(self.window)) for s, n in zip(fields, (2, 1)))]
+
+    def __call__(self, weights: Weights, x: Array, *fields: Array) -> Array:
+        padded = [size + sum(pair) for size, pair in zip(x.shape, self.pads)]
+        height, width = positions(padded, spans(self.window, self.dilation), self.stride)
+        if any(field.shape[0] < height or field.shape[1] < width for field in fields):
+            raise Error(f"needs offsets for {height} x {width} outputs")
+        offsets, *mask = (field[:height, :width] for field in fields)
+        y = layers.deformable_convolution(
+            x,
+            offsets,
+            weights["weight"],
+            weights.get("bias"),
+            mask=mask[0] if mask else None,
+            stride=self.stride,
+            dilation=self.dilation,
+            origin=[-before for before, _ in self.pads],
+        )
+        return self.activate(y)
+
+
+class _Patches(Window2D):
+    def check(self) -> None:
+        if min(self.window) < 1:
+            raise Error("needs a kernel size")
+
+
+class Unfold(_Patches, index=96):
+    """`(c, h, w)` to a column for each window: `(c * kernel_h * kernel_w, windows)`."""
+
+    pad_value: float = param(18)
+
+    def conform(self, x: Shape) -> Sequence[Shape]:
+        return [self.image(x)]
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        x = layers.pad(x, self.padding(x.shape, self.window), self.pad_value)
+        patches = layers.unfold(x, self.window, self.stride, self.dilation)
+        return jnp.swapaxes(patches, -1, -2).reshape(math.prod(patches.shape[:2]), -1)
+
+
+class Fold(_Patches, index=95):
+    """Adds Unfold's columns back into `(c, output_h, output_w)`."""
+
+    output_w: int = param(20, least=1)
+    output_h: int = param(21, like="output_w", least=1)
+
+    def conform(self, x: Shape) -> Sequence[Shape]:
+        return [mat.viewed(x, "hw")]
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        size = [n + sum(pair) for n, pair in zip(self.per_axis("output"), self.pads)]
+        windows = positions(size, spans(self.window, self.dilation), self.stride)
+        patches = jnp.swapaxes(x.reshape(*windows, -1, math.prod(self.window)), -1, -2)
+        y = layers.fold(patches, size, self.window, self.stride, self.dilation)
+        return layers.pad(y, [(-before, -after) for before, after in self.pads])

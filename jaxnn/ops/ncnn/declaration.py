@@ -1,0 +1,172 @@
+"""How an ncnn layer type is declared. Readers, writers, docs and tests follow from it."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from functools import cache
+from typing import Any, ClassVar, Self, dataclass_transform
+
+from jaxnn.errors import Error
+from jaxnn.op import Op
+
+Ints = tuple[int, ...]
+Floats = tuple[float, ...]
+Value = int | float | str | Ints | Floats
+Params = Mapping[int, Value]
+Complaint = Callable[[str], None]
+
+UNSET = -233
+"""What ncnn writes for "no value", "the rest" or "from another input"."""
+MANY = 2**31
+
+LAYER_TYPES: dict[str, type["Layer"]] = {}
+
+
+@dataclass(frozen=True)
+class Param:
+    """One `id=value` pair of a layer type."""
+
+    id: int
+    default: Any
+    like: str | None
+    least: int | None
+    int8: bool
+    type: Any = int
+
+    def read(self, value: Value, complain: Complaint) -> Value | None:
+        """The value in this parameter's type, or None where ncnn would take the default."""
+        match value:
+            case str() if self.type is str:
+                return value
+            case tuple() if self.type == Floats:
+                return tuple(map(float, value))
+            case tuple() if self.type == Ints and all(isinstance(x, int) for x in value):
+                return value
+            case _ if self.type in (str, Ints, Floats):
+                wanted = {str: "a string", Ints: "an array of integers", Floats: "an array"}
+                raise Error(f"must be {wanted[self.type]}, not {value!r}")
+            case tuple():
+                raise Error(
+                    "must be one number, but has a comma: if that is a decimal comma, "
+                    "replace it with a point"
+                )
+            case str():
+                raise Error(f"must be a number, not {value!r}")
+            case float() if self.type is not float:
+                complain(f"must be an integer, so {value} is ignored, as in ncnn")
+                return None
+        return float(value) if self.type is float else value
+
+    def check(self, value: Any) -> Any:
+        if self.int8 and value:
+            raise Error("asks for int8 arithmetic, which jaxnn does not have: use the float model")
+        if self.least is not None and value < self.least:
+            raise Error(f"must be at least {self.least}, not {value}")
+        if isinstance(self.type, type(IntEnum)) and value not in list(self.type):
+            raise Error(f"must be one of {list(map(int, self.type))}, not {value}")
+        return self.type(value)
+
+
+def param(
+    id: int,
+    default: Any = 0,
+    *,
+    like: str | None = None,
+    least: int | None = None,
+    int8: bool = False,
+) -> Any:
+    """Declares a parameter. One that is `like` another has that one's value as its default."""
+    return field(metadata={"param": Param(id, default, like, least, int8)})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, kw_only=True)
+class Layer(Op):
+    """The base of ncnn's layer types.
+
+    Each subclass becomes a frozen dataclass. One with an `index`, its number in `.param.bin`
+    files, is a type that files can name.
+    """
+
+    index: ClassVar[int]
+
+    params: tuple[tuple[int, Value], ...] = ()
+    """The pairs to write, including those that the type does not declare."""
+
+    def __init_subclass__(cls, index: int | None = None) -> None:
+        dataclass(frozen=True, kw_only=True, repr=False)(cls)
+        if index is not None:
+            cls.index = index
+            LAYER_TYPES[cls.__name__] = cls
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Param]:
+        found = (f for f in fields(cls) if "param" in f.metadata)
+        return {f.name: replace(f.metadata["param"], type=f.type) for f in found}
+
+    @classmethod
+    def create(
+        cls, params: Params, num_inputs: int, num_outputs: int, complain: Complaint, **settings: Any
+    ) -> Self:
+        """The layer that a line of a file describes. Doubts go to `complain`."""
+        kept = dict(cls.modernized(params, complain))
+        for name, declared in cls.declared().items():
+            subject = f"parameter {declared.id} ({name})"
+            try:
+                value = kept.get(declared.id)
+                if value is not None:
+                    value = declared.read(value, lambda why, s=subject: complain(f"{s} {why}"))  # type: ignore[misc]
+                if value is None:
+                    kept.pop(declared.id, None)
+                    value = settings[declared.like] if declared.like else declared.default
+                else:
+                    kept[declared.id] = value
+                settings[name] = None if value is None else declared.check(value)
+            except Error as error:
+                raise Error(f"{subject} {error}") from None
+        layer = cls(params=tuple(kept.items()), num_outputs=num_outputs, **settings)
+        layer.check()
+        if num_inputs not in (arity := layer.arity()):
+            most = "or more" if arity.stop > MANY else f"to {arity[-1]}"
+            wanted = f"{arity.start} {most}" if len(arity) > 1 else arity.start
+            raise Error(f"has {num_inputs} inputs, but takes {wanted}")
+        for spec in layer.weights():
+            if min(spec.stored_shape) < 1:
+                raise Error(f"declares an impossible shape for its {spec.name}: {spec.shape}")
+        return layer
+
+    @classmethod
+    def modernized(cls, params: Params, complain: Complaint) -> Params:
+        """Today's form of parameters that an older converter wrote."""
+        return params
+
+    def check(self) -> None:
+        """Refuses parameters that contradict each other."""
+
+    def arity(self) -> range:
+        """How many inputs it takes. By default, the signature of `__call__` says so."""
+        return _arity(type(self).__call__)
+
+
+def exactly(count: int) -> range:
+    return range(count, count + 1)
+
+
+def remaining_size(total: int, *sizes: int) -> int:
+    """The size that a weight's last unknown axis must have, since files give only the total."""
+    known = math.prod(sizes)
+    if min(total, known) < 1 or total % known:
+        product = " x ".join(map(str, sizes))
+        raise Error(f"has {total} weights, which is not a positive multiple of {product}")
+    return total // known
+
+
+@cache
+def _arity(method: Callable[..., Any]) -> range:
+    _, _, *inputs = inspect.signature(method).parameters.values()
+    named = [p for p in inputs if p.kind is p.POSITIONAL_OR_KEYWORD]
+    least = sum(p.default is p.empty for p in named)
+    return range(least, (len(named) if len(named) == len(inputs) else MANY) + 1)

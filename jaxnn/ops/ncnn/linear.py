@@ -1,0 +1,169 @@
+"""Matrix products and embedding."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn import layers
+from jaxnn.errors import Error
+from jaxnn.layers.linear import einsum, matmul
+from jaxnn.op import Shape, Weights, WeightSpec
+from jaxnn.ops.ncnn import mat
+from jaxnn.ops.ncnn.activation import Activated
+from jaxnn.ops.ncnn.declaration import Ints, Layer, exactly, param, remaining_size
+
+
+def matrix(name: str, inputs: int, outputs: int) -> WeightSpec:
+    """A kernel that is stored as `(out, in)` and used as `(in, out)`."""
+    return WeightSpec(name, (outputs, inputs), (1, 0), tagged=True, fan_in=inputs)
+
+
+class InnerProduct(Activated, index=15):
+    """A dense layer on the flattened input, or on each row of a matrix."""
+
+    num_output: int = param(0, least=1)
+    bias_term: bool = param(1)
+    weight_data_size: int = param(2)
+    int8_scale_term: int = param(8, int8=True)
+
+    @property
+    def num_input(self) -> int:
+        return remaining_size(self.weight_data_size, self.num_output)
+
+    def weights(self) -> Iterator[WeightSpec]:
+        yield matrix("weight", self.num_input, self.num_output)
+        if self.bias_term:
+            yield WeightSpec("bias", (self.num_output,))
+
+    def conform(self, x: Shape) -> Sequence[Shape]:
+        if x[1:] == (self.num_input,):
+            return [x]
+        if math.prod(x) != self.num_input:
+            raise Error(f"expects shape ({self.num_input},), or as many cells in another shape")
+        return [(self.num_input,)]
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        return self.activate(layers.dense(x, weights["weight"], weights.get("bias")))
+
+
+class Embed(Layer, index=12):
+    """Looks up a stored row for each index in a vector."""
+
+    casts_inputs = False
+
+    num_output: int = param(0)
+    input_dim: int = param(1)
+    bias_term: bool = param(2)
+    weight_data_size: int = param(3)
+    int8_scale_term: int = param(18, int8=True)
+
+    def weights(self) -> Iterator[WeightSpec]:
+        rows = remaining_size(self.weight_data_size, self.num_output)
+        yield WeightSpec("weight", (rows, self.num_output), tagged=True, std=1.0)
+        if self.bias_term:
+            yield WeightSpec("bias", (self.num_output,))
+
+    def conform(self, ids: Shape) -> Sequence[Shape]:
+        return [mat.viewed(ids, "w")]
+
+    def __call__(self, weights: Weights, ids: Array) -> Array:
+        return layers.embed(ids, weights["weight"][: self.input_dim], weights.get("bias"))
+
+
+class Broadcast(IntEnum):
+    NONE = -1
+    SCALAR = 0
+    M = 1
+    M_BY_1 = 2
+    M_BY_N = 3
+    N = 4
+
+
+class Gemm(Layer, index=74):
+    """`alpha * (A @ B + beta * C)`. Each is stored (as `A`, `weight`, `bias`) or is an input."""
+
+    alpha: float = param(0, 1.0)
+    beta: float = param(1, 1.0)
+    transA: bool = param(2)
+    transB: bool = param(3)
+    constantA: bool = param(4)
+    constantB: bool = param(5)
+    constantC: bool = param(6)
+    constantM: int = param(7)
+    constantN: int = param(8)
+    constantK: int = param(9)
+    constant_broadcast_type_C: Broadcast = param(10)
+    output_N1M: bool = param(11)
+    output_transpose: bool = param(14)
+    quantize_term: int = param(18, int8=True)
+
+    def arity(self) -> range:
+        factors = 2 - self.constantA - self.constantB
+        return range(factors, factors + 2 - self.constantC)
+
+    def weights(self) -> Iterator[WeightSpec]:
+        m, n, k = self.constantM, self.constantN, self.constantK
+        for name, stored, shape, transposed in [
+            ("A", self.constantA, (m, k), self.transA),
+            ("weight", self.constantB, (k, n), self.transB),
+        ]:
+            if stored:
+                order = (shape[::-1], (1, 0)) if transposed else (shape, None)
+                yield WeightSpec(name, *order, tagged=True, fan_in=k)
+        if self.constantC and self.constant_broadcast_type_C is not Broadcast.NONE:
+            shapes = [(1,), (m, 1), (m, 1), (m, n), (n,)]
+            yield WeightSpec("bias", shapes[self.constant_broadcast_type_C], tagged=True)
+
+    def __call__(self, weights: Weights, *inputs: Array) -> Array:
+        pending = list(inputs)
+
+        def factor(name: str, transposed: bool) -> Array:
+            if name in weights:
+                return weights[name]
+            x = pending.pop(0)
+            x = x.reshape(mat.viewed(x.shape, "cw" if x.ndim == 3 else "hw"))
+            return x.T if transposed else x
+
+        a, b = factor("A", self.transA), factor("weight", self.transB)
+        if a.shape[1] != b.shape[0]:
+            raise Error(f"cannot multiply {a.shape} by {b.shape}")
+        y = matmul(a, b)
+        if (c := pending[0] if pending else weights.get("bias")) is not None:
+            if c.shape == y.shape[:1] != y.shape[1:] and pending:
+                c = c[:, None]
+            y += self.beta * (c.ravel()[0] if c.ndim > 2 else c)  # ncnn's reading of a 3-D C.
+        y = self.alpha * (y.T if self.output_transpose else y)
+        return y[:, None] if self.output_N1M else y
+
+
+class MatMul(Layer, index=87):
+    """NumPy's `matmul`."""
+
+    transB: bool = param(0)
+
+    def __call__(self, weights: Weights, a: Array, b: Array) -> Array:
+        return jnp.atleast_1d(matmul(a, b.mT if self.transB and b.ndim > 1 else b))
+
+
+class Einsum(Layer, index=92):
+    """NumPy's `einsum`, with the equation as character codes."""
+
+    equation_codes: Ints = param(0, ())
+
+    @property
+    def equation(self) -> str:
+        return "".join(chr(code) if 0 <= code < 128 else "?" for code in self.equation_codes)
+
+    def check(self) -> None:
+        if not re.fullmatch(r"ii|([a-z]{1,4},)*[a-z]{1,4}->[a-z]{1,4}", self.equation):
+            raise Error(f"has a malformed equation: {self.equation!r}")
+
+    def arity(self) -> range:
+        return exactly(self.equation.count(",") + 1)
+
+    def __call__(self, weights: Weights, *xs: Array) -> Array:
+        return jnp.atleast_1d(einsum(self.equation, *xs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,9 @@ from jax.typing import DTypeLike
 
 from jaxnn.errors import Error, quoted
 from jaxnn.graph import Graph, Node
-from jaxnn.op import Batch, Layout, Op, Shape, Weights
+from jaxnn.op import Batch, Layout, NetWeights, Op, Shape, Weights
 
 Feeds = Mapping[str, Array | Batch]
-NetWeights = Mapping[str, Weights]
 
 
 class LayerError(Error):
@@ -41,6 +41,12 @@ class _Blob:
     def to(self, layout: Layout) -> Array:
         return self.layout.convert(self.data, layout, batched=self.batched)
 
+    def reshaped(self, shape: Shape) -> "_Blob":
+        if shape == self.shape:
+            return self
+        data = self.to(Layout.FILE).reshape(self.data.shape[: self.batched] + shape)
+        return _Blob(data, Layout.FILE, self.batched)
+
 
 def execute(
     graph: Graph,
@@ -54,10 +60,12 @@ def execute(
     return [blobs[name].to(Layout.FILE) for name in names]
 
 
-def infer_shapes(
-    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str]
-) -> dict[str, Shape]:
+def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Shape]:
     """The shape of each blob on the way to the named ones. Nothing is computed."""
+    weights = {
+        node.name: {w.name: jax.ShapeDtypeStruct(w.shape, jnp.float32) for w in node.op.weights()}
+        for node in graph.nodes
+    }
     blobs = jax.eval_shape(lambda *arrays: _run(graph, *arrays, names, None), weights, feeds)
     return {name: blob.shape for name, blob in blobs.items()}
 
@@ -96,12 +104,11 @@ def _apply(op: Op, weights: Weights, inputs: Sequence[_Blob], dtype: DTypeLike) 
         )(*(replace(blob, batched=False) for blob in inputs))
         return [replace(blob, batched=True) for blob in outputs]
 
-    inputs = [
-        blob if blob.shape == shape else _Blob.of(blob.to(Layout.FILE).reshape(shape))
-        for blob, shape in zip(inputs, op.conform(*(blob.shape for blob in inputs)), strict=True)
-    ]
+    shapes = op.conform(*(blob.shape for blob in inputs))
+    inputs = [blob.reshaped(shape) for blob, shape in zip(inputs, shapes, strict=True)]
     # Where either layout will do, the largest input keeps its own and the others follow.
-    layout = op.needs or max(inputs, key=lambda blob: blob.data.size).layout
+    largest = max(inputs, key=lambda blob: blob.data.size, default=None)
+    layout = op.needs or (largest.layout if largest else Layout.FILE)
     arrays = [blob.to(layout) for blob in inputs]
     if op.casts_inputs:
         arrays = [x.astype(dtype) for x in arrays]

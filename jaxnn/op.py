@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.errors import Error
-
 T = TypeVar("T")
 Shape = tuple[int, ...]
 Weights = Mapping[str, Array]
+NetWeights = Mapping[str, Weights]
 
 
 class Layout(Enum):
@@ -153,12 +152,3 @@ class AxisOp(Op):
 
     def arranged(self, layout: Layout) -> Self:
         return replace(self, layout=layout)
-
-
-def expect(shape: Shape, *pattern: int | str) -> Shape:
-    """Returns the shape if it fits the pattern, in which a name stands for any size."""
-    if len(shape) != len(pattern) or any(
-        isinstance(want, int) and want != size for size, want in zip(shape, pattern)
-    ):
-        raise Error(f"expects shape {pattern}".replace("'", ""))
-    return shape

@@ -7,6 +7,7 @@ depends on shapes and on the platform only. All forms take an input that is alre
 import math
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,11 @@ def in_use() -> bool:
     """Whether computations go to a CPU by default."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
+
+
+def compiler_options() -> dict[str, Any]:
+    """Options for an outermost `jit`. By default, XLA leaves the widest vector units unused."""
+    return {"xla_cpu_prefer_vector_width": 512} if in_use() else {}
 
 
 def convolution_form(kernel_shape: Sizes, groups: int) -> ConvolutionForm | None:

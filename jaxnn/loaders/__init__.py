@@ -1,0 +1,1 @@
+"""Files to a graph and its weights, and back."""

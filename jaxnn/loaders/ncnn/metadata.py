@@ -1,0 +1,59 @@
+"""Labels and preprocessing, from the files that people keep beside an ncnn model."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from jaxnn.errors import warn
+from jaxnn.graph import Graph
+
+
+def with_metadata(graph: Graph, stem: Path) -> Graph:
+    """Adds what the first file that is found says. `stem` is the model's path less its suffix."""
+    readers = {
+        f"{stem.name}.labels.txt": _label_list,
+        "metadata.yaml": _ultralytics,
+        "labels.txt": _label_list,
+        "synset_words.txt": _label_list,
+    }
+    for name, read in readers.items():
+        if (path := stem.with_name(name)).is_file():
+            try:
+                return read(graph, path)
+            except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+                warn(f"{path}: is ignored: {error}")
+    return graph
+
+
+def _label_list(graph: Graph, path: Path) -> Graph:
+    lines = path.read_text(encoding="utf-8-sig").rstrip().split("\n")
+    return replace(graph, metadata=(("labels", tuple(line.strip() for line in lines)),))
+
+
+def _ultralytics(graph: Graph, path: Path) -> Graph:
+    match document := yaml.safe_load(path.read_bytes()):
+        case {"names": dict(names), "imgsz": [int(height), int(width)]}:
+            labels = [names.get(index) for index in range(len(names))]
+        case {"names": list(labels), "imgsz": [int(height), int(width)]}:
+            pass
+        case _:
+            raise ValueError("it lacks the `names` and `imgsz` of an Ultralytics export")
+    channels, task = document.get("channels", 3), document.get("task", "detect")
+    if not all(isinstance(label, str | int | float) for label in [*labels, task]):
+        raise ValueError("its `names` are not a list of labels")
+    if channels not in range(1, 1025) or min(height, width) < 1:
+        raise ValueError("its input size is impossible")
+    metadata: dict[str, Hashable] = {
+        "labels": tuple(map(str, labels)),
+        "task": str(task),
+        "input_size": (height, width),
+        "order": "RGB",
+        "mean": (0.0,) * int(channels),
+        "norm": (1 / 255,) * int(channels),
+    }
+    shapes = graph.input_shapes
+    if shapes == (None,):
+        shapes = ((int(channels), height, width),)
+    return replace(graph, input_shapes=shapes, metadata=tuple(metadata.items()))

@@ -1,0 +1,75 @@
+"""How one array is stored in a `.bin`."""
+
+import os
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import ml_dtypes
+import numpy as np
+
+from jaxnn.errors import Error
+
+TAGS = {"fp32": 0, "fp16": 0x01306B47, "bf16": 0x01348B83}
+_INT8 = 0x000D4B38
+_TYPES: dict[int | None, np.dtype] = {
+    None: np.dtype("<f4"),
+    TAGS["fp32"]: np.dtype("<f4"),
+    0x0002C056: np.dtype("<f4"),
+    TAGS["fp16"]: np.dtype("<f2"),
+    TAGS["bf16"]: np.dtype(ml_dtypes.bfloat16),
+}
+"""Any other tag announces a table of 256 floats, and a byte for each weight."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """All that it takes to write an unchanged array back byte for byte."""
+
+    tag: int | None
+    """None for bare float32."""
+    padding: bytes = b""
+    table: bytes = b""
+    codes: bytes = b""
+
+    def decoded(self) -> np.ndarray:
+        return np.frombuffer(self.table, "<f4")[np.frombuffer(self.codes, np.uint8)]
+
+
+def remaining(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size - file.tell()
+
+
+def read(file: BinaryIO, count: int, *, tagged: bool) -> tuple[np.ndarray, Storage]:
+    """The next array, in its stored type."""
+
+    def take(size: int) -> bytes:
+        if size > remaining(file):
+            raise Error(
+                f"needs {size} more bytes, but the file has {remaining(file)}: "
+                "it is cut short, or belongs to another .param"
+            )
+        return file.read(size)
+
+    tag = int.from_bytes(take(4), "little") if tagged else None
+    if tag == _INT8:
+        raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
+    if tag in _TYPES:
+        values = np.frombuffer(take(count * _TYPES[tag].itemsize), _TYPES[tag])
+        return values, Storage(tag, take(-values.nbytes % 4))
+    storage = Storage(tag, table=take(256 * 4), codes=take(count), padding=take(-count % 4))
+    return storage.decoded(), storage
+
+
+def encode(values: np.ndarray, storage: Storage) -> tuple[bytes, np.ndarray]:
+    """The bytes for a flat float32 array, and the values that they stand for."""
+    if storage.table and storage.decoded().tobytes() != values.tobytes():
+        storage = Storage(TAGS["fp16"])
+    if storage.table:
+        payload = storage.table + storage.codes
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = values.astype(_TYPES[storage.tag])
+        payload = values.tobytes()
+    tag = b"" if storage.tag is None else storage.tag.to_bytes(4, "little")
+    missing = -len(payload) % 4
+    return tag + payload + storage.padding.ljust(missing, b"\0")[:missing], values

@@ -1,0 +1,148 @@
+"""The Flax module."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxnn import calling
+from jaxnn.compiled import Compiled
+from jaxnn.errors import Error, located, quoted
+from jaxnn.execute import Feeds, execute
+from jaxnn.graph import Graph
+from jaxnn.op import NetWeights, Role, Shape
+from jaxnn.passes.cut import cut
+
+
+class Constant(nnx.Variable):
+    """Stored data that is not trained, such as anchors and grids."""
+
+
+_VARIABLES = {Role.TRAINABLE: nnx.Param, Role.STATISTIC: nnx.BatchStat, Role.CONSTANT: Constant}
+
+
+class Net(nnx.Module):
+    """A model, as `jaxnn.load` gives it.
+
+    It takes and returns one sample in the file's own shapes, and keeps no state between calls.
+
+    Attributes:
+        weights: `{layer: {name: variable}}`, with `nnx.Param` for what is trainable.
+    """
+
+    def __init__(self, graph: Graph, weights: NetWeights) -> None:
+        self._graph = nnx.static(graph)
+        self.weights = nnx.data(
+            {
+                node.name: {w.name: _VARIABLES[w.role](weights[node.name][w.name]) for w in specs}
+                for node in graph.nodes
+                if (specs := list(node.op.weights()))
+            }
+        )
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the input blobs."""
+        return self._graph.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the output blobs."""
+        return self._graph.outputs
+
+    @property
+    def input_shapes(self) -> tuple[Shape | None, ...]:
+        """For each input, the shape that the file declares, or None."""
+        return self._graph.input_shapes
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Labels and preprocessing, where the model's folder gives them."""
+        return dict(self._graph.metadata)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Runs the net on an array for each input, or on one dict of them.
+
+        Returns:
+            An array, or a tuple of several; for a dict, a dict.
+        """
+        with located(self._graph.source):
+            feeds = calling.bind(self._graph, inputs)
+        return calling.results(self.outputs, self._compute(feeds, self.outputs), inputs)
+
+    def extract(self, feeds: Mapping[str, Any], names: str | Iterable[str]) -> dict[str, Array]:
+        """Any blobs from any blobs, computing only what is needed."""
+        wanted = calling.names_of(names)
+        with located(self._graph.source):
+            checked = calling.as_feeds(self._graph, feeds)
+        return dict(zip(wanted, self._compute(checked, wanted)))
+
+    def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
+        with calling.explained(self._graph, feeds, names):
+            return _forward(self, feeds, names)
+
+    def compile(
+        self,
+        *,
+        batched: bool = False,
+        dtype: DTypeLike | None = None,
+        outputs: str | Iterable[str] | None = None,
+    ) -> Callable[..., Any]:
+        """A fast function of the inputs alone, over a snapshot of the weights.
+
+        Args:
+            batched: Adds a leading axis to each input and output, and spreads it over the devices.
+            dtype: The type to compute in, such as `jnp.bfloat16`. Results stay float32.
+            outputs: The blobs to return, instead of the net's outputs.
+        """
+        names = self.outputs if outputs is None else calling.names_of(outputs)
+        with located(self._graph.source):
+            return Compiled(*unpack(self), batched=batched, dtype=dtype, outputs=names)
+
+    def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] | None = None) -> "Net":
+        """A new net between the named blobs, with its own variables under the same keys."""
+        graph, weights = unpack(self)
+        given = None if inputs is None else calling.names_of(inputs)
+        with located(graph.source):
+            return _derived(cut(graph, calling.names_of(outputs), given), weights)
+
+    def __repr__(self) -> str:
+        count = sum(w.size for w in jax.tree.leaves(self.weights) if hasattr(w, "size"))
+        return (
+            f"<Net {self._graph.source!r}: {quoted(self.inputs)} -> {quoted(self.outputs)}, "
+            f"{len(self._graph.nodes)} layers, {count:,} weights>"
+        )
+
+    __str__ = __repr__
+
+
+def unpack(net: Net) -> tuple[Graph, NetWeights]:
+    """The graph and the current weights, which must still have the shapes that it needs."""
+    weights: dict[str, dict[str, Array]] = {}
+    for node in net._graph.nodes:
+        for spec in node.op.weights():
+            variable = net.weights[node.name][spec.name]
+            array = variable.get_value() if isinstance(variable, nnx.Variable) else variable
+            if jnp.shape(array) != spec.shape:
+                raise Error(
+                    f"the {spec.name} of {node} must have shape {spec.shape}, "
+                    f"but has been set to {jnp.shape(array)}"
+                )
+            weights.setdefault(node.name, {})[spec.name] = array
+    return net._graph, weights
+
+
+def _derived(graph: Graph, weights: NetWeights) -> Net:
+    """A net with its own buffers, so that donating them in training leaves the original whole."""
+    used = {node.name: weights[node.name] for node in graph.nodes if node.name in weights}
+    return Net(graph, jax.tree.map(jnp.array, used))
+
+
+@partial(jax.jit, static_argnames="names")
+def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
+    return execute(*unpack(net), feeds, names)

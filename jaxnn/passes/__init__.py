@@ -1,0 +1,1 @@
+"""Transformations of a graph and its weights."""

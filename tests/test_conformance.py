@@ -1,0 +1,65 @@
+"""The recorded single-layer cases of ncnn's own test suite."""
+
+import os
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import jaxnn
+from jaxnn.ops.ncnn import LAYER_TYPES
+from tests.oracle import DATA, assert_close, needs_data
+
+pytestmark = needs_data
+
+SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 10
+"""How many cases of each type to run, spread evenly over its file."""
+
+
+def is_float(kind, param):
+    """Whether a case has no int8 arithmetic, which its parameters say."""
+    line = param.decode().splitlines()[-1]
+    ids = [p.id for p in LAYER_TYPES[kind].declared().values() if p.int8]
+    quantized = any(re.search(rf" {id}=[1-9]", line) for id in ids)
+    return not quantized and "uantize" not in kind
+
+
+def cases():
+    for path in sorted((DATA / "conformance").glob("*.npz")) if DATA else ():
+        if LAYER_TYPES[path.stem].__module__.endswith(".detection"):
+            continue
+        with np.load(path) as file:
+            numbers = sorted({key.split("/")[0] for key in file.files}, key=int)
+            numbers = [n for n in numbers if is_float(path.stem, file[f"{n}/param"].tobytes())]
+        step = max(len(numbers) / (SAMPLE or len(numbers) or 1), 1)
+        for index in np.arange(0, len(numbers), step):
+            yield path.stem, numbers[int(index)]
+
+
+@pytest.mark.parametrize(("kind", "number"), list(cases()))
+def test_a_case_gives_the_recorded_outputs_and_survives_saving(kind, number, tmp_path):
+    with np.load(DATA / "conformance" / f"{kind}.npz") as file:
+        case = {key.split("/")[1]: file[key] for key in file.files if key.startswith(f"{number}/")}
+    (tmp_path / "case.param").write_bytes(case["param"].tobytes())
+    (tmp_path / "case.bin").write_bytes(case["bin"].tobytes())
+    net = jaxnn.load(tmp_path / "case.param")
+    feeds = {name: case[name] for name in net.inputs}
+    outputs = net(feeds)
+    assert set(outputs) == {name for name in case if name.startswith("out")}
+    for name, y in outputs.items():
+        expected = case[name]
+        assert_close(y, expected.view(ml_dtypes.bfloat16) if expected.dtype == "u2" else expected)
+
+    for name in ("saved.param", "saved.param.bin"):
+        jaxnn.save(net, tmp_path / name)
+        assert (tmp_path / "saved.bin").read_bytes() == case["bin"].tobytes()
+        # Equal layers with equal weights compute the same, so they need not be compiled again.
+        reloaded = jaxnn.load(tmp_path / name)
+        assert [n.op for n in reloaded._graph.nodes] == [n.op for n in net._graph.nodes]
+
+
+def test_every_type_has_its_index():
+    rows = (DATA / "conformance" / "layer-types.txt").read_text().splitlines()
+    expected = {name: int(index) for index, name in map(str.split, rows)}
+    assert {name: layer.index for name, layer in LAYER_TYPES.items()} == expected

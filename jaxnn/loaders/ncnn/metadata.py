@@ -49,7 +49,7 @@ def _ultralytics(graph: Graph, path: Path) -> Graph:
         "labels": tuple(map(str, labels)),
         "task": str(task),
         "input_size": (height, width),
-        "order": "RGB",
+        "order": "rgb",
         "mean": (0.0,) * int(channels),
         "norm": (1 / 255,) * int(channels),
     }

@@ -150,6 +150,19 @@ class Convolution3D(Window3D, _Convolution, index=84):
 class ConvolutionDepthWise1D(Grouped, Convolution1D, index=83):
     """Convolves each group of the channels of `(channels, w)` on its own."""
 
+    def conform(self, x: Shape, *dynamic: Shape) -> Sequence[Shape]:
+        # This type takes its channel count from the input, and leaves surplus weights unread.
+        channels = self.image(x)[0]
+        if not dynamic and channels in range(0, self.inputs_per_group * self.group, self.group):
+            return [self.image(x)]
+        return super().conform(x, *dynamic)
+
+    def __call__(self, weights: Weights, x: Array, *dynamic: Array) -> Array:  # type: ignore[override]
+        if not dynamic and (inputs := x.shape[-1] // self.group) < self.inputs_per_group:
+            read = weights["weight"].T.ravel()[: self.num_output * inputs * self.kernel_w]
+            weights = {**weights, "weight": read.reshape(self.num_output, inputs, -1).T}
+        return super().__call__(weights, x, *dynamic)
+
 
 class ConvolutionDepthWise(Grouped, Window2D, _Convolution, index=42):
     """Convolves each group of the channels of `(c, h, w)` on its own."""

@@ -103,8 +103,8 @@ def _reduce(
     for token in reversed(re.findall(r"[^(),]+", expression)):
         if match := _SIZE.fullmatch(token):
             stack.append(size(int(match[1]), match[2]))
-        elif _LITERAL.fullmatch(token):
-            number = float(token)
+        elif match := _LITERAL.match(token):  # Like C's scanf, ncnn ignores what follows a number.
+            number = float(match[0])
             stack.append(int(number) if number.is_integer() else np.float32(number))
         elif token in _UNARY and stack:
             stack.append(call(_UNARY[token], stack.pop()))

@@ -57,8 +57,9 @@ class Scale(Layer, index=29):
     def output_power(self, *powers: float) -> float:
         return math.prod(powers)
 
-    def __call__(self, weights: Weights, x: Array, factor: Array | None = None) -> Array:
-        return layers.scale(x, weights.get("scale", factor), weights.get("bias"))
+    def __call__(self, weights: Weights, x: Array, *factor: Array) -> tuple[Array, ...]:
+        # ncnn works in place here, so a second output is the second input.
+        return layers.scale(x, weights.get("scale", *factor), weights.get("bias")), *factor
 
 
 class Bias(Layer, index=3):

@@ -106,7 +106,11 @@ class ExpandDims(Movement, index=45):
     axes: Ints = param(3, ())
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return jnp.expand_dims(x, self.axes) if x.ndim + len(self.axes) <= 4 else x
+        rank = x.ndim + len(self.axes)
+        if rank > 4 or not (chosen := mat.axis_indices(self.axes, rank)):
+            return x
+        # Each axis that is out of range or repeated still adds one, at the front.
+        return jnp.expand_dims(jnp.array(x, copy=False, ndmin=rank - len(chosen)), chosen)
 
 
 class Permute(Movement, index=47):

@@ -1,0 +1,80 @@
+"""What the benchmarks share: the models, the peer and the method of timing."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import ncnn
+import numpy as np
+
+import jaxnn
+
+CLASSIFIERS = {
+    "squeezenet": 227,
+    "mobilenet_v2": 224,
+    "mobilenet_v3": 224,
+    "shufflenet_v2": 224,
+    "resnet18": 224,
+    "resnet50": 224,
+}
+"""The graphs of ncnn's own benchmark, and the size at which it runs them."""
+
+
+def corpus() -> Path:
+    if "JAXNN_TEST_DATA" not in os.environ:
+        raise SystemExit("Set JAXNN_TEST_DATA to the folder of test data.")
+    return Path(os.environ["JAXNN_TEST_DATA"], "corpus")
+
+
+def with_random_weights(name: str, folder: str) -> Path:
+    """Writes a benchmark graph with weights, which both contenders then read."""
+    path = Path(folder, f"{name}.param")
+    jaxnn.save(jaxnn.load(corpus() / "ncnn-graphs" / f"bench_{name}.param", seed=0), path)
+    return path
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return (
+        f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, "
+        f"jax {jax.__version__} on {jax.default_backend()}, ncnn {ncnn.__version__}"
+    )
+
+
+@contextmanager
+def ncnn_function(path: Path, output: str) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    """ncnn at its best in float32: packing and Winograd on, all cores."""
+    with ncnn.Net() as net:
+        for flag in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{flag}", False)
+        net.opt.num_threads = os.cpu_count()
+        if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
+            raise SystemExit(f"ncnn cannot load {path}")
+
+        def run(x: np.ndarray) -> np.ndarray:
+            with net.create_extractor() as extractor:
+                extractor.input(net.input_names()[0], ncnn.Mat(x).clone())
+                return np.array(extractor.extract(output)[1])
+
+        yield run
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
+    """Seconds for a call: each one's mean over its best round, with the rounds alternating."""
+    best = dict.fromkeys(contenders, np.inf)
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            time.sleep(0.1)  # The other's threads spin for a while after their work.
+            jax.block_until_ready(call())
+            start, calls = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - start) < 0.2:
+                jax.block_until_ready(call())
+                calls += 1
+            best[name] = min(best[name], elapsed / calls)
+    return best

@@ -69,7 +69,9 @@ def _as_array(name: str, value: Any) -> Any:
     if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
         what = x.dtype if x.ndim else type(value).__name__
         raise Error(f"input {name!r} must hold real numbers, not {what}")
-    return x if isinstance(x, Array) else x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
+    return (
+        x if isinstance(x, Array) else x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
+    )
 
 
 @contextmanager

@@ -60,7 +60,9 @@ class Compiled:
         shapes = {x.shape[:1] for x in jax.tree.leaves(feeds)}
         if self._batched and len(shapes) != 1:
             raise Error(f"{self._graph.source}: needs inputs with one batch size, not {shapes}")
-        sample = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[self._batched :], x.dtype), feeds)
+        sample = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[self._batched :], x.dtype), feeds
+        )
         with calling.explained(self._graph, sample, self._outputs):
             blobs = infer_shapes(self._graph, sample, self._outputs)
         # Winograd's transforms lose too much in half precision.
@@ -76,7 +78,9 @@ class Compiled:
             spread = jax.jit(partial(_spread, run, mesh), compiler_options=cpu.compiler_options())
             return lambda feeds: spread(weights, jax.device_get(feeds))
         abstract = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), feeds)
-        return partial(jax.jit(run).lower(weights, abstract).compile(cpu.compiler_options()), weights)
+        return partial(
+            jax.jit(run).lower(weights, abstract).compile(cpu.compiler_options()), weights
+        )
 
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
         outputs = execute(self._graph, weights, feeds, self._outputs, self._dtype)
@@ -105,5 +109,7 @@ def _spread(run: Run, mesh: Mesh, weights: NetWeights, feeds: Feeds) -> list[Arr
     filler = [(0, -count % mesh.size)]
     feeds = jax.tree.map(lambda x: jnp.pad(x, filler + [(0, 0)] * (x.ndim - 1), "edge"), feeds)
     whole, split = PartitionSpec(), PartitionSpec(*mesh.axis_names)
-    shared = jax.shard_map(run, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+    shared = jax.shard_map(
+        run, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )
     return [y[:count] for y in shared(weights, feeds)]

@@ -66,7 +66,7 @@ def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -
         node.name: {w.name: jax.ShapeDtypeStruct(w.shape, jnp.float32) for w in node.op.weights()}
         for node in graph.nodes
     }
-    blobs = jax.eval_shape(lambda *arrays: _run(graph, *arrays, names, None), weights, feeds)
+    blobs = jax.eval_shape(lambda w, x: _run(graph, w, x, names, None), weights, feeds)
     return {name: blob.shape for name, blob in blobs.items()}
 
 
@@ -76,7 +76,7 @@ def _run(
     nodes, missing = graph.between(feeds, names)
     graph.require(missing, names)
     _refuse_obstacles(nodes)
-    dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves(feeds))
+    dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves((feeds, weights)))
     blobs = {name: _Blob.of(jnp.zeros(0, dtype)) for name in missing}
     blobs |= {name: _Blob.of(value) for name, value in feeds.items()}
     for node in nodes:

@@ -10,7 +10,9 @@ import jaxnn
 from tests.oracle import DATA
 
 FOLDER = DATA / "corpus" if DATA else None
-MANIFEST = {m["name"]: m for m in json.loads((FOLDER / "manifest.json").read_text())} if DATA else {}
+MANIFEST = (
+    {m["name"]: m for m in json.loads((FOLDER / "manifest.json").read_text())} if DATA else {}
+)
 
 
 def names(format, *, int8=False):
@@ -50,11 +52,11 @@ def feeds(name, grow=0):
     return result
 
 
-def computable(net):
+def computable(graph):
     """The outputs, with the inputs of any layer that cannot run in place of its own."""
     blocked, names = set(), {}
-    for node in net._graph.nodes:
+    for node in graph.nodes:
         if node.op.obstacle or blocked.intersection(node.inputs):
             names |= dict.fromkeys(name for name in node.inputs if name not in blocked)
             blocked.update(node.outputs)
-    return [name for name in [*names, *net.outputs] if name not in blocked]
+    return [name for name in [*names, *graph.outputs] if name not in blocked]

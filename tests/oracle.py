@@ -36,7 +36,9 @@ def run_ncnn(path, feeds, names, **options):
     with open_ncnn(path, **options) as net, net.create_extractor() as extractor:
         for name, x in feeds.items():
             if not isinstance(x, ncnn.Mat):
-                x = np.array(x, np.int32 if np.asarray(x).dtype == np.int32 else np.float32, order="C")
+                x = np.array(
+                    x, np.int32 if np.asarray(x).dtype == np.int32 else np.float32, order="C"
+                )
             assert extractor.input(key(name), ncnn.Mat(x).clone()) == 0
         results = []
         for name in names:

@@ -8,7 +8,13 @@ from jaxnn.layers.activation import hard_sigmoid, hard_swish, relu, shrink
 from jaxnn.layers.attention import attention, rotary_embedding
 from jaxnn.layers.convolution import convolution, deconvolution
 from jaxnn.layers.linear import dense, embed, scale
-from jaxnn.layers.normalization import batch_norm, group_norm, layer_norm, local_response_norm, rms_norm
+from jaxnn.layers.normalization import (
+    batch_norm,
+    group_norm,
+    layer_norm,
+    local_response_norm,
+    rms_norm,
+)
 from jaxnn.layers.padding import pad, same_padding
 from jaxnn.layers.pooling import adaptive_pool, average_pool, max_pool
 from jaxnn.layers.recurrent import gru, lstm, rnn

@@ -39,12 +39,15 @@ atan2 = _flat_at(lambda x, y: (x == 0) & (y == 0), jnp.atan2)
 power = _flat_at(lambda x, y: ((x == 0) & (y < 1)) | ((x < 0) & (y != jnp.round(y))), jnp.pow)
 
 
-def remainder(x: Array, y: Array) -> Array:
+def _remainder(x: Array, y: Array) -> Array:
     """IEEE 754's remainder, which lies between -|y| / 2 and |y| / 2.
 
-    >>> remainder(jnp.array([5.0, 7.0, 4.0]), jnp.array([2.0, 2.0, 2.5])).tolist()
+    >>> _remainder(jnp.array([5.0, 7.0, 4.0]), jnp.array([2.0, 2.0, 2.5])).tolist()
     [1.0, -1.0, -1.0]
     """
     # Reducing by 2y first is exact, and keeps the parity that decides ties.
-    reduced = fmod(x, 2 * y)
-    return reduced - y * jnp.round(divide(reduced, y))
+    reduced = jnp.fmod(x, 2 * y)
+    return reduced - y * jnp.round(reduced / y)
+
+
+remainder = _flat_at(lambda _, y: y == 0, _remainder)

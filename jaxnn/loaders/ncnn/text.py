@@ -101,8 +101,8 @@ def _counted_array(text: str, complain: Complaint) -> Value:
     if len(set(map(type, numbers))) < 2:
         return tuple(numbers)
     # ncnn stores each element as written, and reads them all in the type of the last.
-    types = {int: np.int32, float: np.float32}
-    read = tuple(types[type(x)](x).view(types[type(numbers[-1])]).item() for x in numbers)
+    types = {int: "i4", float: "f4"}
+    read = tuple(np.array(x, types[type(x)]).view(types[type(numbers[-1])]).item() for x in numbers)
     complain(f"mixes integers and floats, so that it is read as {read}, as in ncnn")
     return read
 

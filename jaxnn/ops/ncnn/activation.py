@@ -51,7 +51,7 @@ class Activated(Layer):
 
     def activate(self, x: Array) -> Array:
         function, count = _FUSED[self.activation_type]
-        return function(x, *self.activation_params[:count])  # type: ignore[operator]
+        return function(x, *self.activation_params[:count])
 
     def output_power(self, *powers: float) -> float:
         return 0.5 if self.activation_type else 1.0

@@ -112,8 +112,8 @@ class Gemm(Layer, index=74):
             ("weight", self.constantB, (k, n), self.transB),
         ]:
             if stored:
-                order = (shape[::-1], (1, 0)) if transposed else (shape, None)
-                yield WeightSpec(name, *order, tagged=True, fan_in=k)
+                step = -1 if transposed else 1
+                yield WeightSpec(name, shape[::step], (0, 1)[::step], tagged=True, fan_in=k)
         if self.constantC and self.constant_broadcast_type_C is not Broadcast.NONE:
             shapes = [(1,), (m, 1), (m, 1), (m, n), (n,)]
             yield WeightSpec("bias", shapes[self.constant_broadcast_type_C], tagged=True)

@@ -99,8 +99,8 @@ class BatchNorm(Layer, index=2):
         return [mat.with_channels(x, self.channels)]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        stored = (weights[name] for name in ("mean", "var", "scale", "bias"))
-        return layers.batch_norm(x, *stored, eps=self.eps)  # type: ignore[misc]
+        w = weights
+        return layers.batch_norm(x, w["mean"], w["var"], w["scale"], w["bias"], self.eps)
 
 
 class _Normalizer(Layer):
@@ -137,7 +137,7 @@ class InstanceNorm(_Normalizer, index=53):
     eps: float = param(1, 0.001)
     affine: bool = param(2, True)
 
-    weights = GroupNorm.weights  # type: ignore[assignment]
+    weights = GroupNorm.weights
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         y = layers.layer_norm(x, _position_axes(x), self.eps)
@@ -226,7 +226,9 @@ class Normalize(_Normalizer, index=46):
             return x
         factor = weights["scale"][:1] if self.channel_shared else _used(weights["scale"], x)
         rows = x.reshape(mat.sizes(x.shape)["c"], -1)
-        axes = [axis for axis, used in enumerate([self.across_channel, self.across_spatial]) if used]
+        axes = [
+            axis for axis, used in enumerate([self.across_channel, self.across_spatial]) if used
+        ]
         energy = jnp.square(rows).sum(axes, keepdims=True)
         match self.eps_mode:
             case EpsMode.CAFFE:

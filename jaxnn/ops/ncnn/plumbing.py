@@ -73,7 +73,7 @@ class Noop(Movement, index=68):
 
 
 class Packing(Movement, index=62):
-    """Gives its input, since packing is a matter of ncnn's memory, padded to whole packs if asked."""
+    """Gives its input, padded to whole packs if asked. Packing concerns only ncnn's memory."""
 
     out_elempack: int = param(0, 1, least=1)
     use_padding: bool = param(1)

@@ -66,7 +66,7 @@ class Interp(Layer, index=50):
     def output_power(self, *powers: float) -> float:
         return powers[0]
 
-    def size(self, blobs: Sequence[dict[str, int]]) -> tuple[int, int]:
+    def size(self, blobs: Sequence[dict[str, int]]) -> Shape:
         if self.size_expr:
             width, height, *_ = *expressions.evaluate(self.size_expr, blobs), blobs[0]["h"]
             return height, width
@@ -74,8 +74,7 @@ class Interp(Layer, index=50):
             return blobs[1]["h"], blobs[1]["w"]
         if self.output_height and self.output_width:
             return self.output_height, self.output_width
-        scaled = np.float32([blobs[0]["h"], blobs[0]["w"]]) * np.float32(self.scales)
-        return int(scaled[0]), int(scaled[1])
+        return tuple(int(np.float32(s) * blobs[0][axis]) for s, axis in zip(self.scales, "hw"))
 
     @property
     def scales(self) -> tuple[float, float]:
@@ -84,16 +83,16 @@ class Interp(Layer, index=50):
     def __call__(self, weights: Weights, *xs: Array) -> Array:
         x = xs[0]
         blobs = [mat.sizes(Layout.CHANNELS_LAST.file_shape(each.shape)) | {"n": 1} for each in xs]
-        axes = slice(1 - x.ndim, None)  # The rows of a matrix are its channels.
-        size = self.size(blobs)[axes]
+        first = 3 - x.ndim  # The rows of a matrix are its channels.
+        size = self.size(blobs)[first:]
         if min(size) < 1:
             raise Error(f"would give an output of size {size}")
         cubic = self.resize_type is Resize.BICUBIC
         if size == x.shape[:-1] and not cubic:
             return x
         steps = []
-        given = (self.output_height, self.output_width)[axes]
-        for old, new, scale, fixed in zip(x.shape, size, self.scales[axes], given):
+        given = (self.output_height, self.output_width)[first:]
+        for old, new, scale, fixed in zip(x.shape, size, self.scales[first:], given):
             by_size = fixed or self.dynamic_target_size or self.size_expr
             kept = old == new and self.resize_type is Resize.BILINEAR
             steps.append(old / new if by_size or kept else 1 / scale)

@@ -63,7 +63,9 @@ class Reshape(Movement, index=27):
                 x = x[0]
             else:
                 raise Error("has no input batch axis, but gets a batch")
-            y = x.reshape(_resolved([n or old for n, old in zip(target, x.shape + (0,) * 5)], x.size))
+            y = x.reshape(
+                _resolved([n or old for n, old in zip(target, x.shape + (0,) * 5)], x.size)
+            )
             if self.output_batch_axis == NO_BATCH_AXIS:
                 return y
             y = jnp.moveaxis(y, self.output_batch_axis, 0)

@@ -125,7 +125,9 @@ class Crop(_Region, index=7):
     def bounds(self, shape: Shape, *others: Shape) -> Bounds:
         if self.starts_expr and self.ends_expr:
             sizes = [mat.sizes(each) | {"n": 1} for each in (shape, *others)]
-            return _numpy_style(shape, *(tuple(expressions.evaluate(f, sizes)) for f in self.formulas))
+            return _numpy_style(
+                shape, *(tuple(expressions.evaluate(f, sizes)) for f in self.formulas)
+            )
         if self.starts and self.ends:
             return _numpy_style(shape, self.starts, self.ends, self.axes)
         rank = len(shape)
@@ -196,7 +198,12 @@ class Padding(Movement, AxisOp, index=43):
             yield WeightSpec("value", (self.per_channel_pad_data_size,), role=Role.CONSTANT)
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        sides = [(0, 0), (self.front, self.behind), (self.top, self.bottom), (self.left, self.right)]
+        sides = [
+            (0, 0),
+            (self.front, self.behind),
+            (self.top, self.bottom),
+            (self.left, self.right),
+        ]
         widths = sides[-x.ndim :]
         value: float | Array = self.value
         if weights and x.ndim > 2:

@@ -44,8 +44,8 @@ class Spatial(Layer):
         # In depth, ncnn puts the odd cell last even for SAME_LOWER.
         first = (False, lower, lower)[-self.rank :]
         return [
-            same_padding(*axis, extra_first=extra_first)
-            for *axis, extra_first in zip(size, span, self.stride, first)  # type: ignore[arg-type]
+            same_padding(n, extent, step, extra_first=extra_first)
+            for n, extent, step, extra_first in zip(size, span, self.stride, first)
         ]
 
 

@@ -1,0 +1,26 @@
+"""The command line."""
+
+import sys
+import warnings
+
+import typer
+
+from jaxnn.cli.demo import demo
+from jaxnn.errors import Error
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (demo,):
+    app.command()(command)
+
+
+@app.callback()
+def about() -> None:
+    """Run, fine-tune and write back shipped models, in JAX."""
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="jaxnn")
+    except Error as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,101 @@
+"""`jaxnn demo`."""
+
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from rich.progress import track
+
+from jaxnn.files import load, save
+from jaxnn.net import Net
+
+FILES = Path(__file__).with_name("demo_files")
+TUNING, STEPS, SHOWN = 500, 300, 5
+_INK = np.array(list(" .:+#"))
+
+
+def demo() -> None:
+    """Run a small embedded model, watch it fail on new data, fine-tune it and save it."""
+    with np.load(FILES / "held_out.npz") as data:
+        images, labels = data["pixels"] / np.float32(16), data["labels"].astype(int)
+    shifted = np.roll(images, (2, 2), axis=(2, 3))
+    test = slice(TUNING, None)
+
+    net = load(FILES / "digits.param")
+    print("1. digits.param is an ncnn model that reads handwritten digits.")
+    print("   (Data: E. Alpaydin and C. Kaynak, UCI Machine Learning Repository, CC BY 4.0.)")
+    _report(net, images[test], labels[test])
+
+    print("2. Move the digits two pixels down and to the right, and it fails.")
+    _report(net, shifted[test], labels[test])
+
+    print(f"3. In jaxnn it has gradients. Fine-tune it on {TUNING} other digits, moved and not.")
+    _fine_tune(
+        net, np.concatenate([images[:TUNING], shifted[:TUNING]]), np.tile(labels[:TUNING], 2)
+    )
+
+    print("4. Save it as an ncnn model, and load that file.")
+    with tempfile.TemporaryDirectory() as folder:
+        save(net, path := Path(folder, "tuned.param"))
+        ours = _report(load(path), shifted[test], labels[test])
+        if not find_spec("ncnn"):
+            print("With `pip install ncnn`, this demo also runs the saved file in ncnn itself.")
+            return
+        theirs = _run_in_ncnn(path, shifted[test])
+    print(
+        f"5. ncnn itself gets {np.mean(theirs.argmax(1) == labels[test]):.1%} from the same file."
+    )
+    print(f"   Its probabilities are within {np.abs(theirs - ours).max():.0e} of jaxnn's.")
+
+
+def _report(net: Net, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    probabilities = np.asarray(net.compile(batched=True)(images))
+    guesses = probabilities.argmax(1)
+    print()
+    for row in np.rint(images[:SHOWN, 0] * 4).astype(int).swapaxes(0, 1):
+        print("   " + " ".join(f"|{''.join(_INK[cells])}|" for cells in row))
+    verdicts = (
+        f"{guess} {'right' if guess == y else 'WRONG'}" for guess, y in zip(guesses, labels)
+    )
+    print("   " + "".join(f"{verdict:^14} " for verdict in list(verdicts)[:SHOWN]).rstrip())
+    print(f"\n   Accuracy on {len(labels)} held-out digits: {np.mean(guesses == labels):.1%}\n")
+    return probabilities
+
+
+def _fine_tune(net: Net, images: np.ndarray, labels: np.ndarray) -> None:
+    logits = net.cut("logits")
+    schedule = optax.cosine_decay_schedule(3e-3, STEPS)
+    optimizer = nnx.Optimizer(logits, optax.adam(schedule), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(model: Net, optimizer: nnx.Optimizer, xs: jax.Array, ys: jax.Array) -> None:
+        def loss(model: Net) -> jax.Array:
+            return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(xs), ys).mean()
+
+        optimizer.update(model, nnx.grad(loss)(model))
+
+    batches = np.random.default_rng(0).integers(len(labels), size=(STEPS, 32))
+    for batch in track(batches, "   Fine-tuning"):
+        step(logits, optimizer, images[batch], labels[batch])
+    nnx.update(net, nnx.state(logits))
+    print()
+
+
+def _run_in_ncnn(path: Path, images: np.ndarray) -> np.ndarray:
+    import ncnn
+
+    with ncnn.Net() as net:
+        for flag in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{flag}", False)
+        net.load_param(str(path))
+        net.load_model(str(path.with_suffix(".bin")))
+        results = []
+        for image in images:
+            with net.create_extractor() as extractor:
+                extractor.input("image", ncnn.Mat(image).clone())
+                results.append(np.array(extractor.extract("prob")[1]))
+    return np.stack(results)

@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import settings
+
+import jaxnn
+from tests.oracle import write_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+CLASSIFIER = [
+    "Input data 0 1 data 0=8 1=8 2=3",
+    "Convolution conv1 1 1 data conv1 0=4 1=3 4=1 5=1 6=108",
+    "BatchNorm norm 1 1 conv1 norm 0=4 1=1e-5",
+    "ReLU relu 1 1 norm relu",
+    "Split split 1 2 relu left right",
+    "ConvolutionDepthWise fire/dw 1 1 left dw 0=4 1=3 4=1 6=36 7=4",
+    "BinaryOp add 2 1 dw right sum",
+    "Pooling pool 1 1 sum pool 0=1 4=1",
+    "InnerProduct 123 1 1 pool logits 0=5 1=1 2=20",
+    "Softmax prob 1 1 logits prob",
+]
+
+
+@pytest.fixture
+def model(tmp_path):
+    """The `.param` of a small classifier, with its weights beside it."""
+    path = write_model(tmp_path, *CLASSIFIER)
+    jaxnn.save(jaxnn.load(path, seed=0), path)
+    return path
+
+
+@pytest.fixture
+def net(model):
+    return jaxnn.load(model)

@@ -1,0 +1,118 @@
+"""Real models, against ncnn."""
+
+import gc
+import os
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import jaxnn
+from jaxnn.execute import infer_shapes
+from jaxnn.loaders import identify, ncnn
+from tests import corpus
+from tests.oracle import assert_close, needs_data, normal, run_ncnn
+
+pytestmark = needs_data
+
+FIXED_SIZE = {"mtcnn_onet", "landmark106", "silero_vad", "dtln_1", "dtln_2"}
+"""Their graphs allow one size of input."""
+MODELS = corpus.names("ncnn")
+RUNNABLE = [name for name in MODELS if corpus.MANIFEST[name]["runs_in_reference"]]
+GRAPHS = corpus.names("ncnn-graph")
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_a_model_agrees_with_ncnn_at_two_sizes(name):
+    net = corpus.load(name)
+    net = net.cut(corpus.computable(net._graph))
+    for run, grow in [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]:
+        feeds = corpus.feeds(name, grow)
+        for actual, expected in zip(
+            run(feeds).values(), run_ncnn(corpus.path(name), feeds, net.outputs)
+        ):
+            assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_untouched_model_is_saved_with_the_same_weights_and_layers(name, tmp_path):
+    net, path = corpus.load(name), tmp_path / corpus.path(name).name
+    jaxnn.save(net, path)
+    original = corpus.FOLDER / corpus.MANIFEST[name]["files"][1]
+    assert (tmp_path / "model.bin").read_bytes() == original.read_bytes()
+    assert jaxnn.load(path)._graph.nodes == net._graph.nodes
+
+
+def test_squeezenet_has_ncnns_top_five_and_trains(tmp_path):
+    name = "squeezenet_v1_1"
+    net, x = corpus.load(name), corpus.photo(name, (227, 227), "cat.jpg")
+    (expected,) = run_ncnn(corpus.path(name), {"data": x}, ["prob"])
+    assert np.argsort(-net(x))[:5].tolist() == np.argsort(-expected)[:5].tolist()
+    assert "cat" in net.metadata["labels"][int(net(x).argmax())]
+
+    optimizer = nnx.Optimizer(net, optax.adam(1e-4), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(net, optimizer):
+        logits = lambda m: m.extract({"data": x}, "pool10")["pool10"]  # noqa: E731
+        optimizer.update(net, nnx.grad(lambda m: -jax.nn.log_softmax(logits(m))[7])(net))
+
+    for _ in range(5):
+        step(net, optimizer)
+    assert net(x)[7] > 100 * expected[7]
+    jaxnn.save(net, tmp_path / "tuned.param", storage="fp32")
+    assert_close(net(x), *run_ncnn(tmp_path / "tuned.param", {"data": x}, ["prob"]))
+
+
+def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
+    net, feeds = corpus.load("yolox_nano"), corpus.feeds("yolox_nano")
+    (focused,) = next(node.outputs for node in net._graph.nodes if node.op.kind == "YoloV5Focus")
+    blobs = net.extract(feeds, [focused, "output"])
+    jaxnn.save(net.cut("output", focused), tmp_path / "rest.param")
+    (expected,) = run_ncnn(tmp_path / "rest.param", {focused: blobs[focused]}, ["output"])
+    # In float32, each is 6e-5 from the exact result, and they err in opposite directions.
+    with jax.enable_x64():
+        exact = np.asarray(net(np.float64(feeds["images"])))
+    assert_close(blobs["output"], exact)
+    assert_close(expected, exact)
+
+
+@pytest.mark.filterwarnings("ignore:.* is ignored, as in ncnn")
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_has_ncnns_shapes(name):
+    path, feeds = corpus.path(name), corpus.feeds(name)
+    graph = ncnn.read_graph(path, identify.model_format(path))
+    names = corpus.computable(graph)[:3]
+    shapes = infer_shapes(graph, feeds, names)
+    assert [shapes[name] for name in names] == [y.shape for y in run_ncnn(path, feeds, names)]
+
+
+SEEDED = ["bench_resnet50", "bench_mobilenet_v3", "bench_efficientnetv2_b0", "assets_yolo11n"]
+
+
+@pytest.mark.parametrize("name", GRAPHS if os.environ.get("JAXNN_ALL_CASES") else SEEDED)
+def test_random_weights_keep_every_activation_of_order_one(name):
+    net = corpus.load(name, seed=0)
+    weighted = [node.outputs[0] for node in net._graph.nodes if node.name in net.weights]
+    blobs = net.extract(corpus.feeds(name), weighted[:: max(len(weighted) // 8, 1)] + weighted[-1:])
+    sizes = [float(np.sqrt(np.mean(np.square(blob)))) for blob in blobs.values()]
+    assert min(sizes) > 0.03
+    assert max(sizes) < 30
+
+
+def test_a_decoder_gives_the_same_token_by_token_and_in_one_pass():
+    net = corpus.load("bench_llm_qwen2_5_0_5b_decoder", seed=0)
+    x, mask = normal(2, 896), np.float32([[0, -np.inf], [0, 0]])
+    angles = normal(2, 32)
+    tables = {"in2": np.cos(angles), "in3": np.sin(angles)}
+    whole = net({"in0": x, "in1": mask, **tables})["out0"]
+    caches = {}
+    for step in range(2):
+        token = {name: rows[step : step + 1] for name, rows in {"in0": x, **tables}.items()}
+        outputs = net({**token, "in1": np.zeros((1, step + 1), np.float32), **caches})
+        caches = {name.removeprefix("out_"): y for name, y in outputs.items() if "cache" in name}
+        assert_close(outputs["out0"], whole[step : step + 1])
+    del net
+    gc.collect()

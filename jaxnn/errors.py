@@ -44,6 +44,15 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(items[:most]) + rest
 
 
+def printable(text: object) -> str:
+    r"""Text from a file, with whatever could steer a terminal escaped.
+
+    >>> print(printable("caf\u00e9\x1b[2J"))
+    café\x1b[2J
+    """
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about a name that may be misspelt."""
     close = get_close_matches(str(name), list(known))

@@ -4,9 +4,9 @@ import json
 import warnings
 
 import numpy as np
-from PIL import Image
 
 import jaxnn
+from jaxnn.ops.ncnn.detection import Detector
 from tests.oracle import DATA
 
 FOLDER = DATA / "corpus" if DATA else None
@@ -31,11 +31,9 @@ def load(name, **options):
 
 def photo(name, size, file="astronaut.jpg"):
     """A photo as the model's application would feed it, `(c, h, w)`."""
-    entry = MANIFEST[name]["preprocess"]
-    image = Image.open(FOLDER / "images" / file).convert("L" if len(entry["mean"]) == 1 else "RGB")
-    pixels = np.atleast_3d(np.float32(image.resize(size[::-1])))
-    pixels = pixels[..., ::-1] if entry["order"] == "bgr" else pixels
-    return np.float32((pixels - entry["mean"]) * entry["norm"]).transpose(2, 0, 1)
+    recipe = MANIFEST[name]["preprocess"] or {"order": "gray", "norm": 1 / 255}
+    pixels = jaxnn.image.resize(jaxnn.image.load(FOLDER / "images" / file), size)
+    return jaxnn.image.normalize(pixels, **recipe)
 
 
 def feeds(name, grow=0):
@@ -52,11 +50,7 @@ def feeds(name, grow=0):
     return result
 
 
-def computable(graph):
-    """The outputs, with the inputs of any layer that cannot run in place of its own."""
-    blocked, names = set(), {}
-    for node in graph.nodes:
-        if node.op.obstacle or blocked.intersection(node.inputs):
-            names |= dict.fromkeys(name for name in node.inputs if name not in blocked)
-            blocked.update(node.outputs)
-    return [name for name in [*names, *graph.outputs] if name not in blocked]
+def before_detection(graph):
+    """The outputs, with the inputs of a detection layer in place of its own."""
+    inputs = {n.outputs[0]: n.inputs for n in graph.nodes if isinstance(n.op, Detector)}
+    return [name for output in graph.outputs for name in inputs.get(output, [output])]

@@ -71,3 +71,21 @@ def write_model(folder, *lines, weights=b"", name="model"):
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def used_rows(rows):
+    """A detection layer's rows without the unused ones, which must all come last."""
+    rows = np.asarray(rows)
+    count = np.count_nonzero(rows[:, 0] != -1)
+    assert (rows[count:, 0] == -1).all()
+    return rows[:count]
+
+
+def assert_same_result(kind, actual, expected):
+    """`assert_close`, for layers too whose result ends in unused rows."""
+    if kind == "Proposal":
+        assert not actual[len(expected) :].any()
+        actual = actual[: len(expected)]
+    elif "DetectionOutput" in kind:
+        actual, expected = used_rows(actual), expected.reshape(-1, 6)
+    assert_close(actual, expected)

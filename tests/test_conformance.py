@@ -9,7 +9,7 @@ import pytest
 
 import jaxnn
 from jaxnn.ops.ncnn import LAYER_TYPES
-from tests.oracle import DATA, assert_close, needs_data
+from tests.oracle import DATA, assert_same_result, needs_data
 
 pytestmark = needs_data
 
@@ -27,8 +27,6 @@ def is_float(kind, param):
 
 def cases():
     for path in sorted((DATA / "conformance").glob("*.npz")) if DATA else ():
-        if LAYER_TYPES[path.stem].__module__.endswith(".detection"):
-            continue
         with np.load(path) as file:
             numbers = sorted({key.split("/")[0] for key in file.files}, key=int)
             numbers = [n for n in numbers if is_float(path.stem, file[f"{n}/param"].tobytes())]
@@ -48,8 +46,8 @@ def test_a_case_gives_the_recorded_outputs_and_survives_saving(kind, number, tmp
     outputs = net(feeds)
     assert set(outputs) == {name for name in case if name.startswith("out")}
     for name, y in outputs.items():
-        expected = case[name]
-        assert_close(y, expected.view(ml_dtypes.bfloat16) if expected.dtype == "u2" else expected)
+        expected = case[name].view(ml_dtypes.bfloat16) if case[name].dtype == "u2" else case[name]
+        assert_same_result(kind, y, expected)
 
     for name in ("saved.param", "saved.param.bin"):
         jaxnn.save(net, tmp_path / name)

@@ -27,7 +27,7 @@ GRAPHS = corpus.names("ncnn-graph")
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = corpus.load(name)
-    net = net.cut(corpus.computable(net._graph))
+    net = net.cut(corpus.before_detection(net._graph))
     for run, grow in [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]:
         feeds = corpus.feeds(name, grow)
         for actual, expected in zip(
@@ -84,7 +84,7 @@ def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
 def test_a_graph_has_ncnns_shapes(name):
     path, feeds = corpus.path(name), corpus.feeds(name)
     graph = ncnn.read_graph(path, identify.model_format(path))
-    names = corpus.computable(graph)[:3]
+    names = corpus.before_detection(graph)[:3]
     shapes = infer_shapes(graph, feeds, names)
     assert [shapes[name] for name in names] == [y.shape for y in run_ncnn(path, feeds, names)]
 

@@ -108,7 +108,7 @@ def test_a_saved_cut_has_the_same_ends_in_ncnn(net, tmp_path, outputs, inputs, s
     [
         (
             [normal(8, 8, 3)],
-            r"'conv1' \(Convolution\) expects shape \(3, h, w\).*\(8, 8, 3\).*s-last",
+            r"'conv1'.* expects shape \(3, h, w\).*\(8, 8, 3\).*channels-last",
         ),
         ([normal(2, 3, 8, 8)], r"expects shape \(3, h, w\).*\(2, 3, 8, 8\).*looks batched"),
         ([normal(1, 3, 8, 8)], "looks batched"),
@@ -157,7 +157,8 @@ def test_the_same_seed_gives_the_same_weights(model):
 
 def test_importing_changes_no_global_state():
     program = (
-        "import os, jax, flax.nnx; before = dict(os.environ), dict(jax.config.values); import jaxnn;"
+        "import os, jax, flax.nnx; before = dict(os.environ), dict(jax.config.values);"
+        "import jaxnn;"
         "assert before[0] == dict(os.environ) and before[1].items() <= jax.config.values.items()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -6,10 +6,11 @@ import warnings
 import typer
 
 from jaxnn.cli.demo import demo
-from jaxnn.errors import Error
+from jaxnn.cli.run import run
+from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo,):
+for command in (demo, run):
     app.command()(command)
 
 
@@ -19,8 +20,8 @@ def about() -> None:
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
     try:
         app(prog_name="jaxnn")
     except Error as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {printable(error)}")

@@ -12,6 +12,11 @@ from jax import Array, lax
 Function = Callable[..., Array]
 
 
+def wide(x: Array) -> Array:
+    """At least float32, for coordinates: half precision cannot tell a photo's pixels apart."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
 def _flat_at(singular: Function, function: Function, regular: float = 0.5) -> Function:
     """`function`, taken as constant wherever `singular` holds. `regular` is a harmless argument."""
 

@@ -1,14 +1,15 @@
 """Reading an array at positions that are themselves computed."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from functools import reduce
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.linear import dense
 from jaxnn.layers.resize import Method, interpolation_weights
 from jaxnn.layers.windows import Sizes
@@ -39,7 +40,7 @@ def grid_sample(
 
     points = [
         (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
-        for unit, size in zip(jnp.unstack(_wide(grid), axis=-1)[::-1], x.shape[:-1], strict=True)
+        for unit, size in zip(jnp.unstack(wide(grid), axis=-1)[::-1], x.shape[:-1], strict=True)
     ]
     if method == "cubic":  # As in PyTorch, the border applies to each neighbour instead.
         return _sample(x, points, method, confine)
@@ -63,7 +64,7 @@ def deformable_convolution(
     The first window starts at `origin`, which is negative with padding.
     """
     size = offsets.shape[:2]
-    shifts = _wide(offsets).reshape(*size, -1, 2)
+    shifts = wide(offsets).reshape(*size, -1, 2)
     places, cells = np.indices(size)[..., None], np.indices(kernel.shape[:2]).reshape(2, -1)
     points = [
         origin[axis] + places[axis] * stride[axis] + cells[axis] * dilation[axis] + shift
@@ -73,11 +74,6 @@ def deformable_convolution(
     if mask is not None:
         patches = patches * mask[..., None]
     return dense(patches.reshape(*size, -1), kernel.reshape(-1, kernel.shape[-1]), bias)
-
-
-def _wide(coordinates: Array) -> Array:
-    """Half precision cannot tell the cells of a large image apart."""
-    return coordinates.astype(jnp.promote_types(coordinates.dtype, jnp.float32))
 
 
 def _sample(
@@ -90,7 +86,9 @@ def _sample(
     neighbours = []
     for point, size in zip(points, x.shape):
         base = jnp.floor(point + 0.5 if method == "nearest" else point)
-        weights = {0: 1.0} if method == "nearest" else interpolation_weights(point - base, method)
+        weights: Any = (
+            {0: 1.0} if method == "nearest" else interpolation_weights(point - base, method)
+        )
         cells = [confine(base + offset, size) for offset in weights]
         neighbours.append(
             [
@@ -101,5 +99,5 @@ def _sample(
     total = jnp.zeros((), x.dtype)
     for corner in itertools.product(*neighbours):
         index, factors = zip(*corner)
-        total += x[index] * math.prod(factors)[..., None].astype(x.dtype)
+        total += x[index] * reduce(jnp.multiply, factors)[..., None].astype(x.dtype)
     return total

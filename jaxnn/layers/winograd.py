@@ -4,6 +4,7 @@ Each m x m tile of the output costs (m + 2)^2 products for a pair of channels, i
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -46,7 +47,7 @@ def convolution(x: Array, transformed: Array) -> Array:
     x = pad(x, [(0, rows * tile - height), (0, cols * tile - width)])
 
     # One axis at a time. Without the barrier, XLA recomputes the first for every tap of the second.
-    v = sum(b[:, i, None, None, None] * x[i : i + rows * tile : tile] for i in range(n))
+    v: Any = sum(b[:, i, None, None, None] * x[i : i + rows * tile : tile] for i in range(n))
     v = lax.optimization_barrier(v)[:, None]
     v = sum(b[:, j, None, None, None] * v[..., j : j + cols * tile : tile, :] for j in range(n))
 

@@ -491,3 +491,66 @@ def spectrogram(d):
     if d.kind == "Spectrogram":
         return Case([(d.int(20, 30),)], params)
     return Case([(d.pick(size, size // 2 + 1), d.int(3, 5), 2)], params)
+
+
+@draws("PriorBox")
+def prior_box(d):
+    params = d.free(
+        "flip", "clip", "offset", "variance_w", "step_mmdetection", "center_mmdetection"
+    )
+    params |= {"image_width": -233, "image_height": -233, "aspect_ratios": (1.0, 2.0, 0.4)}
+    if d.flag():
+        return Case([d.shape(3)], params | {"min_sizes": (0.2, 0.5)})
+    sizes = {"min_sizes": (8.0, 20.0)} | d.pick({}, {"max_sizes": (20.0, 31.0)})
+    return Case([d.shape(3), (3, 50, 41)], params | sizes | d.pick({}, {"step_width": 7.0}))
+
+
+def some_boxes(d, count, extent=1.0):
+    corners = positive(d, (count, 2), 0, 0.6)
+    return np.hstack([corners, corners + positive(d, (count, 2), 0.1, 0.35)]) * np.float32(extent)
+
+
+@draws("DetectionOutput")
+def detection_output(d):
+    scores, boxes = np.float32(d.rng.dirichlet([0.5] * 4, 40)), some_boxes(d, 40)
+    params = {"nms_top_k": d.pick(5, 50), "keep_top_k": d.pick(7, 200), "num_class": 4}
+    params |= {"nms_threshold": d.real(0.1, 0.5), "confidence_threshold": d.real(0.1, 0.5)}
+    if d.flag():
+        return Case([(160,), scores.T.copy(), boxes], params | {"num_class": -233})
+    priors = np.stack([boxes.ravel(), positive(d, 160, 0.1, 0.2)])
+    return Case([(160,), scores.ravel(), priors], params)
+
+
+@draws("YoloDetectionOutput", "Yolov3DetectionOutput")
+def yolo(d):
+    params = {"num_class": 3, "num_box": 2, "confidence_threshold": 0.3} | d.free("nms_threshold")
+    if d.kind == "YoloDetectionOutput":
+        return Case([(16, 4, 5)], params | {"biases": (1.0, 2.0, 2.5, 1.5)})
+    params |= {"biases": (9.0, 20.0, 30.0, 15.0, 50.0, 60.0), "anchors_scale": (32.0, 16.8)}
+    return Case([(16, 2, 3), (16, 4, 6)], params | {"mask": (1.0, 2.0, 0.0, 1.0)})
+
+
+@draws("Proposal")
+def proposal(d):
+    params = {"base_size": 4, "pre_nms_topN": d.pick(0, 30), "after_nms_topN": d.pick(5, 200)}
+    inputs = [
+        positive(d, (18, 3, 4)),
+        positive(d, (36, 3, 4), -0.5, 0.5),
+        np.float32([90, 99, 1.5]),
+    ]
+    return Case(inputs, params | d.free("nms_thresh"), outputs=2)
+
+
+@draws("ROIPooling", "ROIAlign", "PSROIPooling")
+def region(d):
+    params = {"pooled_width": 2, "pooled_height": 4, "spatial_scale": 0.5}
+    if d.kind == "ROIAlign":
+        params |= d.free("aligned", "version") | {"sampling_ratio": d.int(0, 2)}
+    if d.kind == "ROIPooling":
+        # The wheel divides approximately, and so moves a bin edge that lies on a cell's border.
+        # Odd lengths that end with the image have no such edge.
+        return Case(
+            [(3, 12, 13), np.float32([4 * d.int(0, 5), 4 * d.int(0, 4) + 2, 24, 22])], params
+        )
+    params |= {"output_dim": 2} if d.kind == "PSROIPooling" else {}
+    return Case([(16, 12, 13), some_boxes(d, 1, 22)[0] + 1], params)

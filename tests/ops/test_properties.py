@@ -8,7 +8,7 @@ import pytest
 import jaxnn
 from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.ops.configurations import DRAWERS, build
-from tests.oracle import assert_close, normal, run_ncnn, write_model
+from tests.oracle import assert_close, assert_same_result, normal, run_ncnn, write_model
 
 NOT_IN_THE_WHEEL = {"ArgMax", "SPP"}
 MANY_MODES = ("onvolution", "Pooling", "Op", "Interp", "Crop", "Gemm", "Reduction", "GridSample")
@@ -29,13 +29,13 @@ def test_a_random_layer_agrees_with_ncnn(kind, seed, tmp_path):
     for actual, expected in zip(
         net(feeds).values(), run_ncnn(path, feeds, net.outputs), strict=True
     ):
-        assert_close(actual, expected)
+        assert_same_result(kind, actual, expected)
 
 
 def test_every_type_that_computes_has_random_configurations():
     apart = {name for name, layer in LAYER_TYPES.items() if name not in DRAWERS}
     families = {LAYER_TYPES[name].__module__.split(".")[-1] for name in apart - {"Input"}}
-    assert families == {"detection", "quantization"}
+    assert families == {"quantization"}
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from jaxnn.errors import warn
+from jaxnn.errors import Error, warn
 from jaxnn.graph import Graph
+from jaxnn.loaders.labels import read_labels
 
 
 def with_metadata(graph: Graph, stem: Path) -> Graph:
@@ -22,14 +23,13 @@ def with_metadata(graph: Graph, stem: Path) -> Graph:
         if (path := stem.with_name(name)).is_file():
             try:
                 return read(graph, path)
-            except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+            except (Error, OSError, ValueError, RecursionError, yaml.YAMLError) as error:
                 warn(f"{path}: is ignored: {error}")
     return graph
 
 
 def _label_list(graph: Graph, path: Path) -> Graph:
-    lines = path.read_text(encoding="utf-8-sig").rstrip().split("\n")
-    return replace(graph, metadata=(("labels", tuple(line.strip() for line in lines)),))
+    return replace(graph, metadata=(("labels", read_labels(path)),))
 
 
 def _ultralytics(graph: Graph, path: Path) -> Graph:

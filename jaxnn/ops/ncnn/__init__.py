@@ -14,6 +14,7 @@ from jaxnn.ops.ncnn import (  # noqa: F401
     quantization,
     recurrent,
     reduction,
+    regions,
     resampling,
     reshaping,
     slicing,

@@ -35,7 +35,7 @@ def _closed(function: Callable[..., Any]) -> Callable[..., Number]:
 
 def _divide(a: Number, b: Number) -> Any:
     # As in C, integer division rounds toward zero.
-    return math.trunc(a / b) if isinstance(a, int) else np.floor(a / b)
+    return int(a / b) if isinstance(a, int) else np.floor(a / b)
 
 
 def _remainder(a: Number, b: Number) -> Any:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.layers.arithmetic import sqrt
+from jaxnn.layers.arithmetic import sqrt, wide
 from jaxnn.layers.padding import halves
 from jaxnn.op import Shape, Weights
 from jaxnn.ops.ncnn import mat
@@ -103,7 +103,7 @@ class InverseSpectrogram(_Framed, index=106):
         return [mat.viewed(x, "chw", c=frequencies, w=2)]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        x = x.astype(jnp.promote_types(x.dtype, jnp.float32)) * self.norm
+        x = wide(x) * self.norm
         z = layers.inverse_stft(lax.complex(x[..., 0], x[..., 1]).T, self.window, self.hop)
         if self.center:
             z = layers.pad(z, [(-(self.n_fft // 2),) * 2])

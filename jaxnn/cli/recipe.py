@@ -1,0 +1,90 @@
+"""From a photo to a net's input: the options that say how, and what they come to."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+import jax
+import numpy as np
+import typer
+
+from jaxnn import image
+from jaxnn.errors import Error
+from jaxnn.net import Net
+
+Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
+Size = Annotated[
+    str | None,
+    typer.Option(help="The input size, as 224 or WIDTHxHEIGHT, where the model declares none."),
+]
+Mean = Annotated[
+    str | None, typer.Option(help="Subtracted from pixels of 0 to 255: one number, or a,b,c.")
+]
+Norm = Annotated[str | None, typer.Option(help="Then multiplies them: 1/255, say, or a,b,c.")]
+Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")]
+
+OWN_SIZE = "photo"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: tuple[int, ...] | None
+    """Height and width, or None for each photo's own."""
+    mean: tuple[float, ...]
+    norm: tuple[float, ...]
+    order: image.Order
+
+    @classmethod
+    def of(cls, net: Net, size: str | None, mean: str | None, norm: str | None, bgr: bool) -> Self:
+        """The options, then the model's metadata, and last ncnn's default of plain RGB pixels."""
+        if len(net.inputs) != 1:
+            raise Error(f"a photo is one input, but the model takes {len(net.inputs)}")
+        known, (declared,) = net.metadata, net.input_shapes
+        if size is None and (not declared or len(declared) != 3):
+            raise Error("the model declares no image size: give one, as in --size 224")
+        chosen = declared[1:] if size is None and declared else _size(str(size))
+        order: image.Order = "bgr" if bgr else known.get("order", "rgb")
+        recipe = cls(
+            chosen,
+            _numbers("--mean", mean) if mean else known.get("mean", (0.0,)),
+            _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
+            "gray" if _takes_gray(net, chosen or (256, 256)) else order,
+        )
+        recipe.normalize(np.zeros((1, 1, 3), np.uint8))  # Refuses a wrong number of channels.
+        return recipe
+
+    def normalize(self, photo: image.Pixels) -> image.Pixels:
+        return image.normalize(photo, self.mean, self.norm, order=self.order)
+
+    def __str__(self) -> str:
+        size = "x".join(map(str, self.size[::-1])) if self.size else "each photo's size"
+        mean, norm = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.norm))
+        return f"{size}, {self.order.upper()}, (pixel - {mean}) * {norm}"
+
+
+def _size(text: str) -> tuple[int, ...] | None:
+    if text == OWN_SIZE:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text.lower())):
+        raise Error(f"--size must be like 224 or 320x240, or {OWN_SIZE!r}, not {text!r}")
+    return int(match[2] or match[1]), int(match[1])
+
+
+def _numbers(option: str, text: str) -> tuple[float, ...]:
+    with suppress(ValueError, ZeroDivisionError):
+        parts = (item.partition("/") for item in text.split(","))
+        values = tuple(float(top) / float(bottom or 1) for top, _, bottom in parts)
+        if len(values) in (1, 3) and np.isfinite(values).all():
+            return values
+    raise Error(f"{option} must be one number or three, like 0.5 or 1/255 or 1,2,3, not {text!r}")
+
+
+def _takes_gray(net: Net, size: tuple[int, ...]) -> bool:
+    """Few files declare their channels, so this tries which the first layers accept."""
+    for channels in (3, 1):
+        with suppress(Error):
+            jax.eval_shape(net, jax.ShapeDtypeStruct((channels, *size), np.float32))
+            return channels == 1
+    return False

@@ -1,0 +1,187 @@
+"""`jaxnn run`."""
+
+import json
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from PIL import Image
+
+from jaxnn import image
+from jaxnn.cli import pictures, results
+from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
+from jaxnn.errors import Error, located, printable
+from jaxnn.files import load
+from jaxnn.graph import Names
+from jaxnn.loaders.labels import read_labels
+from jaxnn.net import Net
+
+_ARRAYS = (".npy", ".npz")
+Report = dict[str, Any]
+
+
+def run(
+    model: Model,
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(help="Photos, folders, .npy arrays, or .npz files with each input by name."),
+    ],
+    size: Size = None,
+    mean: Mean = None,
+    norm: Norm = None,
+    bgr: Bgr = False,
+    labels: Annotated[
+        Path | None, typer.Option(help="A text file with a class on each line.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
+    threshold: Annotated[float | None, typer.Option(help="The lowest score of a box.")] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for pictures and arrays.")
+    ] = Path("jaxnn-output"),
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON list, for scripts.")
+    ] = False,
+) -> None:
+    """Run a model: show its top classes, draw its boxes, or save its output image."""
+    net, paths = load(model), list(_expanded(inputs))
+    recipe = None
+    if any(path.suffix.lower() not in _ARRAYS for path in paths):
+        recipe = Recipe.of(net, size, mean, norm, bgr)
+        print(f"input: {recipe}", file=sys.stderr)
+    with located(labels):
+        names = read_labels(labels) if labels else net.metadata.get("labels", ())
+    runner = _Runner(net, recipe, names, top, threshold, output)
+    reports = []
+    for path in paths:
+        try:
+            reports.append({"input": str(path)} | runner.report(path))
+        except _Unreadable as error:
+            reports.append({"input": str(path), "error": str(error)})
+            print(f"error: {printable(error)}", file=sys.stderr)
+        else:
+            if not as_json:
+                print("\n".join(_lines(reports[-1])))
+    if as_json:
+        print(json.dumps(reports, indent=2))
+    raise typer.Exit(any("error" in report for report in reports))
+
+
+def _expanded(inputs: Sequence[Path]) -> Iterator[Path]:
+    for path in inputs:
+        with located(path):
+            path.stat()
+            if not path.is_dir():
+                yield path
+            elif found := image.files_in(path, also=_ARRAYS):
+                yield from found
+            else:
+                raise Error("holds no photos or arrays")
+
+
+class _Unreadable(Error):
+    """One input is bad, and the others can still be run."""
+
+
+def _read(path: Path) -> Any:
+    try:
+        if path.suffix.lower() not in _ARRAYS:
+            return image.load(path)
+        data = np.load(path, allow_pickle=False)
+        return data if isinstance(data, np.ndarray) else dict(data)
+    except Error as error:
+        raise _Unreadable(error) from None
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        raise _Unreadable(f"{path}: is not a NumPy file of numbers") from None
+
+
+@dataclass
+class _Runner:
+    net: Net
+    recipe: Recipe | None
+    labels: Sequence[str]
+    top: int
+    threshold: float | None
+    folder: Path
+    stems: Names = field(default_factory=Names)
+
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        return self.net.compile()
+
+    @cached_property
+    def finder(self) -> Callable[[tuple[int, ...]], results.Finder | None]:
+        return cache(partial(results.finder, self.net, threshold=self.threshold))
+
+    def outputs(self, x: Any) -> list[Any]:
+        y = self.compiled(x)
+        return list(y.values() if isinstance(y, dict) else y if isinstance(y, tuple) else [y])
+
+    def report(self, path: Path) -> Report:
+        data = _read(path)
+        if self.recipe and path.suffix.lower() not in _ARRAYS:
+            return self.of_photo(path, data, self.recipe)
+        outputs = self.outputs(data)
+        if finder := self.finder(np.shape(data)):
+            rows = np.asarray(finder.rows(outputs))
+            return {
+                "detections": results.detections(rows, rows[:, 2:], self.labels, finder.first_class)
+            }
+        return self.of_arrays(path, outputs)
+
+    def of_photo(self, path: Path, photo: np.ndarray, recipe: Recipe) -> Report:
+        size = recipe.size or photo.shape[:2]
+        finder = self.finder((1 if recipe.order == "gray" else 3, *size))
+        if finder and finder.letterbox:
+            fitted, placement = image.letterbox(photo, size)
+        else:
+            fitted, placement = (
+                image.resize(photo, size),
+                image.Placement(photo.shape[:2], size, (0, 0)),
+            )
+        outputs = self.outputs(recipe.normalize(fitted))
+        if finder:
+            rows = np.asarray(finder.rows(outputs))
+            boxes = np.asarray(placement.restore(rows[:, 2:]))
+            found = results.detections(rows, boxes, self.labels, finder.first_class)
+            return {"detections": found} | self.saved(path, pictures.with_boxes(photo, found))
+        if len(outputs) == 1 and (picture := pictures.as_picture(np.asarray(outputs[0]), recipe)):
+            return self.saved(path, picture)
+        return self.of_arrays(path, outputs)
+
+    def of_arrays(self, path: Path, outputs: list[Any]) -> Report:
+        if classes := results.top_classes(outputs, self.labels, self.top):
+            return {"classes": classes}
+        shapes = {name: list(y.shape) for name, y in zip(self.net.outputs, outputs)}
+        # By position, since a blob's name need not be a harmless file name.
+        return {"shapes": shapes} | self.saved(path, outputs)
+
+    def saved(self, source: Path, result: Image.Image | list[Any]) -> Report:
+        is_picture = isinstance(result, Image.Image)
+        name = f"{self.stems.fresh(source.stem)}.out.{'png' if is_picture else 'npz'}"
+        with located(path := self.folder / name):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if isinstance(result, Image.Image):
+                result.save(path)
+            else:
+                np.savez(path, *result)
+        return {"saved": str(path)}
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield printable(report["input"])
+    for item in report.get("classes", []) + report.get("detections", []):
+        box = f"  {item['box']}" if "box" in item else ""
+        score = np.nan if item["score"] is None else item["score"]
+        yield f"  {score:7.4f}  {pictures.caption(item)}{box}"
+    if report.get("detections") == []:
+        yield "  nothing found"
+    for index, (name, shape) in enumerate(report.get("shapes", {}).items()):
+        yield f"  arr_{index}: {printable(name)} {tuple(shape)}"
+    if "saved" in report:
+        yield f"  saved {printable(report['saved'])}"

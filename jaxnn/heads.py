@@ -1,0 +1,106 @@
+"""Decoders for the detection heads that applications decode by hand.
+
+Each takes one image's outputs and the `(height, width)` of the net's input. It gives boxes
+`(M, 4)` in that input's pixels and scores `(classes, M)`, as `multiclass_nms` takes them.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxnn.errors import Error
+from jaxnn.layers.boxes import cells, from_centers
+
+YOLOV5_ANCHORS = {
+    8: ((10, 13), (16, 30), (33, 23)),
+    16: ((30, 61), (62, 45), (59, 119)),
+    32: ((116, 90), (156, 198), (373, 326)),
+}
+"""The widths and heights for each stride with which YOLOv5 ships."""
+
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_YOLOV8_BINS = 16
+
+
+def _grid(size: Sequence[int], stride: int) -> tuple[int, ...]:
+    return tuple(-(-side // stride) for side in size)
+
+
+def _level(size: Sequence[int], count: int) -> tuple[Array, int]:
+    """The cells and the stride of the grid that has so many cells."""
+    for stride in _STRIDES:
+        if math.prod(grid := _grid(size, stride)) == count:
+            return cells(*grid), stride
+    raise Error(f"no stride gives {count} cells on an input of size {tuple(size)}")
+
+
+def _from_distributions(logits: Array, size: Sequence[int]) -> Array:
+    """Boxes from a distribution over the distance, in strides, from each cell to each side."""
+    corners, stride = _level(size, len(logits))
+    chances = jax.nn.softmax(logits.reshape(len(logits), 4, -1))
+    distances = (chances * jnp.arange(chances.shape[-1])).sum(-1)
+    return (jnp.tile(corners + 0.5, 2) + distances * np.array([-1, -1, 1, 1])) * stride
+
+
+def yolov5(
+    outputs: Sequence[Array],
+    size: Sequence[int],
+    anchors: dict[int, Sequence[Sequence[float]]] | None = None,
+) -> tuple[Array, Array]:
+    """From a raw output `(anchors, cells, 5 + classes)` for each stride."""
+    known = anchors or YOLOV5_ANCHORS
+    boxes, scores = [], []
+    for y in outputs:
+        if y.ndim != 3 or y.shape[-1] < 6:
+            raise Error(f"a YOLOv5 output is (anchors, cells, 5 + classes), not {y.shape}")
+        corners, stride = _level(size, y.shape[1])
+        if len(known.get(stride, ())) != len(y):
+            raise Error(f"needs {len(y)} anchors for stride {stride}")
+        y = jax.nn.sigmoid(y)
+        center = (corners + y[..., :2] * 2 - 0.5) * stride
+        extent = jnp.square(y[..., 2:4] * 2) * np.array(known[stride])[:, None]
+        boxes.append(from_centers(center, extent).reshape(-1, 4))
+        scores.append((y[..., 4:5] * y[..., 5:]).reshape(len(boxes[-1]), -1))
+    return jnp.concatenate(boxes), jnp.concatenate(scores).T
+
+
+def yolov8(output: Array, size: Sequence[int], *, normalized: bool = False) -> tuple[Array, Array]:
+    """From YOLOv8's or YOLO11's `(4 + classes, M)`, or from the raw `(M, 64 + classes)`.
+
+    `normalized` says that the first form gives fractions of the input, as TFLite exports do.
+    """
+    counts = [math.prod(_grid(size, stride)) for stride in (8, 16, 32)]
+    sides = 4 * _YOLOV8_BINS
+    if output.ndim == 2 and output.shape[1] == sum(counts) and len(output) > 4:
+        boxes = from_centers(output[:2].T, output[2:4].T)
+        return boxes * np.array([*size[::-1]] * 2) if normalized else boxes, jnp.asarray(output[4:])
+    if output.ndim == 2 and len(output) == sum(counts) and output.shape[1] > sides:
+        levels = jnp.split(output[:, :sides], np.cumsum(counts)[:-1])
+        boxes = jnp.concatenate([_from_distributions(level, size) for level in levels])
+        return boxes, jax.nn.sigmoid(output[:, sides:]).T
+    raise Error(
+        f"at size {tuple(size)}, a YOLOv8 output is (4 + classes, {sum(counts)}) or "
+        f"({sum(counts)}, {sides} + classes), not {output.shape}"
+    )
+
+
+def nanodet(outputs: Sequence[Array], size: Sequence[int]) -> tuple[Array, Array]:
+    """From scores `(cells, classes)` and then distances `(cells, 4 * bins)` for each stride."""
+    scores, distances = outputs[::2], outputs[1::2]
+    if len(scores) != len(distances) or any(
+        (s.ndim, d.ndim) != (2, 2)
+        or len(s) != len(d)
+        or d.shape[1] % 4
+        or s.shape[1] != scores[0].shape[1]
+        for s, d in zip(scores, distances)
+    ):
+        shapes = [y.shape for y in outputs]
+        raise Error(
+            f"NanoDet's outputs are pairs (cells, classes), (cells, 4 * bins), not {shapes}"
+        )
+    boxes = [_from_distributions(level, size) for level in distances]
+    return jnp.concatenate(boxes), jnp.concatenate(scores).T

@@ -1,0 +1,47 @@
+"""Boxes, as `x1 y1 x2 y2` along the last axis."""
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def from_centers(center: Array, size: Array) -> Array:
+    return jnp.concatenate([center - size * 0.5, center + size * 0.5], axis=-1)
+
+
+def grown(size: Array, logarithm: Array) -> Array:
+    """`size * exp(logarithm)`. It stays finite, so that a discarded box has gradient 0."""
+    return size * jnp.exp(jnp.minimum(logarithm, 40))
+
+
+def shifted(anchors: Array, deltas: Array) -> Array:
+    """R-CNN's decoding: `deltas` moves the centre in anchor sizes, and scales logarithmically."""
+    low, high = anchors[..., :2], anchors[..., 2:]
+    center = deltas[..., :2] * (high - low) + (low + high) * 0.5
+    return from_centers(center, grown(high - low, deltas[..., 2:]))
+
+
+def cells(height: int, width: int) -> Array:
+    """The x and y of each cell of a grid, row by row: `(height * width, 2)`."""
+    return jnp.indices((height, width), jnp.float32)[::-1].reshape(2, -1).T
+
+
+def iou(a: Array, b: Array, *, normalized: bool = True, undefined: float = 0.0) -> Array:
+    """Intersection over union, of boxes whose coordinates lie along the *first* axis.
+
+    Unless `normalized`, coordinates count pixels, so that a box includes both ends. An inverted
+    box has no area. Touching boxes without any area between them give `undefined`.
+
+    >>> iou(jnp.array([0.0, 0, 2, 2]), jnp.array([1.0, 0, 4, 2])).item()
+    0.25
+    """
+    one = 0 if normalized else 1
+
+    def area(x1: Array, y1: Array, x2: Array, y2: Array) -> Array:
+        return jnp.where((x1 <= x2) & (y1 <= y2), (x2 - x1 + one) * (y2 - y1 + one), 0)
+
+    x1, y1 = jnp.maximum(a[0], b[0]), jnp.maximum(a[1], b[1])
+    x2, y2 = jnp.minimum(a[2], b[2]), jnp.minimum(a[3], b[3])
+    shared = area(x1, y1, x2, y2)
+    union = area(*a) + area(*b) - shared
+    ratio = jnp.where(union > 0, shared / jnp.where(union > 0, union, 1), undefined)
+    return jnp.where((x1 <= x2) & (y1 <= y2), ratio, 0)

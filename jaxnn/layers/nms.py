@@ -1,0 +1,210 @@
+"""Non-maximum suppression, in arrays of a fixed size."""
+
+from functools import partial
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxnn.errors import Error
+from jaxnn.layers import cpu
+from jaxnn.layers.arithmetic import wide
+from jaxnn.layers.boxes import iou
+
+
+class _State(NamedTuple):
+    overlaps: Array  # For each candidate, its largest with a kept box of its class.
+    limits: Array  # For each class, the overlap that it allows.
+    best: Array  # For each class, the score of its best remaining candidate.
+    kept: Array
+    count: Array  # type: ignore[assignment]
+
+
+def select(
+    boxes: Array,
+    scores: Array,
+    *,
+    max_outputs: int,
+    iou_threshold: ArrayLike,
+    score_threshold: ArrayLike = -jnp.inf,
+    top_k: int = -1,
+    eta: float = 1.0,
+    normalized: bool = True,
+    undefined: float = 0.0,
+) -> tuple[Array, Array]:
+    """The loop behind every hard NMS: each class on its own, and the best of all classes first.
+
+    A step keeps one box and compares it with the candidates of its class. So there are about as
+    many steps as results, and memory is linear in the candidates.
+
+    Args:
+        boxes: `(classes, n, 4)`, or `(1, n, 4)` for boxes that the classes share.
+        scores: `(classes, n)`. Ties go to the lower class, and then to the lower index.
+        score_threshold: What a score must exceed: one number, or one for each class.
+        top_k: Only so many of the best of each class take part, unless it is -1.
+        eta: After each kept box, multiplies the class's threshold while that exceeds 0.5.
+        undefined: The overlap of two boxes without area that touch.
+
+    Returns:
+        Indices into the flattened scores, by falling score and then -1, and how many there are.
+    """
+    classes, n = scores.shape
+    if not (classes and n and max_outputs and top_k):
+        return jnp.full(max_outputs, -1, jnp.int32), jnp.int32(0)
+    # With a fixed threshold, a bit says enough of an overlap, and is faster to clear.
+    record = jnp.float32 if eta < 1 else jnp.bool
+
+    def run(corners: Array, scores: Array, limit: Array, floor: Array) -> tuple[Array, Array]:
+        def step(state: _State) -> _State:
+            def remaining(row: Array, overlaps: Array, limit: Array) -> Array:
+                allowed = overlaps <= limit if eta < 1 else ~overlaps
+                return jnp.where((row > floor[c]) & allowed, row, -jnp.inf)
+
+            c = state.best.argmax()
+            row, seen, limit, score = scores[c], state.overlaps[c], state.limits[c], state.best[c]
+            places = jnp.arange(n)
+            i = jnp.where(remaining(row, seen, limit) == score, places, n).min()
+            # Once the best remaining candidate is beyond `top_k`, so are all others of its class.
+            rank = ((row > score) | ((row == score) & (places < i))).sum()
+            keep = rank < top_k if 0 < top_k < n else True
+
+            own = corners[jnp.minimum(c, len(corners) - 1)]
+            overlap = iou(own[:, i], own, normalized=normalized, undefined=undefined)
+            overlap = jnp.where(places == i, jnp.inf, overlap)
+            seen = jnp.maximum(seen, overlap) if eta < 1 else seen | (overlap > limit)
+            limit = jnp.where(limit > 0.5, limit * min(eta, 1), limit)
+            best = jnp.where(keep, remaining(row, seen, limit).max(), -jnp.inf)
+            return _State(
+                state.overlaps.at[c].set(seen),
+                state.limits.at[c].set(limit),
+                state.best.at[c].set(best),
+                state.kept.at[state.count].set(jnp.where(keep, c * n + i, -1).astype(jnp.int32)),
+                state.count + keep,
+            )
+
+        def unfinished(state: _State) -> Array:
+            return (state.count < max_outputs) & (state.best.max() > -jnp.inf)
+
+        best = jnp.where(scores > floor[:, None], scores, -jnp.inf).max(1)
+        overlaps, limits = jnp.zeros(scores.shape, record), jnp.full(classes, limit)
+        start = _State(overlaps, limits, best, jnp.full(max_outputs, -1, jnp.int32), jnp.int32(0))
+        return lax.while_loop(unfinished, step, start)[-2:]
+
+    # No overlap exceeds 1, and the infinite one of a kept box must exceed the limit.
+    limit = jnp.minimum(jnp.asarray(iou_threshold, jnp.float32), 1e30)
+    floor = jnp.full(classes, score_threshold, scores.dtype)
+    arrays = lax.stop_gradient((boxes.astype(jnp.float32).mT, scores, limit, floor))
+    # Mapped in step, each image would copy all of its state for as long as any other goes on.
+    return (jax.custom_batching.sequential_vmap(run) if cpu.in_use() else run)(*arrays)
+
+
+def gather(values: Array, indices: Array, fill: ArrayLike = 0) -> Array:
+    """The rows that `select` chose, and `fill` where it has -1."""
+    if not len(values):
+        return jnp.full(indices.shape + values.shape[1:], fill, values.dtype)
+    used = jnp.expand_dims(indices >= 0, range(indices.ndim, indices.ndim + values.ndim - 1))
+    return jnp.where(used, values[indices], fill)
+
+
+def labelled_rows(labels: Array, scores: Array, boxes: Array, used: Array) -> Array:
+    """Rows of label, score, x1, y1, x2, y2. An unused one is -1 and zeros."""
+    rows = jnp.concatenate(
+        [labels[..., None], scores[..., None], boxes], axis=-1, dtype=boxes.dtype
+    )
+    return jnp.where(used[..., None], rows, -jnp.eye(1, 6, dtype=rows.dtype)[0])
+
+
+def _checked(boxes: ArrayLike, scores: ArrayLike, max_outputs: int) -> tuple[Array, Array]:
+    boxes, scores = wide(jnp.asarray(boxes)), wide(jnp.asarray(scores))
+    if scores.ndim != 1 or (boxes.shape != (len(scores), 4) and (boxes.size or scores.size)):
+        raise Error(f"needs boxes (n, 4) and scores (n,), but got {boxes.shape} and {scores.shape}")
+    if max_outputs < 0:
+        raise Error(f"max_outputs cannot be {max_outputs}")
+    return boxes.reshape(len(scores), 4), scores
+
+
+@partial(jax.jit, static_argnames=("max_outputs", "eta", "normalized"))
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    iou_threshold: ArrayLike,
+    max_outputs: int,
+    score_threshold: ArrayLike = -jnp.inf,
+    eta: float = 1.0,
+    normalized: bool = True,
+) -> tuple[Array, Array]:
+    """Keeps each box that overlaps no better kept box by more than `iou_threshold`.
+
+    Args:
+        boxes: `(n, 4)`, as x1, y1, x2, y2.
+        scores: `(n,)`. Only those above `score_threshold` take part, and never a NaN.
+        eta: After each kept box, multiplies the threshold while that exceeds 0.5.
+        normalized: False adds 1 to widths and heights, for coordinates that count pixels.
+
+    Returns:
+        `max_outputs` indices, by falling score and then -1, and how many are used. Ties go to
+        the lower index.
+
+    >>> boxes = jnp.array([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
+    >>> nms(boxes, jnp.array([0.8, 0.9, 0.3]), iou_threshold=0.5, max_outputs=3)[0].tolist()
+    [1, 2, -1]
+    """
+    boxes, scores = _checked(boxes, scores, max_outputs)
+    return select(
+        boxes[None],
+        scores[None],
+        max_outputs=max_outputs,
+        iou_threshold=iou_threshold,
+        score_threshold=score_threshold,
+        eta=eta,
+        normalized=normalized,
+        undefined=jnp.inf,
+    )
+
+
+@partial(jax.jit, static_argnames=("max_outputs", "method", "normalized"))
+def soft_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    max_outputs: int,
+    method: Literal["gaussian", "linear"] = "gaussian",
+    sigma: ArrayLike = 0.5,
+    iou_threshold: ArrayLike = 0.3,
+    score_threshold: ArrayLike = 0.001,
+    normalized: bool = True,
+) -> tuple[Array, Array, Array]:
+    """Lowers the scores of overlapping boxes instead (Bodla and others, arXiv:1704.04503).
+
+    Each kept box multiplies the others' scores by `exp(-iou**2 / sigma)` or, if linear, by
+    `1 - iou` where that overlap exceeds `iou_threshold`. Gradients reach scores and boxes.
+
+    Returns:
+        Indices as from `nms`, their lowered scores (0 where unused), and how many are used.
+    """
+    boxes, scores = _checked(boxes, scores, max_outputs)
+    if method not in ("gaussian", "linear"):
+        raise Error(f"method must be 'gaussian' or 'linear', not {method!r}")
+    if not len(scores):
+        return jnp.full(max_outputs, -1), jnp.zeros(max_outputs), jnp.int32(0)
+
+    def step(
+        state: tuple[Array, Array], _: None
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        scores, waiting = state
+        waiting &= scores > score_threshold
+        i = jnp.where(waiting, scores, -jnp.inf).argmax()
+        overlap = iou(boxes[i], boxes.T, normalized=normalized)
+        if method == "gaussian":
+            decay = jnp.exp(-jnp.square(overlap) / sigma)
+        else:
+            decay = jnp.where(overlap > iou_threshold, 1 - overlap, 1)
+        result = jnp.where(waiting[i], i, -1), jnp.where(waiting[i], scores[i], 0)
+        return ((scores * decay).astype(scores.dtype), waiting.at[i].set(False)), result
+
+    valid = scores > score_threshold
+    _, (indices, lowered) = lax.scan(step, (jnp.where(valid, scores, 0), valid), length=max_outputs)
+    return indices, lowered, (indices >= 0).sum()

@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jaxnn import image
+from jaxnn.layers.boxes import iou
+from tests import corpus
+from tests.oracle import assert_close, needs_data, normal, run_ncnn, write_model
+from tests.test_detection import ASTRONAUT
+from tests.test_image import noise
+
+
+@pytest.fixture
+def photo(tmp_path):
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(noise(20, 30)).save(path := tmp_path / "photos" / "a.PNG")
+    return path
+
+
+def test_top_classes_have_ncnns_scores_and_harmless_labels(jaxnn_command, model, photo):
+    model.with_name("labels.txt").write_text("".join(f"[bold]\x1b[2J{i}\n" for i in range(5)))
+    options = "--mean", "1,2,3", "--norm", "1/255", "--bgr", "--top", "2"
+    (report,) = json.loads(jaxnn_command("run", model, photo, *options, "--json").out)
+    x = image.normalize(image.resize(noise(20, 30), (8, 8)), (1, 2, 3), 1 / 255, order="bgr")
+    (expected,) = run_ncnn(model, {"data": x}, ["prob"])
+    assert_close([item["score"] for item in report["classes"]], np.sort(expected)[:-3:-1])
+    result = jaxnn_command("run", model, photo, *options)
+    assert rf"[bold]\x1b[2J{expected.argmax()}" in result.out
+    assert "8x8, BGR, (pixel - 1,2,3) * 0.00392157" in result.err
+
+
+def test_a_bad_photo_is_reported_and_the_others_are_run(jaxnn_command, model, photo):
+    for name in ("0 broken.jpg", ".hidden.jpg", "Thumbs.db"):
+        photo.with_name(name).write_bytes(b"junk")
+    np.save(photo.with_name("z.npy"), normal(3, 9, 9))
+    result = jaxnn_command("run", model, photo.parent, "--json")
+    assert result.failed
+    assert "0 broken.jpg: is not an image" in result.err
+    assert [list(report)[1] for report in json.loads(result.out)] == ["error", "classes", "classes"]
+
+
+def test_an_output_image_is_saved_in_the_inputs_scale(jaxnn_command, photo, tmp_path):
+    model = write_model(tmp_path, "Input x 0 1 x", "Interp up 1 1 x y 0=1 1=2.0 2=2.0")
+    shutil.copy(photo, photo.with_suffix(".bmp"))
+    options = "--size", "photo", "--bgr", "--mean", "9,8,7", "--norm", "0.1", "-o", "out"
+    assert not jaxnn_command("run", model, photo.parent, *options).failed
+    first, second = (image.load(path) for path in (tmp_path / "out").iterdir())
+    np.testing.assert_array_equal([first[::2, ::2], second[::2, ::2]], [noise(20, 30)] * 2)
+
+
+def test_several_inputs_and_outputs_go_through_npz_files(jaxnn_command, tmp_path):
+    model = write_model(tmp_path, "Input in 0 2 a b", "Noop swap 2 2 b a ../y z")
+    np.savez(tmp_path / "in.npz", a=normal(2, 3), b=normal(4))
+    assert "arr_0: ../y (4,)" in jaxnn_command("run", model, "in.npz").out
+    assert_close(np.load(tmp_path / "jaxnn-output" / "in.out.npz")["arr_1"], normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "give one, as in --size 224"),
+        (["--size", "big"], "--size must be like"),
+        (["--size", "8", "--mean", "0,5"], "--mean must be one number or three"),
+        (["--size", "8", "--labels", "none.txt"], "none.txt: No such file"),
+        (["missing.jpg"], "missing.jpg: No such file"),
+    ],
+)
+def test_a_mistake_is_one_message(jaxnn_command, photo, tmp_path, options, message):
+    result = jaxnn_command("run", write_model(tmp_path, "Input x 0 1 x"), photo, *options)
+    assert result.failed
+    assert message in result.err
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["yolo_fastest_1_1", "nanodet_m"])
+def test_a_detector_boxes_the_person(jaxnn_command, name):
+    recipe = corpus.MANIFEST[name]["preprocess"]
+    options = [f"--{key}={','.join(map(str, recipe[key]))}" for key in ("mean", "norm")]
+    options += ["--size", "320", "--json"] + ["--bgr"] * (recipe["order"] == "bgr")
+    photo = corpus.FOLDER / "images" / "astronaut.jpg"
+    (report,) = json.loads(jaxnn_command("run", corpus.path(name), photo, *options).out)
+    assert iou(np.array(report["detections"][0]["box"]), ASTRONAUT) > 0.7
+    assert (image.load(report["saved"]) != image.load(photo)).any()

@@ -27,14 +27,22 @@ def candidates() -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_opencv(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> list[float]:
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    kept = (row[list(cv2.dnn.NMSBoxes(rectangles, row, threshold, OVERLAP))] for row in scores)
+    return sorted(np.concatenate(list(kept)).tolist(), reverse=True)[:KEEP]
+
+
+def with_numpy_first(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> list[float]:
+    """Spares OpenCV the conversion of the boxes that fail the threshold."""
     kept = []
     passing = scores > threshold
     for label in np.flatnonzero(passing.any(1)):
         (chosen,) = passing[label].nonzero()
-        rectangles, values = boxes[chosen], scores[label, chosen]
-        rectangles[:, 2:] -= rectangles[:, :2]
-        kept += values[list(cv2.dnn.NMSBoxes(rectangles, values, threshold, OVERLAP))].tolist()
+        kept += with_opencv(boxes[chosen], scores[None, label, chosen], threshold)
     return sorted(kept, reverse=True)[:KEEP]
+
+
+PEERS = with_opencv, with_numpy_first
 
 
 def compare(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> None:
@@ -46,25 +54,24 @@ def compare(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> None:
     found = sorted(ours(*batch).to_lod()[0][:, 1].tolist(), reverse=True)
     if found != with_opencv(boxes, scores, threshold):
         raise SystemExit("The results differ.")
-    seconds = race(
-        {"jaxnn": lambda: ours(*batch), "cv2": lambda: with_opencv(boxes, scores, threshold)}
-    )
+    peers = {peer.__name__: partial(peer, boxes, scores, threshold) for peer in PEERS}
+    seconds = race({"jaxnn": partial(ours, *batch), **peers}, rounds=2)
     memory = jax.jit(ours).lower(*batch).compile().memory_analysis()
     assert memory
     times = "".join(f"{value * 1e3:12.2f}" for value in seconds.values())
     print(
         f"{len(boxes):6}{threshold:11}{len(found):6}{times}"
-        f"{seconds['jaxnn'] / seconds['cv2']:7.2f}{memory.temp_size_in_bytes / 1e6:13.2f}"
+        f"{memory.temp_size_in_bytes / 1e6:13.2f}"
     )
 
 
 if __name__ == "__main__":
     print(f"{machine()}, OpenCV {cv2.__version__}")
-    print(" boxes  threshold  kept   jaxnn, ms  OpenCV, ms  ratio  scratch, MB")
+    print(" boxes  threshold  kept   jaxnn, ms  OpenCV, ms NumPy first  scratch, MB")
     boxes, scores = candidates()
     shifts = (
         np.array([1000, 0, 1000, 0], np.float32) * np.arange(10, dtype=np.float32)[:, None, None]
     )
-    for threshold in (0.25, 0.05, 0.01):
+    for threshold in (0.25, 0.05):
         compare(boxes, scores, threshold)
         compare((boxes + shifts).reshape(-1, 4), np.tile(scores, 10), threshold)

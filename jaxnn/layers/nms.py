@@ -15,11 +15,13 @@ from jaxnn.layers.boxes import iou
 
 
 class _State(NamedTuple):
-    overlaps: Array  # For each candidate, its largest with a kept box of its class.
+    remaining: Array  # The scores, with -inf for what is kept or suppressed.
+    best: Array  # For each class, the highest of those.
+    row: Array  # The best class's. Were it read within a step, XLA would copy all the scores.
     limits: Array  # For each class, the overlap that it allows.
-    best: Array  # For each class, the score of its best remaining candidate.
+    overlaps: Array | None  # Where limits fall, each candidate's largest with a kept box.
     kept: Array
-    count: Array  # type: ignore[assignment]
+    used: Array
 
 
 def select(
@@ -53,47 +55,53 @@ def select(
     classes, n = scores.shape
     if not (classes and n and max_outputs and top_k):
         return jnp.full(max_outputs, -1, jnp.int32), jnp.int32(0)
-    # With a fixed threshold, a bit says enough of an overlap, and is faster to clear.
-    record = jnp.float32 if eta < 1 else jnp.bool
 
     def run(corners: Array, scores: Array, limit: Array, floor: Array) -> tuple[Array, Array]:
-        def step(state: _State) -> _State:
-            def remaining(row: Array, overlaps: Array, limit: Array) -> Array:
-                allowed = overlaps <= limit if eta < 1 else ~overlaps
-                return jnp.where((row > floor[c]) & allowed, row, -jnp.inf)
+        # XLA finds the least of floats several times as fast as that of integers.
+        places = jnp.arange(n, dtype=jnp.float32 if n < 2**24 else jnp.int32)
 
-            c = state.best.argmax()
-            row, seen, limit, score = scores[c], state.overlaps[c], state.limits[c], state.best[c]
-            places = jnp.arange(n)
-            i = jnp.where(remaining(row, seen, limit) == score, places, n).min()
-            # Once the best remaining candidate is beyond `top_k`, so are all others of its class.
-            rank = ((row > score) | ((row == score) & (places < i))).sum()
-            keep = rank < top_k if 0 < top_k < n else True
+        def step(state: _State) -> _State:
+            c, row = state.best.argmax(), state.row
+            score, limit = state.best[c], state.limits[c]
+            i = jnp.where(row == score, places, n).min().astype(jnp.int32)
+            keep: ArrayLike = True
+            if 0 < top_k < n:  # Once a candidate is beyond it, so is the rest of its class.
+                keep = jnp.where(places < i, scores[c] >= score, scores[c] > score).sum() < top_k
 
             own = corners[jnp.minimum(c, len(corners) - 1)]
             overlap = iou(own[:, i], own, normalized=normalized, undefined=undefined)
-            overlap = jnp.where(places == i, jnp.inf, overlap)
-            seen = jnp.maximum(seen, overlap) if eta < 1 else seen | (overlap > limit)
-            limit = jnp.where(limit > 0.5, limit * min(eta, 1), limit)
-            best = jnp.where(keep, remaining(row, seen, limit).max(), -jnp.inf)
-            return _State(
-                state.overlaps.at[c].set(seen),
-                state.limits.at[c].set(limit),
-                state.best.at[c].set(best),
-                state.kept.at[state.count].set(jnp.where(keep, c * n + i, -1).astype(jnp.int32)),
-                state.count + keep,
+            if state.overlaps is not None:  # A lower limit applies to the earlier boxes too.
+                overlap = jnp.maximum(overlap, state.overlaps[c])
+                limit = jnp.where(limit > 0.5, limit * eta, limit)
+                state = state._replace(overlaps=state.overlaps.at[c].set(overlap))
+            row = jnp.where((overlap > limit) | (places == i), -jnp.inf, row)
+            remaining = state.remaining.at[c].set(row)
+            best = state.best.at[c].set(jnp.where(keep, row.max(), -jnp.inf))
+            return state._replace(
+                remaining=remaining,
+                row=remaining[best.argmax()],
+                limits=state.limits.at[c].set(limit),
+                best=best,
+                kept=state.kept.at[state.used].set(jnp.where(keep, c.astype(i.dtype) * n + i, -1)),
+                used=state.used + keep,
             )
 
         def unfinished(state: _State) -> Array:
-            return (state.count < max_outputs) & (state.best.max() > -jnp.inf)
+            return (state.used < max_outputs) & (state.best.max() > -jnp.inf)
 
-        best = jnp.where(scores > floor[:, None], scores, -jnp.inf).max(1)
-        overlaps, limits = jnp.zeros(scores.shape, record), jnp.full(classes, limit)
-        start = _State(overlaps, limits, best, jnp.full(max_outputs, -1, jnp.int32), jnp.int32(0))
+        remaining = jnp.where(scores > floor[:, None], scores, -jnp.inf)
+        start = _State(
+            remaining,
+            best=(best := remaining.max(1)),
+            row=remaining[best.argmax()],
+            limits=jnp.full(classes, limit),
+            overlaps=jnp.zeros(scores.shape, jnp.float32) if eta < 1 else None,
+            kept=jnp.full(max_outputs, -1, jnp.int32),
+            used=jnp.int32(0),
+        )
         return lax.while_loop(unfinished, step, start)[-2:]
 
-    # No overlap exceeds 1, and the infinite one of a kept box must exceed the limit.
-    limit = jnp.minimum(jnp.asarray(iou_threshold, jnp.float32), 1e30)
+    limit = jnp.asarray(iou_threshold, jnp.float32)
     floor = jnp.full(classes, score_threshold, scores.dtype)
     arrays = lax.stop_gradient((boxes.astype(jnp.float32).mT, scores, limit, floor))
     # Mapped in step, each image would copy all of its state for as long as any other goes on.

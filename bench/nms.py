@@ -27,7 +27,7 @@ def candidates() -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_opencv(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> list[float]:
-    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    rectangles: Any = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     kept = (row[list(cv2.dnn.NMSBoxes(rectangles, row, threshold, OVERLAP))] for row in scores)
     return sorted(np.concatenate(list(kept)).tolist(), reverse=True)[:KEEP]
 
@@ -60,8 +60,7 @@ def compare(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> None:
     assert memory
     times = "".join(f"{value * 1e3:12.2f}" for value in seconds.values())
     print(
-        f"{len(boxes):6}{threshold:11}{len(found):6}{times}"
-        f"{memory.temp_size_in_bytes / 1e6:13.2f}"
+        f"{len(boxes):6}{threshold:11}{len(found):6}{times}{memory.temp_size_in_bytes / 1e6:13.2f}"
     )
 
 

@@ -9,6 +9,9 @@ from jaxnn.layers.nms import nms, soft_nms
 from jaxnn.net import Net
 from jaxnn.op import Batch
 from jaxnn.ops.ncnn.custom import register_layer
+from jaxnn.training.fit import fit
+from jaxnn.training.history import History
+from jaxnn.training.optimizer import relative_adam
 
 __all__ = [
     "Batch",
@@ -16,7 +19,9 @@ __all__ = [
     "BlobShape",
     "Detections",
     "Error",
+    "History",
     "Net",
+    "fit",
     "heads",
     "image",
     "layers",
@@ -24,6 +29,7 @@ __all__ = [
     "multiclass_nms",
     "nms",
     "register_layer",
+    "relative_adam",
     "save",
     "soft_nms",
 ]

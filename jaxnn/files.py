@@ -47,6 +47,12 @@ def save(
     with located(path):
         if not isinstance(net, Net):
             raise Error(f"can only save a jaxnn.Net, not {type(net).__name__}")
-        if not path.name.lower().endswith(ncnn.SUFFIXES):
-            raise Error(f"the name must end in {' or '.join(ncnn.SUFFIXES)}, to pick the format")
+        files_of(path)
         ncnn.write(*unpack(net), path, storage)
+
+
+def files_of(path: Path, *, checked: bool = True) -> list[Path]:
+    """The files that make up a model of this name, which must have the suffix of a format."""
+    if checked and not path.name.lower().endswith(ncnn.SUFFIXES):
+        raise Error(f"the name must end in {' or '.join(ncnn.SUFFIXES)}, to pick the format")
+    return [path, ncnn.weights_path(path)]

@@ -1,6 +1,8 @@
 """The Flax module."""
 
-from collections.abc import Callable, Iterable, Mapping
+import fnmatch
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,10 +14,11 @@ from jax.typing import DTypeLike
 
 from jaxnn import calling
 from jaxnn.compiled import Compiled
-from jaxnn.errors import Error, located, quoted
+from jaxnn.errors import Error, located, quoted, suggestion
 from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
+from jaxnn.passes import head
 from jaxnn.passes.cut import cut
 
 
@@ -24,6 +27,16 @@ class Constant(nnx.Variable):
 
 
 _VARIABLES = {Role.TRAINABLE: nnx.Param, Role.STATISTIC: nnx.BatchStat, Role.CONSTANT: Constant}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The Flax filter that `Net.select` gives. It also finds a net within another module."""
+
+    layers: frozenset[str]
+
+    def __call__(self, path: tuple[Any, ...], _: Any) -> bool:
+        return len(path) >= 3 and path[-3] == "weights" and str(path[-2]) in self.layers
 
 
 class Net(nnx.Module):
@@ -110,6 +123,51 @@ class Net(nnx.Module):
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
             return _derived(cut(graph, calling.names_of(outputs), given), weights)
+
+    def replace_head(
+        self,
+        n: int | Sequence[int],
+        *,
+        layers: str | Iterable[str] | None = None,
+        seed: int = 0,
+        samples: Iterable[Any] | None = None,
+    ) -> "Net":
+        """A new net whose head has `n` fresh outputs. The sizes in the layers after it follow.
+
+        Args:
+            n: The number of outputs, or one number for each of `layers`.
+            layers: The layers to replace, where the net has several heads.
+            samples: Inputs from which a quantised net sets the new scales.
+        """
+        graph, weights = unpack(self)
+        with located(graph.source):
+            sizes = head.head_sizes(graph, n, None if layers is None else calling.names_of(layers))
+            return _derived(*head.replace_head(graph, weights, sizes, seed))
+
+    def without_softmax(self) -> "Net":
+        """A new net that ends at the logits. One that does so already is just copied."""
+        graph, weights = unpack(self)
+        return _derived(head.without_softmax(graph), weights)
+
+    def select(self, *patterns: str, before: str | Iterable[str] = ()) -> Selection:
+        """A Flax filter for the variables of some layers, to freeze or to train them.
+
+        Args:
+            patterns: Layer names, or patterns such as `"fire[2-5]/*"`.
+            before: Adds every layer that these blobs are computed with.
+        """
+        with located(self._graph.source):
+            nodes, _ = self._graph.between((), calling.names_of(before))
+            names = {node.name for node in nodes}
+            for pattern in patterns:
+                found = (
+                    [pattern] if pattern in self.weights else fnmatch.filter(self.weights, pattern)
+                )
+                if not found:
+                    hint = suggestion(pattern, self.weights)
+                    raise Error(f"no layer with weights matches {pattern!r}{hint}")
+                names.update(found)
+        return Selection(frozenset(names))
 
     def __repr__(self) -> str:
         count = sum(w.size for w in jax.tree.leaves(self.weights) if hasattr(w, "size"))

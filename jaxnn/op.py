@@ -9,10 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.errors import Error
+
 T = TypeVar("T")
 Shape = tuple[int, ...]
 Weights = Mapping[str, Array]
 NetWeights = Mapping[str, Weights]
+Resizing = tuple[tuple[int, int], ...]
+"""How a new head changes a blob: old and new sizes, the head's first and the blob's own last."""
 
 
 class Layout(Enum):
@@ -100,6 +104,9 @@ class Op:
     """Whether inputs are first converted to the float type that the net computes in."""
     takes_batches: ClassVar[bool] = False
     """Whether it gets and returns `Batch` itself, instead of being mapped over the samples."""
+    is_softmax: ClassVar[bool] = False
+    only_moves: ClassVar[bool] = False
+    """Whether its outputs are the cells of its inputs, rearranged."""
 
     num_outputs: int = 1
 
@@ -120,6 +127,29 @@ class Op:
     def caches(self, inputs: Sequence[str]) -> Sequence[str]:
         """Those of the inputs that may be left out, and are then empty."""
         return ()
+
+    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        """Those of the inputs whose values matter, and not only their shapes."""
+        return inputs
+
+    @property
+    def features(self) -> int:
+        """For an operation that can be a head, its number of outputs. Otherwise 0."""
+        return 0
+
+    def with_features(self, count: int) -> Self:
+        raise NotImplementedError
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        """The operation for inputs that a new head has changed, and the change of each output.
+
+        `widths` has the old number of channels of each input, where that is known.
+        """
+        if any(self.weights()):
+            raise Error("has weights whose size cannot follow a new head")
+        return self, [next(filter(None, changes))] * self.num_outputs
 
     def conform(self, *shapes: Any, **_: Any) -> Sequence[Shape]:
         """Checks the input shapes, and gives those to reshape the inputs to, all in file order."""

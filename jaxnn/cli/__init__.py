@@ -6,11 +6,12 @@ import warnings
 import typer
 
 from jaxnn.cli.demo import demo
+from jaxnn.cli.finetune import finetune
 from jaxnn.cli.run import run
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, run):
+for command in (demo, run, finetune):
     app.command()(command)
 
 

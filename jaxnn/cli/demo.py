@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from rich.progress import track
 
 from jaxnn.files import load, save
 from jaxnn.net import Net
+from jaxnn.training.fit import fit
 
 FILES = Path(__file__).with_name("demo_files")
 TUNING, STEPS, SHOWN = 500, 300, 5
@@ -33,7 +33,10 @@ def demo() -> None:
     print("2. Move the digits two pixels down and to the right, and it fails.")
     _report(net, shifted[test], labels[test])
 
-    print(f"3. In jaxnn it has gradients. Fine-tune it on {TUNING} other digits, moved and not.")
+    print(
+        f"3. In jaxnn it has gradients. Fine-tune it on {TUNING} other digits, moved and not.",
+        flush=True,
+    )
     _fine_tune(
         net, np.concatenate([images[:TUNING], shifted[:TUNING]]), np.tile(labels[:TUNING], 2)
     )
@@ -67,20 +70,14 @@ def _report(net: Net, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _fine_tune(net: Net, images: np.ndarray, labels: np.ndarray) -> None:
-    logits = net.cut("logits")
-    schedule = optax.cosine_decay_schedule(3e-3, STEPS)
-    optimizer = nnx.Optimizer(logits, optax.adam(schedule), wrt=nnx.Param)
+    def loss(model: Net, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
+        xs, ys = batch
+        return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(xs), ys).mean()
 
-    @nnx.jit
-    def step(model: Net, optimizer: nnx.Optimizer, xs: jax.Array, ys: jax.Array) -> None:
-        def loss(model: Net) -> jax.Array:
-            return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(xs), ys).mean()
-
-        optimizer.update(model, nnx.grad(loss)(model))
-
-    batches = np.random.default_rng(0).integers(len(labels), size=(STEPS, 32))
-    for batch in track(batches, "   Fine-tuning"):
-        step(logits, optimizer, images[batch], labels[batch])
+    logits = net.without_softmax()
+    chosen = np.random.default_rng(0).integers(len(labels), size=(STEPS, 32))
+    optimizer = optax.adam(optax.cosine_decay_schedule(3e-3, STEPS))
+    fit(logits, [(images[batch], labels[batch]) for batch in chosen], loss, optimizer)
     nnx.update(net, nnx.state(logits))
     print()
 

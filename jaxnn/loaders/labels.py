@@ -1,8 +1,15 @@
 """Lists of class names, one on each line."""
 
+import re
 from pathlib import Path
 
 from jaxnn.errors import Error
+
+
+def labels_path(model: Path) -> Path:
+    """Where the labels of just this model are: `tuned.labels.txt` for `tuned.param`."""
+    name = re.sub(r"(?i)(\.param\.bin|\.[^.]*)?$", "", model.name, count=1)
+    return model.with_name(f"{name}.labels.txt")
 
 
 def read_labels(path: Path) -> tuple[str, ...]:

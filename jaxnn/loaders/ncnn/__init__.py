@@ -18,12 +18,8 @@ def _is_binary(path: Path) -> bool:
     return path.name.lower().endswith(".param.bin")
 
 
-def stem(path: Path) -> Path:
-    return path.with_suffix("").with_suffix("") if _is_binary(path) else path.with_suffix("")
-
-
 def weights_path(path: Path) -> Path:
-    return Path(f"{stem(path)}.bin")
+    return (path.with_suffix("") if _is_binary(path) else path).with_suffix(".bin")
 
 
 def read_graph(path: Path, format: Format) -> Graph:
@@ -32,7 +28,7 @@ def read_graph(path: Path, format: Format) -> Graph:
 
     parse = text.parse if format is Format.NCNN_TEXT else binary.parse
     graph = wiring.to_graph(str(path), parse(path.read_bytes(), complain), complain)
-    return with_metadata(graph, stem(path))
+    return with_metadata(graph, path)
 
 
 def read_weights(graph: Graph, path: Path, given: Path | None) -> tuple[Graph, NetWeights]:

@@ -7,7 +7,6 @@ from jaxnn.ops.ncnn.declaration import Params
 
 ARRAY_ID = -23300
 """An array with id i is written under this number minus i."""
-SHAPE_HINTS = 30
 _IDS = range(32)
 
 

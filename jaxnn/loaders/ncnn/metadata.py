@@ -8,19 +8,19 @@ import yaml
 
 from jaxnn.errors import Error, warn
 from jaxnn.graph import Graph
-from jaxnn.loaders.labels import read_labels
+from jaxnn.loaders.labels import labels_path, read_labels
 
 
-def with_metadata(graph: Graph, stem: Path) -> Graph:
-    """Adds what the first file that is found says. `stem` is the model's path less its suffix."""
+def with_metadata(graph: Graph, model: Path) -> Graph:
+    """Adds what the first file that is found says."""
     readers = {
-        f"{stem.name}.labels.txt": _label_list,
+        labels_path(model).name: _label_list,
         "metadata.yaml": _ultralytics,
         "labels.txt": _label_list,
         "synset_words.txt": _label_list,
     }
     for name, read in readers.items():
-        if (path := stem.with_name(name)).is_file():
+        if (path := model.with_name(name)).is_file():
             try:
                 return read(graph, path)
             except (Error, OSError, ValueError, RecursionError, yaml.YAMLError) as error:

@@ -30,9 +30,15 @@ class Storage:
     padding: bytes = b""
     table: bytes = b""
     codes: bytes = b""
+    sample: bytes = b""
+    """Some of the values in half precision, by which saving judges what training has changed."""
 
     def decoded(self) -> np.ndarray:
         return np.frombuffer(self.table, "<f4")[np.frombuffer(self.codes, np.uint8)]
+
+
+def sampled(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) // 256 + 1].astype(np.float32)
 
 
 def remaining(file: BinaryIO) -> int:
@@ -55,7 +61,8 @@ def read(file: BinaryIO, count: int, *, tagged: bool) -> tuple[np.ndarray, Stora
         raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
     if tag in _TYPES:
         values = np.frombuffer(take(count * _TYPES[tag].itemsize), _TYPES[tag])
-        return values, Storage(tag, take(-values.nbytes % 4))
+        sample = sampled(values).tobytes() if values.itemsize == 2 else b""
+        return values, Storage(tag, take(-values.nbytes % 4), sample=sample)
     storage = Storage(tag, table=take(256 * 4), codes=take(count), padding=take(-count % 4))
     return storage.decoded(), storage
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from jaxnn.errors import Error
 from jaxnn.graph import Graph, Names, Node
-from jaxnn.loaders.ncnn.line import SHAPE_HINTS, Line, blob_slots
+from jaxnn.loaders.ncnn.line import Line, blob_slots
 from jaxnn.loaders.ncnn.storage import Storage
 from jaxnn.op import Shape
 from jaxnn.ops.ncnn import Layer, create_layer, mat
-from jaxnn.ops.ncnn.declaration import Complaint
+from jaxnn.ops.ncnn.declaration import SHAPE_HINTS, Complaint, Value
 from jaxnn.ops.ncnn.plumbing import Input
 
 
@@ -81,15 +81,25 @@ def to_lines(graph: Graph, *, spelt: bool = True) -> list[Line]:
     def blobs(names: Iterable[str]) -> tuple[bytes, ...]:
         return tuple(spellings.get(name) or name.encode() for name in names)
 
-    lines = []
+    shapes = dict(zip(graph.inputs, graph.input_shapes))
+    lines, outdated = [], False
     for node in _self_describing(graph):
         assert isinstance(node.op, Layer)
         params = dict(node.op.params)
-        if len(node.outputs) != node.op.num_outputs:
+        if isinstance(node.op, Input) and node.outputs:
+            shape = shapes.get(node.outputs[0])
+            if shape and shape != node.op.shape:
+                params, outdated = _input_params(shape), True
+        if outdated or len(node.outputs) != node.op.num_outputs:
             params.pop(SHAPE_HINTS, None)
         name = node.origin.name if isinstance(node.origin, Origin) else node.name.encode()
         lines.append(Line(node.op.kind, name, blobs(node.inputs), blobs(node.outputs), params))
     return lines
+
+
+def _input_params(shape: Shape) -> dict[int, Value]:
+    sizes = zip(mat.axes(len(shape)), shape)
+    return dict(sorted((Input.declared()[axis].id, size) for axis, size in sizes))
 
 
 def _self_describing(graph: Graph) -> list[Node]:
@@ -97,8 +107,7 @@ def _self_describing(graph: Graph) -> list[Node]:
     layer_names, blob_names = Names(node.name for node in graph.nodes), Names(graph.blobs)
 
     def added(kind: str, inputs: list[str], outputs: list[str], shape: Shape | None = None) -> Node:
-        ids = Input.declared()
-        params = {ids[axis].id: n for axis, n in zip(mat.axes(len(shape)), shape)} if shape else {}
+        params = _input_params(shape) if shape else {}
         op = create_layer(kind, params, len(inputs), len(outputs), print)
         name = layer_names.fresh(f"{kind.lower()}_{(outputs or inputs)[0]}")
         return Node(name, op, tuple(inputs), tuple(outputs))

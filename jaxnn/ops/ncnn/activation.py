@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.op import AxisOp, Layout, Shape, Weights, WeightSpec
+from jaxnn.op import AxisOp, Layout, Resizing, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Floats, Layer, param
 
@@ -57,6 +58,29 @@ class Activated(Layer):
         return 0.5 if self.activation_type else 1.0
 
 
+class Projection(Activated):
+    """A layer whose stored kernel makes each output from all inputs, so that it can be a head."""
+
+    num_output: int
+    weight_data_size: int
+
+    @property
+    def features(self) -> int:
+        return self.num_output
+
+    def with_features(self, count: int) -> Self:
+        size = self.weight_data_size // self.num_output * count
+        return self.edited(num_output=count, weight_data_size=size)
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        if not self.features:
+            return super().following(changes, widths)
+        old, new = changes[0][-1]
+        return self.edited(weight_data_size=self.weight_data_size * new // old), ()
+
+
 class Pointwise(Layer):
     """A function of each number on its own."""
 
@@ -86,6 +110,7 @@ class PReLU(_Rectifier, index=23):
     """A leaky rectifier with one stored slope, or one for each channel."""
 
     needs = Layout.CHANNELS_LAST  # type: ignore[assignment]
+    channel_count = "num_slope"
 
     num_slope: int = param(0)
 

@@ -13,12 +13,12 @@ from jaxnn.layers import cpu, winograd
 from jaxnn.layers.windows import positions, spans
 from jaxnn.op import Layout, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
-from jaxnn.ops.ncnn.activation import Activated
+from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
 from jaxnn.ops.ncnn.spatial import Window, Window1D, Window2D, Window3D
 
 
-class Filter(Window, Activated):
+class Filter(Window, Projection):
     """What convolutions and deconvolutions share: a kernel and a bias, stored or from inputs."""
 
     num_output: int = param(0, least=0)
@@ -32,6 +32,10 @@ class Filter(Window, Activated):
     @property
     def dynamic(self) -> bool:
         return getattr(self, "dynamic_weight", False)
+
+    @property
+    def features(self) -> int:
+        return self.num_output if self.groups == 1 and not self.dynamic else 0
 
     @property
     def inputs_per_group(self) -> int:

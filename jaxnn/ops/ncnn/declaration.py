@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from jaxnn.errors import Error
-from jaxnn.op import Op
+from jaxnn.op import Op, Resizing
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
@@ -20,6 +20,8 @@ Complaint = Callable[[str], None]
 UNSET = -233
 """What ncnn writes for "no value", "the rest" or "from another input"."""
 MANY = 2**31
+SHAPE_HINTS = 30
+"""The id under which any layer may have the shapes of its outputs."""
 
 LAYER_TYPES: dict[str, type["Layer"]] = {}
 
@@ -91,6 +93,8 @@ class Layer(Op):
     """
 
     index: ClassVar[int]
+    channel_count: ClassVar[str | None] = None
+    """The parameter that holds the number of channels, in a layer with weights for each."""
 
     params: tuple[tuple[int, Value], ...] = ()
     """The pairs to write, including those that the type does not declare."""
@@ -142,6 +146,21 @@ class Layer(Op):
     def modernized(cls, params: Params, complain: Complaint) -> Params:
         """Today's form of parameters that an older converter wrote."""
         return params
+
+    def edited(self, **values: Value) -> Self:
+        """The layer with other parameters, and without the shape hints that they outdate."""
+        params = {id: value for id, value in self.params if id != SHAPE_HINTS}
+        params |= {self.declared()[name].id: value for name, value in values.items()}
+        return replace(self, params=tuple(params.items()), **values)  # type: ignore[arg-type]
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        if self.channel_count is None:
+            return Op.following(self.edited(), changes, widths)
+        old, new = next(filter(None, changes))[-1]
+        fits = getattr(self, self.channel_count) == old
+        return self.edited(**{self.channel_count: new} if fits else {}), changes[:1]
 
     def check(self) -> None:
         """Refuses parameters that contradict each other."""

@@ -5,6 +5,7 @@ Shapes are static, so a result has as many rows as there can be: ncnn's, and the
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jaxnn.errors import Error
 from jaxnn.layers import boxes
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, labelled_rows, select
-from jaxnn.op import Layout, Shape, Weights
+from jaxnn.op import Layout, Resizing, Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import UNSET, Complaint, Floats, Layer, Params, param
 
@@ -45,6 +46,9 @@ class PriorBox(Layer, index=48):
             raise Error("needs min_sizes, and as many max_sizes or none")
         if min(self.min_sizes + self.max_sizes + self.aspect_ratios) <= 0:
             raise Error("needs positive sizes and ratios")
+
+    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        return ()
 
     def caffe_sizes(self) -> list[tuple[float, float]]:
         sizes = []
@@ -108,6 +112,14 @@ class DetectionOutput(Detector, index=49):
     variance_w: float = param(7, 0.2)
     variance_h: float = param(8, 0.2)
 
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        if not changes[1] or self.num_class == UNSET:
+            return self.edited(), ()
+        old, new = changes[1][-1]
+        return self.edited(num_class=self.num_class * new // old), ()
+
     def __call__(
         self, weights: Weights, location: Array, confidence: Array, priors: Array
     ) -> Array:
@@ -148,6 +160,14 @@ class YoloDetectionOutput(Detector, index=56):
 
     def conform(self, *shapes: Shape) -> Sequence[Shape]:
         return [mat.viewed(x, "chw", c=self.num_box * (5 + self.num_class)) for x in shapes]
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        size, *others = {change[-1][1] if change else 0 for change in changes}
+        if others or size % self.num_box or size // self.num_box < 6:
+            raise Error(f"needs {self.num_box} x (5 + classes) outputs from every one of its heads")
+        return self.edited(num_class=size // self.num_box - 5), ()
 
     def anchors(self, level: int, grid: Shape) -> np.ndarray:
         """For one input of the given width and height, their sizes as fractions of the image."""

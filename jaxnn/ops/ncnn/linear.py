@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +14,7 @@ from jaxnn.errors import Error
 from jaxnn.layers.linear import einsum, matmul
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
-from jaxnn.ops.ncnn.activation import Activated
+from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Ints, Layer, exactly, param, remaining_size
 
 
@@ -22,7 +23,7 @@ def matrix(name: str, inputs: int, outputs: int) -> WeightSpec:
     return WeightSpec(name, (outputs, inputs), (1, 0), tagged=True, fan_in=inputs)
 
 
-class InnerProduct(Activated, index=15):
+class InnerProduct(Projection, index=15):
     """A dense layer on the flattened input, or on each row of a matrix."""
 
     num_output: int = param(0, least=1)
@@ -100,6 +101,13 @@ class Gemm(Layer, index=74):
     output_N1M: bool = param(11)
     output_transpose: bool = param(14)
     quantize_term: int = param(18, int8=True)
+
+    @property
+    def features(self) -> int:
+        return self.constantN if self.constantB else 0
+
+    def with_features(self, count: int) -> Self:
+        return self.edited(constantN=count)
 
     def arity(self) -> range:
         factors = 2 - self.constantA - self.constantB

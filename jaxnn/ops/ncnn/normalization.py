@@ -28,6 +28,7 @@ class Scale(Layer, index=29):
     """Multiplies each channel by a stored factor or, with a size of -233, by a second input."""
 
     needs = Layout.CHANNELS_LAST
+    channel_count = "scale_data_size"
 
     scale_data_size: int = param(0)
     bias_term: bool = param(1)
@@ -65,6 +66,8 @@ class Scale(Layer, index=29):
 class Bias(Layer, index=3):
     """Adds a stored number to each channel."""
 
+    channel_count = "bias_data_size"
+
     bias_data_size: int = param(0)
 
     def weights(self) -> Iterator[WeightSpec]:
@@ -85,6 +88,7 @@ class BatchNorm(Layer, index=2):
     """Normalises each channel with stored statistics, in training too."""
 
     needs = Layout.CHANNELS_LAST
+    channel_count = "channels"
 
     channels: int = param(0)
     eps: float = param(1)
@@ -133,6 +137,8 @@ class GroupNorm(_Normalizer, index=75):
 class InstanceNorm(_Normalizer, index=53):
     """Normalises each channel over all positions."""
 
+    channel_count = "channels"
+
     channels: int = param(0)
     eps: float = param(1, 0.001)
     affine: bool = param(2, True)
@@ -151,6 +157,8 @@ def _position_axes(x: Array) -> tuple[int, ...]:
 
 class RMSNorm(_Normalizer, index=104):
     """Scales to a mean square of 1, over the last axes that together have `affine_size` cells."""
+
+    channel_count = "affine_size"
 
     affine_size: int = param(0)
     eps: float = param(1, 0.001)
@@ -210,6 +218,8 @@ class EpsMode(IntEnum):
 
 class Normalize(_Normalizer, index=46):
     """Divides by the L2 norm over the channels, the positions or both, and scales each channel."""
+
+    channel_count = "scale_data_size"
 
     across_spatial: bool = param(0)
     channel_shared: bool = param(1)

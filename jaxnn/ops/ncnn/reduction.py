@@ -19,6 +19,8 @@ _TOO_OLD = "is from an old converter, and today's ncnn refuses it; save() writes
 class Softmax(Layer, AxisOp, index=32):
     """The softmax along an axis."""
 
+    is_softmax = True
+
     axis: int = param(0)
     fixbug0: bool = param(1)
 

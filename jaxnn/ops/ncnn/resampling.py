@@ -58,6 +58,9 @@ class Interp(Layer, index=50):
     def arity(self) -> range:
         return range(1 + (self.dynamic_target_size and not self.size_expr), MANY + 1)
 
+    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        return inputs[:1]
+
     def conform(self, x: Shape, *others: Shape) -> Sequence[Shape]:
         if len(x) > 3:
             raise Error("expects shape (c, h, w)")

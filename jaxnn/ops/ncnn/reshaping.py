@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.op import AxisOp, Batch, Layout, Shape, Weights
+from jaxnn.op import AxisOp, Batch, Layout, Resizing, Shape, Weights
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, Layer, param
 
@@ -20,6 +21,7 @@ class Movement(Layer):
     """Moves cells without computing on them, so indices stay integers."""
 
     casts_inputs = False
+    only_moves = True
 
 
 class Reshape(Movement, index=27):
@@ -39,6 +41,27 @@ class Reshape(Movement, index=27):
         expressions.check(self.shape_expr)
         if not self.shape_expr and self.w == UNSET:
             raise Error("has no shape")
+
+    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        return inputs[:1]
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        if not (change := changes[0]):
+            return self.edited(), ()
+        literals = self.shape_expr.split(",")
+        sizes = {str(i): int(x) for i, x in enumerate(literals) if x.isascii() and x.isdigit()}
+        sizes = sizes if self.shape_expr else {axis: getattr(self, axis) for axis in "whdc"}
+        if not (found := _carrier(sizes, change)):
+            return self.edited(), [change]  # A size of -1 or 0 follows by itself.
+        axis, new = found
+        if self.shape_expr:
+            literals[int(axis)] = str(new)
+        layer = self.edited(
+            **{"shape_expr": ",".join(literals)} if self.shape_expr else {axis: new}
+        )
+        return layer, [(*change, (sizes[axis], new))]
 
     def target(self, batches: Sequence[Array]) -> list[int]:
         if self.shape_expr:
@@ -70,6 +93,20 @@ class Reshape(Movement, index=27):
                 return y
             y = jnp.moveaxis(y, self.output_batch_axis, 0)
         return Batch(y) if isinstance(blob, Batch) or len(y) > 1 else y[0]
+
+
+def _carrier(sizes: dict[str, int], change: Resizing) -> tuple[str, int] | None:
+    """The axis that holds a head's outputs, and its new size.
+
+    It is the old size itself, or else its largest factor that scales to a whole number, as when
+    255 becomes 3 x 85, or else a multiple.
+    """
+    old, new = change[-1]
+    scalable = {axis: n for axis, n in sizes.items() if n > 0 and n * new % old == 0}
+    factors = [axis for axis, n in scalable.items() if old % n == 0]
+    multiples = [axis for axis, n in scalable.items() if n % old == 0]
+    axis = max(factors, key=sizes.__getitem__, default=multiples[0] if multiples else None)
+    return None if axis is None else (axis, sizes[axis] * new // old)
 
 
 def _resolved(shape: Sequence[int], cells: int) -> Shape:

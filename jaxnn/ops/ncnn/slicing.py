@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.op import AxisOp, Role, Shape, Weights, WeightSpec
+from jaxnn.op import AxisOp, Resizing, Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, param
 from jaxnn.ops.ncnn.reshaping import Movement
@@ -31,6 +31,16 @@ class Concat(Movement, AxisOp, index=5):
         if len({shape[:axis] + shape[axis + 1 :] for shape in aligned}) > 1:
             raise Error(f"needs shapes that differ in axis {axis} only")
         return aligned
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        change = next(filter(None, changes))
+        if self.axis == 0 and all(widths):
+            total = sum(filter(None, widths))
+            growth = sum(new - old for *_, (old, new) in filter(None, changes))
+            change = (*change, (total, total + growth))
+        return self.edited(), [change]
 
     def output_power(self, *powers: float) -> float:
         return sum(powers) / len(powers)
@@ -58,6 +68,25 @@ class Slice(Movement, AxisOp, index=31):
         for remaining, cells in zip(range(self.num_outputs, 0, -1), self.slices):
             edges.append(edges[-1] + ((size - edges[-1]) // remaining if cells == UNSET else cells))
         return edges
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        old, new = changes[0][-1]
+        edges = self.edges(old)
+        parts = [end - start for start, end in itertools.pairwise(edges)]
+        joined = [part for part in parts if part in dict(changes[0])]
+        if edges[-1] != old or min(parts) < 1 or not (joined or self.axis == 0):
+            return super().following(changes, widths)  # It splits another axis.
+        # The part that a Concat put there grows, or else the largest, as the classes usually are.
+        index = parts.index(joined[0] if joined else max(parts))
+        change = ((parts[index], parts[index] + new - old),)
+        parts[index] += new - old
+        if parts[index] < 1:
+            raise Error(f"cannot split the new head's {new} outputs")
+        inner = tuple(itertools.accumulate(parts[:-1]))
+        layer = self.edited(indices=inner) if self.indices else self.edited(slices=tuple(parts))
+        return layer, [change if i == index else () for i in range(len(parts))]
 
     def __call__(self, weights: Weights, x: Array) -> list[Array]:
         shape = self.layout.file_shape(x.shape)
@@ -121,6 +150,9 @@ class Crop(_Region, index=7):
     def check(self) -> None:
         for formula in self.formulas:
             expressions.check(formula)
+
+    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        return inputs[:1]
 
     def bounds(self, shape: Shape, *others: Shape) -> Bounds:
         if self.starts_expr and self.ends_expr:

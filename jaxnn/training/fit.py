@@ -1,0 +1,161 @@
+"""The training loop."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array
+
+from jaxnn.errors import Error
+from jaxnn.layers import cpu
+from jaxnn.training import devices
+from jaxnn.training.checkpoints import Checkpoints
+from jaxnn.training.history import History
+from jaxnn.training.optimizer import relative_adam
+from jaxnn.training.progress import Display
+
+Loss = Callable[[Any, Any], Array | tuple[Array, Mapping[str, Array]]]
+
+
+class _State(NamedTuple):
+    trained: nnx.State
+    rest: nnx.State
+    optimizer: optax.OptState
+
+
+def fit(
+    model: nnx.Module,
+    batches: Iterable[Any] | Callable[[int], Iterable[Any]],
+    loss: Loss,
+    optimizer: optax.GradientTransformation | None = None,
+    *,
+    epochs: int = 1,
+    validation: Iterable[Any] | None = None,
+    maximize: str | None = None,
+    frozen: nnx.filterlib.Filter = None,
+    trainable: nnx.filterlib.Filter = nnx.Param,
+    checkpoints: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> History:
+    """Trains a net, or any Flax module, in place. Each batch is split over all devices.
+
+    Args:
+        batches: Pytrees of arrays with a leading batch axis, gone through once in each epoch; or
+            a function from the epoch to those. With several hosts, each gives its own part.
+        loss: From the model and a batch to the mean loss, or to that and a dict of mean metrics.
+        optimizer: By default, `relative_adam()`.
+        validation: Batches to evaluate after each epoch. The model ends with the best weights.
+        maximize: The metric that says which are best, instead of the lowest loss.
+        frozen: A Flax filter, such as `net.select(before="pool5")`, of what is not to be trained.
+        trainable: A Flax filter of the variables to train.
+        checkpoints: A folder to save each epoch to, and to resume from.
+
+    Raises:
+        Error: The loss is no longer finite. The model then has the last weights with which it was.
+    """
+    if epochs > 1 and (isinstance(batches, Iterator) or isinstance(validation, Iterator)):
+        raise Error("an iterator lasts for one epoch only: pass a list, or a function of the epoch")
+    optimizer = optimizer or relative_adam()
+    structure, trained, rest, *_ = nnx.split(model, nnx.All(trainable, nnx.Not(frozen)), ...)
+    if not jax.tree.leaves(trained):
+        raise Error("there is nothing to train: all of the model is frozen")
+    jit = partial(jax.jit, compiler_options=cpu.compiler_options())
+    step = jit(partial(_step, structure, loss, optimizer))
+    evaluate = jit(partial(_evaluate, structure, loss))
+
+    state, history = _State(trained, rest, optimizer.init(trained)), History()
+    best = state[:2]
+    store = Checkpoints(checkpoints)
+    (state, best), history = store.restore((state, best), history)
+    state, best = devices.replicated((state, best))
+    good = state[:2]  # What an interrupted run leaves.
+    try:
+        with Display(epochs, enabled=progress) as display:
+            for epoch in range(len(history.epochs), epochs):
+                source = batches(epoch) if callable(batches) else batches
+                display.start(epoch, len(source) if isinstance(source, Sized) else None)
+                means = _Means()
+                for batch in source:
+                    following, metrics = step(state, devices.sharded(batch))
+                    history.losses.append(means.add(metrics, batch)["loss"])
+                    if not math.isfinite(history.losses[-1]):
+                        raise Error(
+                            f"the loss is {history.losses[-1]} at step {len(history.losses)}, so "
+                            "the model keeps the last weights with a finite one: lower the "
+                            "learning rate, and check the batch and its preprocessing"
+                        )
+                    good, state = state[:2], following
+                    display.advance(means.result())
+                report = means.result()
+                if validation is not None:
+                    means = _Means()
+                    for batch in validation:
+                        means.add(evaluate(state, devices.sharded(batch)), batch)
+                    report |= {f"val_{name}": value for name, value in means.result().items()}
+                if history.add(report, maximize) or validation is None:
+                    best = state[:2]
+                display.finish(report)
+                store.save((state, best), history)
+        good = best
+    finally:
+        nnx.update(model, *devices.local(good))
+    return history
+
+
+def _measure(model: nnx.Module, loss: Loss, batch: Any) -> dict[str, Array]:
+    result = loss(model, batch)
+    value, metrics = result if isinstance(result, tuple) else (result, {})
+    if np.shape(value):
+        raise Error(f"the loss must be one number, such as a mean, but has shape {value.shape}")
+    return {"loss": value, **{name: metric.mean() for name, metric in metrics.items()}}
+
+
+def _step(
+    structure: nnx.GraphDef,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    state: _State,
+    batch: Any,
+) -> tuple[_State, dict[str, Array]]:
+    # Only what is trained is an argument, so nothing is propagated back through frozen layers.
+    def objective(trained: nnx.State) -> tuple[Array, tuple[nnx.State, dict[str, Array]]]:
+        model = nnx.merge(structure, trained, state.rest, copy=True)
+        metrics = _measure(model, loss, batch)
+        rest = {path for path, _ in nnx.to_flat_state(state.rest)}
+        return metrics["loss"], (nnx.state(model, lambda path, _: path in rest), metrics)
+
+    gradients, (rest, metrics) = jax.grad(objective, has_aux=True)(state.trained)
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.trained)
+    return _State(optax.apply_updates(state.trained, updates), rest, optimizer_state), metrics
+
+
+def _evaluate(structure: nnx.GraphDef, loss: Loss, state: _State, batch: Any) -> dict[str, Array]:
+    model = nnx.merge(structure, state.trained, state.rest, copy=True)
+    model.eval()
+    return _measure(model, loss, batch)
+
+
+class _Means:
+    """Metrics averaged over samples, since batches differ in size."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, float] = {}
+        self._count = 0
+
+    def add(self, metrics: Mapping[str, Array], batch: Any) -> dict[str, float]:
+        values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        size = (*np.shape(jax.tree.leaves(batch)[0]), 1)[0]
+        self._sums = {name: self._sums.get(name, 0) + x * size for name, x in values.items()}
+        self._count += size
+        return values
+
+    def result(self) -> dict[str, float]:
+        if not self._count:
+            raise Error("there are no batches")
+        return {name: total / self._count for name, total in self._sums.items()}

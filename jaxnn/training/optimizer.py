@@ -1,0 +1,22 @@
+"""An optimiser for nets whose BatchNorm has been folded away."""
+
+import optax
+
+_LEAST_SCALE = 0.02
+
+
+def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.GradientTransformation:
+    """Adam, with each step a fraction of the size of the array that it changes.
+
+    Folding BatchNorm leaves layers whose weights differ in size a thousandfold, so that no
+    absolute rate suits them all. The rate warms up and, given the number of `steps`, then decays.
+    """
+    if steps is None:
+        schedule = optax.warmup_constant_schedule(rate / 20, rate, 20)
+    else:
+        schedule = optax.warmup_cosine_decay_schedule(rate / 20, rate, steps // 10, max(steps, 1))
+    return optax.chain(
+        optax.scale_by_adam(b2=0.99),
+        optax.scale_by_param_block_rms(_LEAST_SCALE),
+        optax.scale_by_learning_rate(schedule),
+    )

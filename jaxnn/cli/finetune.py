@@ -24,6 +24,7 @@ from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 
 _LEAST_STEPS, _EPOCHS = 150, 5
+_SMOOTHING = 0.05
 
 
 def finetune(
@@ -41,7 +42,7 @@ def finetune(
         list[str] | None,
         typer.Option(help="A pattern of layer names, or before:BLOB. It can be repeated."),
     ] = None,
-    rate: Annotated[float, typer.Option(min=0, help="The relative size of a step.")] = 3e-3,
+    rate: Annotated[float, typer.Option(min=0, help="The relative size of a step.")] = 8e-3,
     batch_size: Annotated[int, typer.Option(min=1)] = 32,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
@@ -113,7 +114,8 @@ def _fitted(net: Net, x: image.Pixels, classes: int, seed: int) -> Net:
 def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:
     xs, labels = batch
     logits = jax.vmap(net)(xs).reshape(len(xs), -1)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), _SMOOTHING)
+    losses = optax.softmax_cross_entropy(logits, targets)
     return losses.mean(), {"accuracy": logits.argmax(1) == labels}
 
 

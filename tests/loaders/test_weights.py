@@ -74,3 +74,12 @@ def test_a_huge_declared_size_is_refused_without_allocating_it(tmp_path):
     lines = "Input x 0 1 x", "MemoryData m 0 1 y 0=2000000000 1=2000000000"
     with pytest.raises(jaxnn.Error, match="needs 16000000000000000000 more bytes"):
         jaxnn.load(write_model(tmp_path, *lines, weights=bytes(8)))
+
+
+def test_an_update_that_half_precision_would_lose_warns(tmp_path):
+    net = jaxnn.load(dense(tmp_path, STORED["fp16"]))
+    net.weights["fc"]["weight"][...] *= 1.0001
+    with pytest.warns(UserWarning, match="loses about 100% of the change"):
+        jaxnn.save(net, tmp_path / "saved.param")
+    net.weights["fc"]["weight"][...] *= 1.01
+    jaxnn.save(net, tmp_path / "saved.param")

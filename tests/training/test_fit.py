@@ -1,0 +1,192 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import jaxnn
+from tests.oracle import assert_close, normal
+
+BATCHES = [(normal(4, 3, 8, 8, seed=i), np.arange(4) % 2) for i in range(3)]
+
+
+def loss(model, batch):
+    logits = jax.vmap(model)(batch[0])
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch[1])
+    return losses.mean(), {"accuracy": logits.argmax(1) == batch[1]}
+
+
+def flat(model):
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(model)])
+
+
+def changed(model, original):
+    pairs = ((layer, name) for layer, weights in model.weights.items() for name in weights)
+    return {
+        p
+        for p in pairs
+        if (model.weights[p[0]][p[1]][...] != original.weights[p[0]][p[1]][...]).any()
+    }
+
+
+def test_fit_equals_a_users_own_loop(net):
+    ours, theirs = net.without_softmax(), net.without_softmax()
+    history = jaxnn.fit(ours, BATCHES, loss, optax.sgd(0.1), epochs=2)
+    optimizer = nnx.Optimizer(theirs, optax.sgd(0.1), wrt=nnx.Param)
+    step = nnx.jit(lambda m, o, batch: o.update(m, nnx.grad(lambda m: loss(m, batch)[0])(m)))
+    for batch in BATCHES * 2:
+        step(theirs, optimizer, batch)
+    assert_close(flat(ours), flat(theirs), 1e-6)
+    assert len(history.losses) == 6
+    assert history.epochs[1]["loss"] == pytest.approx(np.mean(history.losses[3:]))
+
+
+def test_the_best_weights_are_kept_and_the_history_plots(net, capsys):
+    model, contrary = net.without_softmax(), [(xs, labels + 2) for xs, labels in BATCHES]
+    history = jaxnn.fit(model, BATCHES, loss, optax.sgd(0.1), epochs=3, validation=contrary)
+    assert history.best_epoch == 0
+    kept = np.mean([loss(model, batch)[0] for batch in contrary])
+    assert kept == pytest.approx(history.epochs[0]["val_loss"], rel=1e-5)
+    assert "epoch 3/3  loss" in capsys.readouterr().err
+    assert [axes.get_ylabel() for axes in history.plot().axes] == ["loss", "accuracy"]
+
+
+def test_frozen_layers_and_statistics_stay(net):
+    model = net.without_softmax()
+    jaxnn.fit(model, BATCHES, loss, frozen=model.select("fire/*", before="conv1"))
+    assert changed(model, net) == {
+        ("norm", "scale"),
+        ("norm", "bias"),
+        ("123", "weight"),
+        ("123", "bias"),
+    }
+    with pytest.raises(jaxnn.Error, match="no layer with weights matches 'conv'; similar names"):
+        net.select("conv")
+    with pytest.raises(jaxnn.Error, match="nothing to train"):
+        jaxnn.fit(model, BATCHES, loss, frozen=model.select("*"))
+
+
+def test_a_selection_freezes_through_flax_without_a_backward_pass_and_through_optax(net):
+    def operations(wanted):
+        gradient = nnx.grad(lambda m: loss(m, BATCHES[0])[0], argnums=nnx.DiffState(0, wanted))
+        return jax.jit(gradient).lower(net).compile().cost_analysis()["flops"]
+
+    forward = jax.jit(lambda m: loss(m, BATCHES[0])).lower(net).compile().cost_analysis()["flops"]
+    frozen = net.select(before="pool")
+    assert (
+        operations(nnx.All(nnx.Param, nnx.Not(frozen)))
+        < 1.1 * forward
+        < 0.7 * operations(nnx.Param)
+    )
+
+    model = net.without_softmax()
+    mask = nnx.map_state(frozen, nnx.state(model, nnx.Param))
+    jaxnn.fit(model, BATCHES, loss, optax.selective_transform(optax.sgd(0.1), freeze_mask=mask))
+    assert changed(model, net) == {("123", "weight"), ("123", "bias")}
+
+
+def test_a_net_trains_within_a_module_that_has_state_of_its_own(net):
+    class Probe(nnx.Module):
+        def __init__(self, rngs):
+            self.body, self.head = net.cut("pool"), nnx.Linear(4, 2, rngs=rngs)
+            self.norm, self.drop = nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+
+        def __call__(self, xs):
+            return self.head(self.drop(self.norm(jax.vmap(self.body)(xs))))
+
+    probe = Probe(nnx.Rngs(0))
+    frozen = probe.body.select(before="norm")
+    jaxnn.fit(
+        probe, BATCHES, lambda m, b: jnp.square(m(b[0])).mean(), validation=BATCHES, frozen=frozen
+    )
+    assert changed(probe.body, net) == {("fire/dw", "weight")}
+    assert probe.norm.mean[...].any()
+    assert probe(BATCHES[0][0]).shape == (4, 2)
+
+
+def test_a_loss_that_is_not_finite_stops_with_the_last_good_weights(net):
+    model = net.without_softmax()
+    with pytest.raises(
+        jaxnn.Error, match=r"the loss is (nan|inf) at step.*lower the learning rate"
+    ):
+        jaxnn.fit(model, BATCHES, loss, optax.sgd(1e12), epochs=5)
+    assert np.isfinite([loss(model, batch)[0] for batch in BATCHES]).any()
+    assert np.isfinite(flat(model)).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"batches": iter(BATCHES), "epochs": 2}, "one epoch only"),
+        ({"batches": []}, "no batches"),
+        ({"loss": lambda model, batch: jax.vmap(model)(batch[0])}, "one number"),
+        ({"validation": BATCHES, "maximize": "f1"}, "no metric 'f1'"),
+    ],
+)
+def test_a_mistake_is_named(net, arguments, message):
+    with pytest.raises(jaxnn.Error, match=message):
+        jaxnn.fit(net, **{"batches": BATCHES, "loss": loss} | arguments)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(net, tmp_path):
+    def until_epoch_two(epoch):
+        if epoch == 2:
+            raise KeyboardInterrupt
+        return BATCHES
+
+    settings = {"epochs": 3, "validation": BATCHES[:1], "checkpoints": tmp_path / "run"}
+    with pytest.raises(KeyboardInterrupt):
+        jaxnn.fit(net.without_softmax(), until_epoch_two, loss, **settings)
+    whole, resumed = net.without_softmax(), net.without_softmax()
+    history = jaxnn.fit(resumed, lambda epoch: BATCHES if epoch == 2 else [], loss, **settings)
+    assert history == jaxnn.fit(whole, BATCHES, loss, **settings | {"checkpoints": None})
+    np.testing.assert_array_equal(flat(resumed), flat(whole))
+
+    with pytest.raises(jaxnn.Error, match="another model"):
+        jaxnn.fit(net.replace_head(2), BATCHES, loss, **settings)
+    about = tmp_path / "run" / "3" / "about" / "metadata"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"version": 2}))
+    with pytest.raises(jaxnn.Error, match="format version 2"):
+        jaxnn.fit(whole, BATCHES, loss, **settings)
+    about.write_text("{")
+    with pytest.raises(jaxnn.Error, match="is damaged"):
+        jaxnn.fit(whole, BATCHES, loss, **settings)
+
+
+WORKER = """
+import sys, jax
+model, rank, address = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address,
+                           cluster_detection_method="deactivate", initialization_timeout=120)
+import jaxnn, numpy as np, optax
+from tests.training.test_fit import BATCHES, flat, loss
+net = jaxnn.load(model).without_softmax()
+own = [tuple(x[2 * rank : 2 * rank + 2] for x in batch) for batch in (BATCHES * 4)[:10]]
+jaxnn.fit(net, own, loss, optax.sgd(0.1), checkpoints=model + ".run")
+np.save(f"{model}{rank}.npy", flat(net))
+jax.distributed.shutdown()
+"""
+
+
+def test_two_hosts_with_two_devices_each_train_as_one(net, model, pytestconfig):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    commands = [[sys.executable, "-c", WORKER, model, rank, address] for rank in "01"]
+    workers = [subprocess.Popen(c, env=environment, cwd=pytestconfig.rootpath) for c in commands]
+    try:
+        assert [worker.wait(180) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    alone = net.without_softmax()
+    jaxnn.fit(alone, (BATCHES * 4)[:10], loss, optax.sgd(0.1))
+    for rank in "01":
+        np.testing.assert_allclose(np.load(f"{model}{rank}.npy"), flat(alone), rtol=0, atol=1e-5)

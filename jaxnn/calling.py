@@ -55,7 +55,9 @@ def as_feeds(graph: Graph, values: Mapping[str, Any]) -> Feeds:
     for name, value in values.items():
         batched = isinstance(value, Batch)
         x = _as_array(name, value.data if batched else value)
-        if x.ndim == batched or (x.size == 0 and name not in graph.caches):
+        if batched and graph.tensors:
+            raise Error("only ncnn has a batch axis of its own: pass the array itself")
+        if (x.ndim == batched and not graph.tensors) or (x.size == 0 and name not in graph.caches):
             raise Error(f"input {name!r} needs an axis and some cells, but has shape {x.shape}")
         feeds[name] = Batch(x) if batched else x
     return feeds
@@ -99,6 +101,9 @@ _REPAIRS = {
 
 def _hint(graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
     given = ", ".join(f"{name!r} {jax.tree.leaves(x)[0].shape}" for name, x in feeds.items())
+    if graph.tensors:
+        declared = ", ".join(str(graph.tensors[name].shape) for name in feeds if name in graph.tensors)
+        return f". Given {given}, where the file declares {declared}, with the channels last"
     # Only blobs that a user could mistake: first all of them, and then each on its own.
     suspects = [name for name, x in feeds.items() if not isinstance(x, Batch) and x.ndim > 1]
     for chosen in dict.fromkeys([tuple(suspects), *((name,) for name in suspects[:4])]):

@@ -38,6 +38,8 @@ class Compiled:
     ) -> None:
         if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
             raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
+        if dtype is not None and jnp.finfo(dtype).bits < 32 and graph.is_quantized:
+            raise Error(f"is quantised: to compute in {jnp.dtype(dtype)}, use net.dequantized()")
         needed = cut(graph, outputs)
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         # A copy, since a training step may donate the net's own buffers.

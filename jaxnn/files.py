@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from jaxnn.errors import Error, located
-from jaxnn.loaders import identify, ncnn
+from jaxnn.loaders import identify, ncnn, tflite
+from jaxnn.loaders.identify import Format
+from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
 from jaxnn.passes.initialize import initialize
+from jaxnn.passes.to_ncnn import to_ncnn
 
 PathLike = str | os.PathLike[str]
 
@@ -16,7 +19,8 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
     """Opens a model. Its content decides the format, not its suffix.
 
     Args:
-        path: An ncnn `.param` or `.param.bin`, or a folder that holds one.
+        path: An ncnn `.param` or `.param.bin`, a `.tflite`, a `.task` bundle or
+            `bundle.task/name.tflite`, or a folder that holds one model.
         weights: The `.bin`, if it is not the one beside `path`.
         seed: Reads no weights, and draws random ones that keep the activations near 1.
     """
@@ -24,12 +28,24 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
     if weights is not None and seed is not None:
         raise Error(f"{path}: give either `weights` or a `seed` for random ones, not both")
     with located(path):
-        if path.is_dir():
-            path = identify.model_in(path)
-    with located(path):
-        graph = ncnn.read_graph(path, identify.model_format(path))
+        path = identify.model_in(path) if path.is_dir() else path
+        file = next((parent for parent in path.parents if parent.is_file()), path)
+    with located(file):
+        format, arrays = identify.model_format(file), None
+        if format in (Format.TFLITE, Format.BUNDLE):
+            if weights is not None:
+                raise Error("holds its own weights, so `weights` cannot be given")
+            data = file.read_bytes()
+            if format is Format.BUNDLE:
+                data = tflite.from_bundle(data, "/".join(path.parts[len(file.parts) :]))
+            graph, arrays = tflite.read(path, data)
+        else:
+            graph = ncnn.read_graph(path, format)
+        graph = with_metadata(graph, file)
     if seed is not None:
         return Net(graph, initialize(graph, seed))
+    if arrays is not None:
+        return Net(graph, arrays)
     return Net(*ncnn.read_weights(graph, path, None if weights is None else Path(weights)))
 
 
@@ -40,19 +56,28 @@ def save(
 
     Args:
         net: The net to write.
-        path: Ends in `.param` or `.param.bin`. The weights go to the `.bin` beside it.
+        path: Ends in `.tflite`, or in `.param` or `.param.bin` with the weights in the `.bin`
+            beside it. A TFLite net is converted for ncnn.
         storage: The type of the kernels. By default, each is stored as it was.
     """
     path = Path(path)
     with located(path):
         if not isinstance(net, Net):
             raise Error(f"can only save a jaxnn.Net, not {type(net).__name__}")
-        files_of(path)
-        ncnn.write(*unpack(net), path, storage)
+        graph, weights = unpack(net)
+        if len(files_of(path)) > 1:
+            ncnn.write(*(to_ncnn(graph, weights) if graph.tensors else (graph, weights)), path, storage)
+        elif graph.tensors:
+            tflite.write(graph, weights, path, storage)
+        else:
+            raise Error("an ncnn net cannot be saved for TFLite")
 
 
 def files_of(path: Path, *, checked: bool = True) -> list[Path]:
     """The files that make up a model of this name, which must have the suffix of a format."""
+    if path.name.lower().endswith(tflite.SUFFIX):
+        return [path]
     if checked and not path.name.lower().endswith(ncnn.SUFFIXES):
-        raise Error(f"the name must end in {' or '.join(ncnn.SUFFIXES)}, to pick the format")
+        suffixes = ", ".join(ncnn.SUFFIXES)
+        raise Error(f"the name must end in {suffixes} or {tflite.SUFFIX}, to pick the format")
     return [path, ncnn.weights_path(path)]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from jaxnn.errors import Error, quoted, suggestion
 from jaxnn.op import Op, Shape
+from jaxnn.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Graph:
     spellings: tuple[tuple[str, bytes], ...] = ()
     """The blobs whose name in the file differs, being repeated or not valid Unicode."""
 
+    origin: Hashable = None
+    """What its loader keeps in order to write it back as it was."""
+
     def __hash__(self) -> int:
         # Every jitted call hashes the graph, so this must not walk the nodes.
         return hash((self.source, len(self.nodes), self.inputs, self.outputs))
@@ -44,6 +48,20 @@ class Graph:
     @cached_property
     def blobs(self) -> frozenset[str]:
         return frozenset(self.inputs).union(*(node.outputs for node in self.nodes))
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """What a typed format declares about each blob. For ncnn, nothing."""
+        found: dict[str, Tensor] = {}
+        for node in self.nodes:
+            inputs, outputs = node.op.tensors()
+            found |= {name: t for name, t in zip(node.inputs, inputs) if name not in found}
+            found |= zip(node.outputs, outputs)
+        return found
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return any(tensor.quantized for tensor in self.tensors.values())
 
     @cached_property
     def caches(self) -> frozenset[str]:
@@ -94,3 +112,13 @@ class Names:
             name = f"{stem}#{self._uses[stem]}"
         self._uses[name] = 1
         return name
+
+
+def unique_keys(spellings: Iterable[bytes]) -> list[str]:
+    """A key for each name. The first use of a name keeps it."""
+    texts = [spelling.decode(errors="backslashreplace") for spelling in spellings]
+    names, seen, keys = Names(texts), set(), []
+    for text in texts:
+        keys.append(names.fresh(text) if text in seen else text)
+        seen.add(text)
+    return keys

@@ -15,10 +15,10 @@ from jax.typing import DTypeLike
 from jaxnn import calling
 from jaxnn.compiled import Compiled
 from jaxnn.errors import Error, located, quoted, suggestion
-from jaxnn.execute import Feeds, execute
+from jaxnn.execute import Feeds, decoded, execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
-from jaxnn.passes import head
+from jaxnn.passes import encoding, head
 from jaxnn.passes.cut import cut
 
 
@@ -142,7 +142,35 @@ class Net(nnx.Module):
         graph, weights = unpack(self)
         with located(graph.source):
             sizes = head.head_sizes(graph, n, None if layers is None else calling.names_of(layers))
-            return _derived(*head.replace_head(graph, weights, sizes, seed))
+            if graph.is_quantized and samples is None:
+                raise Error("is quantised, so a new head needs `samples` to set its scales")
+            net = _derived(*head.replace_head(graph, weights, sizes, seed))
+        return net._covering(list(sizes), () if samples is None else samples) if graph.is_quantized else net
+
+    def _covering(self, layers: list[str], samples: Iterable[Any]) -> "Net":
+        """Widens the ranges of some layers' outputs to what they compute from the samples."""
+        graph, weights = unpack(self)
+        blobs = [node.outputs[0] for node in graph.nodes if node.name in layers]
+        tensors = {name: graph.tensors[name] for name in blobs if graph.tensors[name].quantized}
+        unrounded, seen = Net(encoding.dequantized(graph), weights), False
+        with located(graph.source):
+            for sample in samples:
+                feeds: Any = calling.bind(graph, sample if isinstance(sample, tuple) else [sample])
+                real = {name: decoded(name, graph.tensors[name], jnp.asarray(x)) for name, x in feeds.items()}
+                producers = {n.name: n.outputs[0] for n in unrounded._graph.nodes}
+                for name, layer in zip(blobs, [n.name for n in graph.nodes if n.name in layers]):
+                    (y,) = unrounded.extract(real, producers[layer]).values()
+                    if name in tensors:
+                        tensors[name] = encoding.widened(tensors[name], float(y.min()), float(y.max()))
+                seen = True
+            if not seen:
+                raise Error("needs at least one sample")
+        return Net(encoding.consistent(graph, tensors), weights)
+
+    def dequantized(self) -> "Net":
+        """A new, plain float net."""
+        graph, weights = unpack(self)
+        return _derived(encoding.dequantized(graph), weights)
 
     def without_softmax(self) -> "Net":
         """A new net that ends at the logits. One that does so already is just copied."""

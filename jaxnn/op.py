@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.errors import Error
+from jaxnn.tensor import Tensor
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -107,6 +108,8 @@ class Op:
     is_softmax: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False
     """Whether its outputs are the cells of its inputs, rearranged."""
+    only_converts: ClassVar[bool] = False
+    """Whether its output is its input, in another encoding."""
 
     num_outputs: int = 1
 
@@ -127,6 +130,22 @@ class Op:
     def caches(self, inputs: Sequence[str]) -> Sequence[str]:
         """Those of the inputs that may be left out, and are then empty."""
         return ()
+
+    def tensors(self) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """In a typed format, what the file declares about the inputs and the outputs."""
+        return (), ()
+
+    def fed(self, inputs: Sequence[Tensor]) -> Self:
+        """The operation for inputs that are encoded otherwise."""
+        return self
+
+    def giving(self, outputs: Sequence[Tensor]) -> Self:
+        """The operation with outputs that are encoded otherwise."""
+        return self
+
+    def dequantized(self) -> "Op":
+        """The operation in floats."""
+        return self
 
     def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
         """Those of the inputs whose values matter, and not only their shapes."""

@@ -54,3 +54,15 @@ def before_detection(graph):
     """The outputs, with the inputs of a detection layer in place of its own."""
     inputs = {n.outputs[0]: n.inputs for n in graph.nodes if isinstance(n.op, Detector)}
     return [name for output in graph.outputs for name in inputs.get(output, [output])]
+
+
+def tflite_inputs(name):
+    """Realistic inputs in the file's own types: a photo where the model takes one."""
+    rng, entry, result = np.random.default_rng(0), MANIFEST[name], []
+    for each in entry["inputs"]:
+        if entry["preprocess"]:
+            x = photo(name, each["shape"][1:3]).transpose(1, 2, 0)[None]
+        else:
+            x = rng.uniform(*each["range"], each["shape"])
+        result.append(x.astype(each["dtype"]))
+    return result

@@ -1,7 +1,7 @@
 """Non-maximum suppression, in arrays of a fixed size."""
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,7 @@ def select(
     iou_threshold: ArrayLike,
     score_threshold: ArrayLike = -jnp.inf,
     top_k: int = -1,
+    most_per_class: int = -1,
     eta: float = 1.0,
     normalized: bool = True,
     undefined: float = 0.0,
@@ -46,6 +47,7 @@ def select(
         scores: `(classes, n)`. Ties go to the lower class, and then to the lower index.
         score_threshold: What a score must exceed: one number, or one for each class.
         top_k: Only so many of the best of each class take part, unless it is -1.
+        most_per_class: Only so many of each class are kept, unless it is -1.
         eta: After each kept box, multiplies the class's threshold while that exceeds 0.5.
         undefined: The overlap of two boxes without area that touch.
 
@@ -64,9 +66,13 @@ def select(
             c, row = state.best.argmax(), state.row
             score, limit = state.best[c], state.limits[c]
             i = jnp.where(row == score, places, n).min().astype(jnp.int32)
-            keep: ArrayLike = True
+            keep: Any = True
             if 0 < top_k < n:  # Once a candidate is beyond it, so is the rest of its class.
                 keep = jnp.where(places < i, scores[c] >= score, scores[c] > score).sum() < top_k
+
+            more = keep
+            if 0 <= most_per_class < max_outputs:
+                more &= (state.kept // n == c).sum() + 1 < most_per_class
 
             own = corners[jnp.minimum(c, len(corners) - 1)]
             overlap = iou(own[:, i], own, normalized=normalized, undefined=undefined)
@@ -76,7 +82,7 @@ def select(
                 state = state._replace(overlaps=state.overlaps.at[c].set(overlap))
             row = jnp.where((overlap > limit) | (places == i), -jnp.inf, row)
             remaining = state.remaining.at[c].set(row)
-            best = state.best.at[c].set(jnp.where(keep, row.max(), -jnp.inf))
+            best = state.best.at[c].set(jnp.where(more, row.max(), -jnp.inf))
             return state._replace(
                 remaining=remaining,
                 row=remaining[best.argmax()],

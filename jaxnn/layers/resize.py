@@ -44,7 +44,7 @@ def resize(
         if method == "nearest":
             # In float32, whose rounding decides the cell at an exact multiple.
             cells = (index.astype(np.float32) * np.float32(steps[axis])).astype(int)
-            x = _take(x, cells, axis)
+            x = take(x, cells, axis)
             continue
         if align_corners:
             points = np.float32(index * ((old - 1) / max(len(index) - 1, 1)))
@@ -53,14 +53,14 @@ def resize(
         cells = np.floor(points).astype(int)
         trailing = tuple(range(1, x.ndim - axis))
         terms = [
-            _take(x, cells + offset, axis) * np.expand_dims(weight, trailing).astype(x.dtype)
+            take(x, cells + offset, axis) * np.expand_dims(weight, trailing).astype(x.dtype)
             for offset, weight in interpolation_weights(points - cells, method).items()
         ]
         x = reduce(jnp.add, terms)
     return x
 
 
-def _take(x: Array, cells: np.ndarray, axis: int) -> Array:
+def take(x: Array, cells: np.ndarray, axis: int) -> Array:
     """Gathers along an axis, repeating the edge beyond it."""
     cells = cells.clip(0, x.shape[axis] - 1)
     factor = len(cells) // x.shape[axis]

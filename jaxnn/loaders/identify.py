@@ -14,11 +14,15 @@ _HEAD = 4096
 class Format(Enum):
     NCNN_TEXT = "an ncnn .param file"
     NCNN_BINARY = "an ncnn .param.bin file"
+    TFLITE = "a TFLite model"
+    BUNDLE = "a zip archive"
 
 
 _FORMATS = {
     rb"\s*%d\s" % NCNN_MAGIC: Format.NCNN_TEXT,
     re.escape(NCNN_MAGIC.to_bytes(4, "little")): Format.NCNN_BINARY,
+    rb"....TFL3": Format.TFLITE,
+    rb"(\0\0)?PK\x03\x04": Format.BUNDLE,
 }
 # These can stand in for a file of weights, too.
 _STAND_INS = {
@@ -28,9 +32,7 @@ _STAND_INS = {
 _OTHERS = {
     rb"\Z": "empty",
     rb"\xff\xfe7\x00|\xfe\xff\x007": "UTF-16 text: save it as UTF-8",
-    rb"....TFL3": "a TFLite model, which jaxnn does not read",
     rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model: convert it with pnnx",
-    rb"PK\x03\x04": "a zip archive, as PyTorch and pnnx write: convert or unpack it",
     rb"\s*\d+\s+\d+\s+Input\s": (
         f"a .param from before ncnn's magic number: add a first line {NCNN_MAGIC}, and write "
         "the parameters as id=value"
@@ -53,7 +55,7 @@ def model_format(path: Path) -> Format:
     found = _match(path, {**_FORMATS, **_STAND_INS, **_OTHERS})
     if isinstance(found, Format):
         return found
-    raise Error(f"is {found or f'not a model: an ncnn .param starts with {NCNN_MAGIC}'}")
+    raise Error(f"is {found or 'not a model: neither an ncnn .param nor a .tflite'}")
 
 
 def check_weights(path: Path) -> None:
@@ -71,7 +73,8 @@ def model_in(folder: Path) -> Path:
     # pnnx leaves its own graph beside ncnn's, and ncnn2mem a binary twin of the text.
     skipped = {path.with_name(path.name + ".bin") for path in files}
     skipped.update(folder.glob("*.pnnx.param"))
-    models = [path for path in files if path not in skipped and _match(path, {**_FORMATS})]
+    formats = {path: _match(path, {**_FORMATS}) for path in files if path not in skipped}
+    models = [p for p, found in formats.items() if found and (found is not Format.BUNDLE or p.suffix == ".task")]
     models = models or [path for path in files if path.suffix == ".param"]
     if len(models) != 1:
         found = f"several: {quoted(path.name for path in models)}" if models else "none"

@@ -15,6 +15,7 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
     if inputs is not None:
         graph.require(missing, outputs)
     shapes = dict(zip(graph.inputs, graph.input_shapes))
+    declared_shapes = {name: tensor.shape for name, tensor in graph.tensors.items()} | shapes
     fed = dict.fromkeys([*(inputs or ()), *missing])
     kept, names = {node.name for node in needed}, Names(graph.blobs)
     nodes = []
@@ -31,5 +32,5 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
         nodes=tuple(nodes),
         inputs=tuple(fed),
         outputs=tuple(dict.fromkeys(outputs)),
-        input_shapes=tuple(map(shapes.get, fed)),
+        input_shapes=tuple(map(declared_shapes.get, fed)),
     )

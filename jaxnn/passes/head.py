@@ -10,6 +10,7 @@ from jaxnn.errors import Error, quoted, suggestion
 from jaxnn.graph import Graph, Node
 from jaxnn.op import NetWeights, Resizing, Role
 from jaxnn.passes.cut import cut
+from jaxnn.passes.encoding import consistent
 from jaxnn.passes.initialize import random_array
 
 _FEATURE_POWER = 100.0
@@ -96,10 +97,14 @@ def without_softmax(graph: Graph) -> Graph:
             elif node.op.only_moves:
                 pending.update(node.op.data_inputs(node.inputs))
 
+    for node in graph.nodes:  # Nor are the logits converted to the probabilities' encoding.
+        if node.op.only_converts and node.inputs and node.inputs[0] in logits:
+            logits[node.outputs[0]] = logits[node.inputs[0]]
+
     def bypassing(node: Node) -> Node:
         if not node.op.only_moves:
             return node
         return replace(node, inputs=tuple(logits.get(name, name) for name in node.inputs))
 
-    rewired = replace(graph, nodes=tuple(map(bypassing, graph.nodes)))
+    rewired = consistent(replace(graph, nodes=tuple(map(bypassing, graph.nodes))))
     return cut(rewired, [logits.get(name, name) for name in graph.outputs], graph.inputs)

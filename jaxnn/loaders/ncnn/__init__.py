@@ -7,7 +7,6 @@ from jaxnn.graph import Graph
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.identify import Format, check_weights
 from jaxnn.loaders.ncnn import binary, text, weights, wiring
-from jaxnn.loaders.ncnn.metadata import with_metadata
 from jaxnn.loaders.ncnn.storage import TAGS
 from jaxnn.op import NetWeights
 
@@ -27,8 +26,7 @@ def read_graph(path: Path, format: Format) -> Graph:
         warn(f"{path}: {message}")
 
     parse = text.parse if format is Format.NCNN_TEXT else binary.parse
-    graph = wiring.to_graph(str(path), parse(path.read_bytes(), complain), complain)
-    return with_metadata(graph, path)
+    return wiring.to_graph(str(path), parse(path.read_bytes(), complain), complain)
 
 
 def read_weights(graph: Graph, path: Path, given: Path | None) -> tuple[Graph, NetWeights]:

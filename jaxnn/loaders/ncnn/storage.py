@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from jaxnn.errors import Error
+from jaxnn.loaders.rounding import sampled
 
 TAGS = {"fp32": 0, "fp16": 0x01306B47, "bf16": 0x01348B83}
 _INT8 = 0x000D4B38
@@ -35,10 +36,6 @@ class Storage:
 
     def decoded(self) -> np.ndarray:
         return np.frombuffer(self.table, "<f4")[np.frombuffer(self.codes, np.uint8)]
-
-
-def sampled(values: np.ndarray) -> np.ndarray:
-    return values[:: len(values) // 256 + 1].astype(np.float32)
 
 
 def remaining(file: BinaryIO) -> int:

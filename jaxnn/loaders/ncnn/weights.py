@@ -13,10 +13,9 @@ from jaxnn.graph import Graph
 from jaxnn.loaders.ncnn import storage
 from jaxnn.loaders.ncnn.storage import TAGS, Storage
 from jaxnn.loaders.ncnn.wiring import Origin
+from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.op import NetWeights
 from jaxnn.ops.ncnn.custom import Custom
-
-_NOTABLE_LOSS = 0.25
 
 
 def read(path: Path, graph: Graph) -> tuple[Graph, NetWeights]:
@@ -54,7 +53,7 @@ def read(path: Path, graph: Graph) -> tuple[Graph, NetWeights]:
 
 def serialize(graph: Graph, weights: NetWeights, wanted: str | None) -> Iterator[bytes]:
     """The file, an array at a time, with tagged arrays in the wanted storage or their own."""
-    overflows, losses = [], []
+    watch = RoundingWatch()
     for node in graph.nodes:
         stored = dict(node.origin.storages) if isinstance(node.origin, Origin) else {}
         for spec in node.op.weights():
@@ -64,19 +63,6 @@ def serialize(graph: Graph, weights: NetWeights, wanted: str | None) -> Iterator
             if wanted and spec.tagged and how.tag != TAGS[wanted]:
                 how = Storage(TAGS[wanted])
             data, written = storage.encode(values, how)
-            if np.isinf(written).sum() > np.isinf(values).sum():
-                overflows.append(node.name)
-            before, after = np.frombuffer(how.sample, np.float32), storage.sampled(values)
-            if before.shape == after.shape and (update := np.linalg.norm(after - before)) > 0:
-                losses.append(np.linalg.norm(after - storage.sampled(written)) / update)
+            watch.see(node.name, values, written, how.sample)
             yield data
-    if losses and not overflows and (lost := np.median(losses)) > _NOTABLE_LOSS:
-        warn(
-            f"rounding to half precision loses about {lost:.0%} of the change to the weights: "
-            'save with storage="fp32" to keep it'
-        )
-    if overflows:
-        warn(
-            f"weights of {quoted(overflows)} are too large for half precision, and became "
-            'infinite: save with storage="fp32"'
-        )
+    watch.warn()

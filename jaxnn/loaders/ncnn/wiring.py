@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from jaxnn.errors import Error
-from jaxnn.graph import Graph, Names, Node
+from jaxnn.graph import Graph, Names, Node, unique_keys
 from jaxnn.loaders.ncnn.line import Line, blob_slots
 from jaxnn.loaders.ncnn.storage import Storage
 from jaxnn.op import Shape
@@ -21,24 +21,14 @@ class Origin:
     storages: tuple[tuple[str, Storage], ...] = ()
 
 
-def _keys(spellings: Iterable[bytes]) -> list[str]:
-    """A key for each name. The first use of a name keeps it."""
-    texts = [spelling.decode(errors="backslashreplace") for spelling in spellings]
-    names, seen, keys = Names(texts), set(), []
-    for text in texts:
-        keys.append(names.fresh(text) if text in seen else text)
-        seen.add(text)
-    return keys
-
-
 def to_graph(source: str, lines: list[Line], complain: Complaint) -> Graph:
     slots = blob_slots(lines)
-    spellings = dict(zip(_keys(slots), slots))
+    spellings = dict(zip(unique_keys(slots), slots))
     unused_keys = iter(spellings)
     bound: dict[bytes, str] = {}  # As in ncnn, a repeated name means its first blob.
     inputs: dict[str, Shape | None] = {}
     nodes = []
-    for key, line in zip(_keys(line.name for line in lines), lines):
+    for key, line in zip(unique_keys(line.name for line in lines), lines):
         for name in line.inputs:
             if name not in bound:  # ncnn lets an application feed a blob that nothing produces.
                 bound[name] = next(unused_keys)

@@ -13,6 +13,7 @@ from jaxnn.errors import Error
 from jaxnn.op import AxisOp, Batch, Layout, Resizing, Shape, Weights
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, Layer, param
+from jaxnn.ops.resizing import carrier
 
 NO_BATCH_AXIS = 233
 
@@ -53,7 +54,7 @@ class Reshape(Movement, index=27):
         literals = self.shape_expr.split(",")
         sizes = {str(i): int(x) for i, x in enumerate(literals) if x.isascii() and x.isdigit()}
         sizes = sizes if self.shape_expr else {axis: getattr(self, axis) for axis in "whdc"}
-        if not (found := _carrier(sizes, change)):
+        if not (found := carrier(sizes, change)):
             return self.edited(), [change]  # A size of -1 or 0 follows by itself.
         axis, new = found
         if self.shape_expr:
@@ -93,20 +94,6 @@ class Reshape(Movement, index=27):
                 return y
             y = jnp.moveaxis(y, self.output_batch_axis, 0)
         return Batch(y) if isinstance(blob, Batch) or len(y) > 1 else y[0]
-
-
-def _carrier(sizes: dict[str, int], change: Resizing) -> tuple[str, int] | None:
-    """The axis that holds a head's outputs, and its new size.
-
-    It is the old size itself, or else its largest factor that scales to a whole number, as when
-    255 becomes 3 x 85, or else a multiple.
-    """
-    old, new = change[-1]
-    scalable = {axis: n for axis, n in sizes.items() if n > 0 and n * new % old == 0}
-    factors = [axis for axis, n in scalable.items() if old % n == 0]
-    multiples = [axis for axis, n in scalable.items() if n % old == 0]
-    axis = max(factors, key=sizes.__getitem__, default=multiples[0] if multiples else None)
-    return None if axis is None else (axis, sizes[axis] * new // old)
 
 
 def _resolved(shape: Sequence[int], cells: int) -> Shape:

@@ -1,4 +1,4 @@
-"""Labels and preprocessing, from the files that people keep beside an ncnn model."""
+"""Labels and preprocessing, from the files that people keep beside a model."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -19,7 +19,8 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
         "labels.txt": _label_list,
         "synset_words.txt": _label_list,
     }
-    for name, read in readers.items():
+    # What a file says itself goes before any list but the one that bears its name.
+    for name, read in list(readers.items())[: 1 if graph.metadata else None]:
         if (path := model.with_name(name)).is_file():
             try:
                 return read(graph, path)
@@ -29,7 +30,7 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
 
 
 def _label_list(graph: Graph, path: Path) -> Graph:
-    return replace(graph, metadata=(("labels", read_labels(path)),))
+    return replace(graph, metadata=tuple((dict(graph.metadata) | {"labels": read_labels(path)}).items()))
 
 
 def _ultralytics(graph: Graph, path: Path) -> Graph:

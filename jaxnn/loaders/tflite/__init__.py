@@ -1,0 +1,62 @@
+"""TFLite models, on their own or in MediaPipe's `.task` bundles."""
+
+import io
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+from jaxnn.errors import Error, quoted
+from jaxnn.execute import declared_feeds, infer_shapes
+from jaxnn.graph import Graph
+from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.tflite.reader import Reader
+from jaxnn.loaders.tflite.writer import Writer
+from jaxnn.op import NetWeights
+
+SUFFIX = ".tflite"
+_MOST_BYTES = 2**31
+_DAMAGE = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
+    *(struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
+)
+"""What reading at a wrong offset raises, since flatbuffers are read without being verified."""
+
+
+def read(source: Path, data: bytes) -> tuple[Graph, NetWeights]:
+    try:
+        return Reader(str(source), data).read()
+    except _DAMAGE as error:
+        raise Error(f"is damaged or cut short ({type(error).__name__}: {error})") from error
+
+
+def from_bundle(data: bytes, inner: str) -> bytes:
+    """The named model in a zip of them, or its only one. A bundle may hold other bundles."""
+    try:
+        models = dict(_models(data))
+    except _DAMAGE as error:
+        raise Error(f"is a damaged zip archive ({error})") from error
+    if not models:
+        raise Error("is a zip archive without a .tflite, as PyTorch and pnnx write: convert it first")
+    if inner in models or (not inner and len(models) == 1):
+        return models[inner] if inner else next(iter(models.values()))
+    example = f"BUNDLE/{next(iter(models))}"
+    raise Error(f"holds {quoted(models, len(models))}: name one of them, as in {example!r}")
+
+
+def _models(data: bytes, nested: bool = False) -> list[tuple[str, bytes]]:
+    found = []
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > min(_MOST_BYTES, 100 * len(data)):
+            raise Error("declares far more than it holds")
+        for name in archive.namelist():
+            if name.endswith(SUFFIX):
+                found.append((name, archive.read(name)))
+            elif name.endswith(".task") and not nested:
+                found += [(f"{name}/{n}", model) for n, model in _models(archive.read(name), True)]
+    return found
+
+
+def write(graph: Graph, weights: NetWeights, path: Path, storage: str | None) -> None:
+    shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
+    write_together({path: [Writer(graph, shapes, storage).serialize(weights)]})

@@ -1,0 +1,31 @@
+"""What a TFLite file has besides its graph, kept in order to write it back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Named = tuple[tuple[bytes, bytes], ...]
+
+
+@dataclass(frozen=True)
+class OperatorOrigin:
+    version: int = 1
+    options_type: int = 0
+    options: tuple[tuple[str, Any], ...] = ()
+    custom_options: bytes = b""
+
+
+@dataclass(frozen=True)
+class Signature:
+    key: bytes
+    aliases: tuple[tuple[str, bytes], ...]
+    """For each blob, its name in the signature."""
+
+
+@dataclass(frozen=True)
+class ModelOrigin:
+    description: bytes
+    name: bytes
+    signatures: tuple[Signature, ...]
+    metadata: Named = field(repr=False)
+    archive: bytes = field(repr=False)
+    """The zip of labels and other files that follows the flatbuffer."""

@@ -1,0 +1,173 @@
+"""A TFLite flatbuffer to a graph and its weights."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import tflite
+
+from jaxnn.errors import Error, quoted
+from jaxnn.graph import Graph, Node, unique_keys
+from jaxnn.loaders.tflite import metadata, schema, tensors
+from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin, Signature
+from jaxnn.loaders.tflite.schema import children, vector
+from jaxnn.op import NetWeights
+from jaxnn.ops.tflite import OPERATORS, Operator
+from jaxnn.tensor import Source, Tensor
+
+_UNPACKERS = ("DENSIFY", "DEQUANTIZE")
+MOST_EXPANSION = 256
+"""How many stored numbers, shared or sparse, there may be for each byte of a file."""
+
+
+class Reader:
+    def __init__(self, source: str, data: bytes) -> None:
+        self._source, self._data = source, data
+        self._model = tflite.Model.GetRootAs(data, 0)
+        self._buffers = children(self._model, "Buffers")
+        self._main = children(self._model, "Subgraphs")[0]
+        self._tables = children(self._main, "Tensors")
+        self._keys = unique_keys(table.Name() or b"tensor" for table in self._tables)
+        self._known: dict[int, tuple[Tensor, np.ndarray | None]] = {}
+        self._allowance = MOST_EXPANSION * len(data) + 2**20
+
+    def read(self) -> tuple[Graph, NetWeights]:
+        operators, codes = children(self._main, "Operators"), children(self._model, "OperatorCodes")
+        kinds = [_kind(codes[operator.OpcodeIndex()]) for operator in operators]
+        if unknown := [k for k in dict.fromkeys(kinds) if k not in OPERATORS and k != "DENSIFY"]:
+            raise Error(f"has operators that jaxnn does not run: {quoted(unknown, len(unknown))}")
+        inputs, outputs = (self._indices(self._main, side) for side in ("Inputs", "Outputs"))
+        available, nodes, weights = set(inputs), [], {}
+        for kind, operator in zip(kinds, operators):
+            sources, targets = (self._indices(operator, side) for side in ("Inputs", "Outputs"))
+            if kind in _UNPACKERS and targets[0] not in outputs and self._unpack(kind, sources, targets):
+                continue
+            node = self._node(kind, operator, codes[operator.OpcodeIndex()].Version(), sources, targets)
+            computed = [i for i in sources if i >= 0 and self._tensor(i).source is Source.COMPUTED]
+            if not available.issuperset(computed) or not available.isdisjoint(targets):
+                raise Error(f"is damaged: {node} is out of order")
+            available.update(targets)
+            nodes.append(replace(node, inputs=self._names(computed)))
+            assert isinstance(node.op, Operator)
+            if own := {w.name: self._real(sources[i], w.order) for i, w in zip(node.op.stored, node.op.weights())}:
+                weights[node.name] = own
+        if not outputs or not available.issuperset(outputs):
+            raise Error("has an output that nothing computes")
+        origin = self._origin()
+        graph = Graph(
+            self._source,
+            tuple(nodes),
+            self._names(inputs),
+            self._names(outputs),
+            tuple(self._tensor(index).shape for index in inputs),
+            metadata=metadata.understood(origin),
+            origin=origin,
+        )
+        return graph, weights
+
+    def _indices(self, table: Any, field: str) -> list[int]:
+        indices = vector(table, field)
+        self._spend(64 * len(indices))
+        if ((indices < -(field == "Inputs" and table is not self._main)) | (indices >= len(self._tables))).any():
+            raise Error("is damaged: it names a tensor that it lacks")
+        return indices.tolist()
+
+    def _names(self, indices: list[int]) -> tuple[str, ...]:
+        return tuple(self._keys[index] for index in indices)
+
+    def _spend(self, cells: int) -> None:
+        self._allowance -= cells
+        if self._allowance < 0:
+            raise Error("is damaged: it declares far more than it holds")
+
+    def _buffer(self, index: int) -> np.ndarray:
+        buffer = self._buffers[index]
+        if buffer.Offset() > 1:  # Large models keep their weights after the flatbuffer.
+            return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
+        return vector(buffer, "Data")
+
+    def _tensor(self, index: int) -> Tensor:
+        if index not in self._known:
+            table = self._tables[index]
+            try:
+                tensor, data = tensors.declared(table), self._buffer(table.Buffer())
+                self._known[index] = tensor, None
+                if tensor.source is Source.COMPUTED and (data.size or table.Sparsity() or 0 in tensor.shape):
+                    self._spend(math.prod(tensor.shape))
+                    self._known[index] = tensors.stored(tensor, table, data)
+            except Error as error:
+                raise Error(f"tensor {self._keys[index]!r} {error}") from None
+        return self._known[index][0]
+
+    def _unpack(self, kind: str, sources: list[int], targets: list[int]) -> bool:
+        """Folds an operator that only unpacks stored weights into them, and says if it could."""
+        tensor, values = self._tensor(sources[0]), self._known[sources[0]][1]
+        if values is None and kind == "DENSIFY":
+            raise Error("is damaged: it densifies a tensor that is not stored")
+        if values is not None:
+            unpacked = replace(tensor, dequantized=tensor.dequantized or kind == "DEQUANTIZE")
+            self._known[targets[0]] = unpacked, values
+        return values is not None
+
+    def _real(self, index: int, order: tuple[int, ...]) -> jax.Array:
+        tensor, values = self._known[index]
+        assert values is not None
+        self._spend(values.size)
+        real = tensor.real(values - tensor.zero_point) if tensor.quantized else values
+        return jax.device_put(np.array(real.transpose(order), np.float32, order="C"))
+
+    def _node(self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]) -> Node:
+        declaration = OPERATORS[kind]
+
+        def typed(index: int, role: str = "") -> Tensor:
+            tensor = self._tensor(index)
+            if tensor.bits > 16 and not role.endswith("bias"):  # Indices can carry stray scales.
+                return replace(tensor, scales=(), zero_points=())
+            return tensor
+
+        options_type, options = schema.read_options(table)
+        custom = vector(table, "CustomOptions").tobytes()
+        settings = options | (declaration.custom_options(custom) if custom else {})
+        op = declaration(
+            operands=tuple(None if i < 0 else typed(i, declaration.trained.get(n, "")) for n, i in enumerate(sources)),
+            results=tuple(map(typed, targets)),
+            intermediates=tuple(map(self._declared, self._indices(table, "Intermediates"))),
+            num_outputs=len(targets),
+            **{name: settings[name] for name in declaration.options() if name in settings},
+        )
+        origin = OperatorOrigin(version, options_type, tuple(options.items()), custom)
+        node = Node(self._keys[targets[0]], op, (), self._names(targets), origin)
+        try:
+            op.check()
+        except Error as error:
+            raise Error(f"{node} {error}") from None
+        return node
+
+    def _declared(self, index: int) -> Tensor:
+        return tensors.declared(self._tables[index])
+
+    def _origin(self) -> ModelOrigin:
+        signatures = []
+        for table in children(self._model, "SignatureDefs"):
+            if table.SubgraphIndex() == 0:
+                entries = children(table, "Inputs") + children(table, "Outputs")
+                aliases = tuple((self._keys[entry.TensorIndex()], entry.Name() or b"") for entry in entries)
+                signatures.append(Signature(table.SignatureKey() or b"", aliases))
+        buffers = [(entry.Name() or b"", self._buffer(entry.Buffer())) for entry in children(self._model, "Metadata")]
+        self._spend(MOST_EXPANSION // 2 * sum(buffer.size for _, buffer in buffers))
+        return ModelOrigin(
+            self._model.Description() or b"",
+            self._main.Name() or b"",
+            tuple(signatures),
+            tuple((name, buffer.tobytes()) for name, buffer in buffers),
+            metadata.appended_archive(self._data),
+        )
+
+
+def _kind(code: Any) -> str:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    if number == schema.CUSTOM:
+        return (code.CustomCode() or b"CUSTOM").decode(errors="backslashreplace")
+    return schema.names(tflite.BuiltinOperator).get(number, f"builtin {number}")

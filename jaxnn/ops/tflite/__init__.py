@@ -1,0 +1,18 @@
+"""TFLite's operators. Importing a family's module registers them."""
+
+from jaxnn.ops.tflite import (  # noqa: F401
+    activation,
+    arithmetic,
+    convolution,
+    detection,
+    indexing,
+    linear,
+    pooling,
+    recurrent,
+    reduction,
+    resampling,
+    shaping,
+)
+from jaxnn.ops.tflite.declaration import OPERATORS, Operator
+
+__all__ = ["OPERATORS", "Operator"]

@@ -1,0 +1,209 @@
+"""Element-wise arithmetic, comparisons, and conversions of type."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxnn.layers import arithmetic
+from jaxnn.layers import fixed_point as fixed
+from jaxnn.op import Weights
+from jaxnn.ops.tflite import tables
+from jaxnn.ops.tflite.activation import Tabulated
+from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
+
+
+class _Function(Operator, abstract=True):
+    function: ClassVar[Callable[..., Array]]
+
+    def compute(self, *xs: Array) -> Array:
+        return type(self).function(*xs)
+
+
+def _declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
+    for name, function in functions.items():
+        type(name, (base,), {"function": function, "__module__": __name__})
+
+
+_declare(_Function, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
+_declare(_Function, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, FLOOR_MOD=jnp.mod)
+_declare(_Function, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, LOGICAL_NOT=jnp.logical_not)
+_declare(_Function, ADD_N=lambda *xs: reduce(jnp.add, xs))
+
+
+def _is_real(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
+
+
+class POW(Operator):
+    def compute(self, x: Array, y: Array) -> Array:
+        return arithmetic.power(x, y) if _is_real(x) else jnp.pow(x, y)
+
+
+class FLOOR_DIV(Operator):
+    def compute(self, x: Array, y: Array) -> Array:
+        return jnp.floor(arithmetic.divide(x, y)) if _is_real(x) else jnp.floor_divide(x, y)
+
+
+class _Extreme(_Function, Movement, abstract=True):
+    only_moves = False
+
+
+_declare(_Extreme, MAXIMUM=jnp.maximum, MINIMUM=jnp.minimum)
+
+
+class _Comparison(_Function, abstract=True):
+    def integers(self, *steps: Array) -> Array:
+        return self.compute(*(fixed.rescale(x << 8, t.scale) for x, t in zip(steps, self.ins)))
+
+
+_declare(_Comparison, EQUAL=jnp.equal, LESS=jnp.less, LESS_EQUAL=jnp.less_equal)
+_declare(_Comparison, NOT_EQUAL=jnp.not_equal, GREATER=jnp.greater, GREATER_EQUAL=jnp.greater_equal)
+
+
+class ABS(Operator):
+    def compute(self, x: Array) -> Array:
+        return jnp.abs(x)
+
+    def integers(self, x: Array) -> Array:
+        return fixed.rescale(abs(x), self.ins[0].scale / self.out.scale)
+
+
+class EXP(Tabulated):
+    def compute(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        return np.exp(x)
+
+
+class LOG(Tabulated):
+    def compute(self, x: Array) -> Array:
+        return arithmetic.log(x)
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x > 0, np.log(x), self.out.real(self.out.limits()[0]))
+
+
+class SQRT(Tabulated):
+    def compute(self, x: Array) -> Array:
+        return arithmetic.sqrt(x)
+
+    def table(self) -> np.ndarray:
+        return np.trunc(np.sqrt(self.ins[0].real(tables.every_step(self.ins[0])).clip(0)) / self.out.scale)
+
+
+class RSQRT(Tabulated):
+    def compute(self, x: Array) -> Array:
+        return arithmetic.rsqrt(x)
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x > 0, 1 / np.sqrt(x), self.out.real(self.out.limits()[1]))
+
+    def integers(self, x: Array) -> Array:
+        if self.out.bits == 16:
+            return super().integers(x)
+        fraction, exponent = fixed.inverse_root(x)
+        gain, shift = fixed.split(1 / float(np.sqrt(self.ins[0].scale) * self.out.scale))
+        y = fixed.scale(fixed.scale(jnp.int32(1), fraction, exponent + 20), gain, shift - 20)
+        return jnp.where(x > 0, y, self.out.limits()[1])
+
+
+def _on_one_scale(op: Operator, steps: tuple[Array, ...], places: int) -> tuple[Any, ...]:
+    """Two inputs with more bits and a common scale, and then that scale."""
+    common = 2 * float(max(t.scale for t in op.ins))
+    scaled = (fixed.rescale(x << places, float(t.scale) / common) for x, t in zip(steps, op.ins))
+    return *scaled, common / 2**places
+
+
+class ADD(Fused):
+    pot_scale_int16: bool = False
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return jnp.add(x, y)
+
+    def integers(self, *steps: Array) -> Array:
+        exponents = np.log2([t.scale for t in (*self.ins, self.out)])
+        whole = np.rint(exponents).astype(int)
+        if self.out.bits == 16 and self.pot_scale_int16 and abs(exponents - whole).max() < 1e-3:
+            return self.compute(*map(fixed.shift_right, steps, whole[2] - whole[:2]))
+        x, y, scale = _on_one_scale(self, steps, 15 if self.out.bits == 16 else 20)
+        return fixed.rescale(self.compute(x, y), scale / float(self.out.scale))
+
+
+class SUB(ADD):
+    def compute(self, x: Array, y: Array) -> Array:
+        return jnp.subtract(x, y)
+
+
+class SQUARED_DIFFERENCE(Operator):
+    def compute(self, x: Array, y: Array) -> Array:
+        return jnp.square(x - y)
+
+    def integers(self, *steps: Array) -> Array:
+        x, y, scale = _on_one_scale(self, steps, 7 if self.out.bits == 8 else 0)
+        return fixed.rescale(self.compute(x, y), scale * scale / float(self.out.scale))
+
+
+class MUL(Fused):
+    neutral = 1.0
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return jnp.multiply(x, y)
+
+    def integers(self, x: Array, y: Array) -> Array:
+        return fixed.rescale(x * y, self.ins[0].scale * self.ins[1].scale / self.out.scale)
+
+
+class DIV(Fused):
+    neutral = 1.0
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return arithmetic.divide(x, y) if _is_real(x) else lax.div(*jnp.broadcast_arrays(x, y))
+
+    def integers(self, x: Array, y: Array) -> Array:
+        x = jnp.where(y < 0, -x, x)
+        inverse, places = fixed.reciprocal(jnp.maximum(abs(y), 1), 31)
+        room = lax.clz(jnp.where(x < 0, ~x, x)) - 1
+        gain, shift = fixed.split(self.ins[0].scale / (self.ins[1].scale * self.out.scale))
+        exponent = shift - places - room
+        return jnp.where(exponent < -31, 0, fixed.scale(fixed.multiply(x << room, inverse), gain, exponent))
+
+
+class QUANTIZE(Operator):
+    only_moves = only_converts = True
+
+    def compute(self, x: Array) -> Array:
+        return x
+
+    def integers(self, x: Array) -> Array:
+        if not self.ins[0].quantized:
+            return self.out.steps(self.out.snapped(x))
+        return fixed.rescale(x, float(self.ins[0].scale) / float(self.out.scale))
+
+
+class DEQUANTIZE(Operator):
+    only_moves = only_converts = True
+
+    def compute(self, x: Array) -> Array:
+        return x
+
+    def __call__(self, weights: Weights, *inputs: Any) -> Any:
+        return inputs or super().__call__(weights)
+
+
+class CAST(Operator):
+    def compute(self, x: Array) -> Array:
+        if self.out.is_real:
+            return x if _is_real(x) else jnp.asarray(x, jnp.float32)
+        return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(self.out.dtype))
+
+    def integers(self, x: Array) -> Array:
+        """It converts the integers themselves, not what they stand for."""
+        raw = x + self.ins[0].zero_point if self.ins[0].quantized else x
+        y = raw.astype(jax.dtypes.canonicalize_dtype(self.out.dtype))
+        return y.astype(jnp.int32) - self.out.zero_point if self.out.quantized else y

@@ -1,0 +1,154 @@
+"""Convolutions of `(batch, *spatial, channels)`."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxnn import layers
+from jaxnn.errors import Error
+from jaxnn.layers import cpu, winograd
+from jaxnn.layers.padding import Padding, halves, same_padding
+from jaxnn.layers.windows import Sizes, spans
+from jaxnn.op import Shape, Weights
+from jaxnn.ops.tflite.declaration import Operator, static
+from jaxnn.ops.tflite.linear import Filter, rounded_to_bytes
+
+SAME, VALID = 0, 1
+
+
+def per_sample(function: Callable[..., Any], *xs: Array, rank: int = 4) -> Any:
+    if any(x.ndim != rank for x in xs):
+        raise Error(f"expects {rank} axes, with the batch first and the channels last")
+    if len(xs[0]) == 1:  # XLA's CPU code is better without the axis.
+        return jax.tree.map(lambda y: y[None], function(*(x[0] for x in xs)))
+    return jax.vmap(function)(*xs)
+
+
+class Strided(Operator, abstract=True):
+    padding: int = SAME
+    stride_w: int = 0
+    stride_h: int = 0
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return self.stride_h, self.stride_w
+
+    def check(self) -> None:
+        super().check()
+        if min(self.stride) < 1:
+            raise Error("needs positive strides")
+
+    def pads(self, size: Sizes, span: Sizes) -> Padding:
+        if self.padding == VALID:
+            return [(0, 0)] * len(span)
+        return list(map(same_padding, size, span, self.stride))
+
+
+class CONV_2D(Strided, Filter):
+    kernel_axes: ClassVar = {1: (1, 2, 3, 0)}
+
+    dilation_w_factor: int = 1
+    dilation_h_factor: int = 1
+
+    @property
+    def dilation(self) -> tuple[int, ...]:
+        return self.dilation_h_factor, self.dilation_w_factor
+
+    def hybrid(self, x: Array) -> Array:
+        return rounded_to_bytes(x, [1, 2, 3], symmetric=len(set(self.ins[1].scales)) == 1)
+
+    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+        kernel = self.ins[1]
+        plain = {*self.stride, *self.dilation} == {1} and 1 in self.stored and not kernel.quantized
+        if not plain or kernel.shape[:-1] != (3, 3, shapes[0][-1]):
+            return None
+        size = [n - 2 * (self.padding == VALID) for n in shapes[0][1:3]]
+        tile = cpu.winograd_tile(size, *kernel.shape[2:])
+        return _WinogradKernel(tile) if tile else None
+
+    def product(self, x: Array, kernel: Array, *_: Any) -> Array:
+        window = self.ins[1].shape[:-2]
+        padding = self.pads(x.shape[1:], spans(window, self.dilation))
+        groups, rest = divmod(x.shape[-1], kernel.shape[-2])
+        declared = self.ins[0].shape[-1:]
+        if rest or not groups or (declared != x.shape[-1:] and kernel.shape[-2] == 1):
+            raise Error(f"expects {declared[0] if declared else kernel.shape[-2]} channels, last")
+
+        def convolve(x: Array) -> Array:
+            if kernel.shape[:-2] != window:  # It has been prepared.
+                return winograd.convolution(layers.pad(x, padding), kernel)
+            geometry: Any = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
+            return layers.convolution(x, kernel, groups=groups, **geometry)
+
+        return per_sample(convolve, x, rank=kernel.ndim)
+
+
+@dataclass(frozen=True)
+class _WinogradKernel:
+    tile: int
+
+    def __call__(self, weights: Weights) -> Weights:
+        return {**weights, "weight": winograd.transform_kernel(weights["weight"], self.tile)}
+
+
+class DEPTHWISE_CONV_2D(CONV_2D):
+    kernel_axes: ClassVar = {1: (1, 2, 0, 3)}
+    can_be_head = False
+
+    def hybrid(self, x: Array) -> Array:
+        return rounded_to_bytes(x, [1, 2, 3], symmetric=False)
+
+
+class CONV_3D(CONV_2D):
+    kernel_axes: ClassVar = {1: (0, 1, 2, 3, 4)}
+    can_be_head = False
+
+    stride_d: int = 0
+    dilation_d_factor: int = 1
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return self.stride_d, *super().stride
+
+    @property
+    def dilation(self) -> tuple[int, ...]:
+        return self.dilation_d_factor, *super().dilation
+
+
+class TRANSPOSE_CONV(Strided, Filter):
+    kernel_axes: ClassVar = {1: (1, 2, 3, 0)}
+    trained: ClassVar = {1: "weight", 3: "bias"}
+    roles = (2, 1, 3)
+
+    def crop(self, size: Sizes, window: Sizes, operands: Sequence[Any]) -> Padding:
+        """What to remove from the full result, to leave the size that is asked for."""
+        wanted = static(operands[0])[1:3]
+        full = (np.subtract(size[:2], 1) * self.stride + window).tolist()
+        firsts = [before for before, _ in self.pads(wanted, window)]
+        return [(first, n - first - goal) for first, n, goal in zip(firsts, full, wanted)]
+
+    def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
+        crop = self.crop(x.shape[1:], kernel.shape[:2], operands)
+        return per_sample(lambda x: layers.deconvolution(x, jnp.asarray(kernel), stride=self.stride, crop=crop), x)
+
+
+class Convolution2DTransposeBias(TRANSPOSE_CONV):
+    """MediaPipe's."""
+
+    trained: ClassVar = {1: "weight", 2: "bias"}
+    roles = (0, 1, 2)
+
+    @classmethod
+    def custom_options(cls, data: bytes) -> dict[str, Any]:
+        padding, stride_w, stride_h = struct.unpack_from("<3i", data)
+        return {"padding": padding - 1, "stride_w": stride_w, "stride_h": stride_h}
+
+    def crop(self, size: Sizes, window: Sizes, operands: Sequence[Any]) -> Padding:
+        axes = zip(size, window, self.stride)
+        return [halves(max(k - (n - 1) % s - 1, 0) * (self.padding == SAME)) for n, k, s in axes]

@@ -1,0 +1,73 @@
+"""SSD's decoding and suppression, as one custom operator."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flatbuffers import flexbuffers
+from jax import Array, lax
+
+from jaxnn.errors import Error
+from jaxnn.layers import boxes
+from jaxnn.layers.arithmetic import wide
+from jaxnn.layers.nms import gather, select
+from jaxnn.op import Weights
+from jaxnn.ops.tflite.declaration import Operator
+
+
+class TFLite_Detection_PostProcess(Operator):
+    """Gives boxes as y1, x1, y2, x2, their classes and scores, and a count. The rest are zero."""
+
+    max_detections: int = 0
+    max_classes_per_detection: int = 1
+    detections_per_class: int = 100
+    use_regular_nms: bool = False
+    nms_score_threshold: float = 0.0
+    nms_iou_threshold: float = 0.0
+    num_classes: int = 0
+    y_scale: float = 1.0
+    x_scale: float = 1.0
+    h_scale: float = 1.0
+    w_scale: float = 1.0
+
+    @classmethod
+    def custom_options(cls, data: bytes) -> dict[str, Any]:
+        options = flexbuffers.GetRoot(data).AsMap
+        keys = {key.AsKey for key in options.Keys}
+        kinds = {name: type(getattr(cls, name)) for name in cls.options() if name in keys}
+        return {name: kind(options[name].AsFloat) if kind is float else kind(options[name].AsInt) for name, kind in kinds.items()}
+
+    def check(self) -> None:
+        super().check()
+        if min(self.max_detections, self.max_classes_per_detection, self.num_classes) < 1:
+            raise Error("needs positive numbers of detections and classes")
+
+    def __call__(self, weights: Weights, *inputs: Any) -> Any:
+        return self.compute(*map(wide, self._arguments(weights, inputs)))
+
+    def compute(self, encodings: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
+        if scores.shape[-1] - self.num_classes not in (0, 1):
+            raise Error(f"expects scores of {self.num_classes} classes, with or without a background")
+        deltas = encodings[0, :, :4] / jnp.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale])
+        center, size = deltas[:, :2] * anchors[:, 2:] + anchors[:, :2], anchors[:, 2:]
+        corners = boxes.from_centers(center, boxes.grown(size, deltas[:, 2:]))
+        scores = scores[0, :, -self.num_classes :]
+        per_box = self.max_classes_per_detection
+        ranked = scores.T if self.use_regular_nms else scores.max(1)[None]
+        kept, count = select(
+            corners[None],
+            jnp.where(ranked >= self.nms_score_threshold, ranked, -jnp.inf),
+            max_outputs=self.max_detections,
+            iou_threshold=self.nms_iou_threshold,
+            most_per_class=self.detections_per_class if self.use_regular_nms else -1,
+        )
+        label, box = jnp.divmod(kept, len(corners))
+        if self.use_regular_nms:
+            found = [corners[box], label, scores[box, label]]
+            used = jnp.where(kept < 0, -1, jnp.arange(len(kept)))
+            used = jnp.pad(used, (0, len(kept) * (per_box - 1)), constant_values=-1)
+        else:  # The best few classes of each kept box.
+            values, labels = lax.top_k(scores[box], best := min(per_box, self.num_classes))
+            found = [corners[box].repeat(best, 0), labels.ravel(), values.ravel()]
+            row, column = jnp.divmod(jnp.arange(len(kept) * per_box), per_box)
+            used = jnp.where((kept[row] >= 0) & (column < best), row * best + column, -1)
+        return *(gather(y.astype(corners.dtype), used)[None] for y in found), count[None].astype(corners.dtype)

@@ -1,0 +1,150 @@
+"""Matrix products, and what all operators with a kernel share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxnn.errors import Error
+from jaxnn.layers import fixed_point as fixed
+from jaxnn.layers.linear import matmul
+from jaxnn.layers.quantization import Sum, exact_sum, rounded_product, straight_through
+from jaxnn.op import Resizing
+from jaxnn.ops.tflite.declaration import Fused, Operator
+from jaxnn.tensor import Tensor
+
+
+def integer_product(product: Callable[..., Array], x: Array, w: Array, of: Sequence[Tensor], terms: int) -> Sum:
+    if of[1].bits > 8:
+        return Sum(product(x, w), product(x.astype(jnp.float32), w.astype(jnp.float32)))
+    return exact_sum(product, x, w, terms, of[0].bits)
+
+
+def multiplier(x: Tensor, w: Tensor, y: Tensor) -> np.ndarray:
+    return float(x.scale) * np.asarray(w.scale, np.float64) / float(y.scale)
+
+
+def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array:
+    """What a dynamic-range kernel makes of its input: each sample on a grid over its own range."""
+
+    def exact(x: Array) -> Array:
+        low, high = (jnp.minimum(x.min(axes, keepdims=True), 0), jnp.maximum(x.max(axes, keepdims=True), 0))
+        scale = jnp.maximum(high, -low) / 127 if symmetric else (high - low) / 255
+        scale = jnp.where(scale > 0, scale, 1)
+        zero = 0 if symmetric else lax.round(-128 - low / scale)
+        return (jnp.clip(lax.round(zero + x * (1 / scale)), -128, 127) - zero) * scale
+
+    return straight_through(exact, lambda x: x, x)
+
+
+class Filter(Fused, abstract=True):
+    """A bilinear `product` of an input and a kernel, plus a bias."""
+
+    trained: ClassVar = {1: "weight", 2: "bias"}
+    roles: ClassVar[tuple[int, int, int]] = (0, 1, 2)
+    """The positions of the input, the kernel and the bias among the operands."""
+    can_be_head: ClassVar[bool] = True
+
+    def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
+        raise NotImplementedError
+
+    def hybrid(self, x: Array) -> Array:
+        """The input as it meets an int8 kernel in a dynamic-range model."""
+        return x
+
+    def rescaled(self, total: Sum, gain: np.ndarray, bias: Tensor | None) -> Array:
+        wide = self.out.bits == 16 and (not bias or bias.bits == 64)
+        return fixed.rescale_wide(total, gain) if wide else fixed.rescale(total.low, gain)
+
+    def _parts(self, operands: Sequence[Any]) -> list[Any]:
+        return [operands[index] if index < len(operands) else None for index in self.roles]
+
+    def check(self) -> None:
+        super().check()
+        x, kernel, bias = self._parts(self.ins)
+        if not x or not kernel:
+            raise Error("lacks its input or its kernel")
+        if self.is_integer and not all(t.quantized for t in (x, kernel, bias or x, self.out)):
+            raise Error("mixes quantised and other operands")
+
+    def compute(self, *operands: Any) -> Array:
+        (x, kernel, bias), (_, stored, _) = self._parts(operands), self._parts(self.ins)
+        if stored.quantized and not stored.dequantized and not self.is_integer:
+            x = self.hybrid(x)
+        y = self.product(x, kernel, *operands)
+        return y if bias is None else y + bias
+
+    def integers(self, *operands: Any) -> Array:
+        (x, kernel, bias), tensors = self._parts(operands), self._parts(self.ins)
+        terms = math.prod(kernel.shape[:-1])
+        total = integer_product(lambda x, w: self.product(x, w, *operands), x, kernel, tensors, terms)
+        return self.rescaled(total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2])
+
+    @property
+    def features(self) -> int:
+        return self.ins[1].shape[-1] if self.can_be_head and 1 in self.stored else 0
+
+    def with_features(self, count: int) -> Self:
+        # The old head's range suits weights that are trained on the same features.
+        x, kernel, bias = self._parts(self.operands)
+        repeats = count if len(kernel.scales) > 1 else 1
+        scales, zeros = (tuple(sorted(v)[-1:]) * repeats for v in (kernel.scales, kernel.zero_points))
+        op = self.with_operand(1, shape=(count, *kernel.shape[1:]), scales=scales, zero_points=zeros, data=b"")
+        if bias:
+            scales = tuple(float(x.scale * np.float32(s)) for s in scales) if bias.quantized else ()
+            zeros, data = (0,) * len(scales), bytes(count * bias.bits // 8 * bias.quantized)
+            op = op.with_operand(self.roles[2], shape=(count,), scales=scales, zero_points=zeros, data=data)
+        return replace(op, results=(replace(self.out, shape=(*self.out.shape[:-1], count)),))
+
+    def following(
+        self, changes: Sequence[Resizing], widths: Sequence[int | None]
+    ) -> tuple[Self, Sequence[Resizing]]:
+        if not self.features:
+            raise Error("has weights whose size cannot follow a new head")
+        (old, new), (*outer, inputs) = changes[0][-1], self.operands[1].shape  # type: ignore[union-attr]
+        return self.with_operand(1, shape=(*outer, inputs * new // old), data=b""), ()
+
+
+class FULLY_CONNECTED(Filter):
+    kernel_axes: ClassVar = {1: (1, 0)}
+
+    keep_num_dims: bool = False
+    asymmetric_quantize_inputs: bool = False
+    weights_format: int = 0
+
+    def check(self) -> None:
+        super().check()
+        if self.weights_format:
+            raise Error("has shuffled weights, which jaxnn does not read")
+
+    def hybrid(self, x: Array) -> Array:
+        rows = x.reshape(-1, self.ins[1].shape[0])
+        return rounded_to_bytes(rows, [1], symmetric=not self.asymmetric_quantize_inputs).reshape(x.shape)
+
+    def product(self, x: Array, kernel: Array, *_: Any) -> Array:
+        if x.size % len(kernel):
+            raise Error(f"expects rows of {len(kernel)} cells")
+        y = matmul(x.reshape(-1, len(kernel)), kernel)
+        return y.reshape(*x.shape[:-1], -1) if self.keep_num_dims else y
+
+    def rescaled(self, total: Sum, gain: np.ndarray, bias: Tensor | None) -> Array:
+        return rounded_product(total, gain, as_double=True)
+
+
+class BATCH_MATMUL(Operator):
+    trained: ClassVar = {1: "weight"}
+
+    adj_x: bool = False
+    adj_y: bool = False
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return matmul(x.mT if self.adj_x else x, y.mT if self.adj_y else y)
+
+    def integers(self, x: Array, y: Array) -> Array:
+        total = integer_product(self.compute, x, y, self.ins, x.shape[-1 - self.adj_x])
+        gain = float(self.ins[0].scale * self.ins[1].scale) / float(self.out.scale)
+        return fixed.rescale_wide(total, gain) if self.out.bits == 16 else fixed.rescale(total.low, gain)

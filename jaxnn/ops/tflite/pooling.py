@@ -1,0 +1,90 @@
+"""Pooling of `(batch, h, w, channels)`. Padding is never counted."""
+
+import math
+import struct
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxnn import layers
+from jaxnn.errors import Error
+from jaxnn.layers.arithmetic import sqrt
+from jaxnn.layers.pooling import sum_pool
+from jaxnn.ops.tflite.convolution import Strided, per_sample
+from jaxnn.ops.tflite.declaration import Fused, Movement
+
+
+class Pool(Strided, Fused, abstract=True):
+    filter_width: int = 0
+    filter_height: int = 0
+
+    @property
+    def window(self) -> tuple[int, int]:
+        return self.filter_height, self.filter_width
+
+    def check(self) -> None:
+        super().check()
+        if min(self.window) < 1:
+            raise Error("needs a positive window")
+
+    def pooled(self, pool: Any, x: Array) -> Array:
+        padding = self.pads(x.shape[1:], self.window)
+        return per_sample(lambda x: pool(x, self.window, self.stride, padding), x)
+
+
+class AVERAGE_POOL_2D(Pool):
+    def compute(self, x: Array) -> Array:
+        return self.pooled(layers.average_pool, x)
+
+    def integers(self, x: Array) -> Array:
+        # Of the stored integers, with ties away from zero, and without any rescaling.
+        total = self.pooled(sum_pool, x + self.ins[0].zero_point)
+        count = jnp.broadcast_to(self.pooled(sum_pool, jnp.ones_like(x[:1, ..., :1])), total.shape)
+        return lax.div(total + jnp.sign(total) * (count // 2), count) - self.out.zero_point
+
+
+class MAX_POOL_2D(Movement, Pool):
+    only_moves = False
+
+    def compute(self, x: Array) -> Array:
+        return self.pooled(layers.max_pool, x)
+
+
+class L2_POOL_2D(Pool):
+    def compute(self, x: Array) -> Array:
+        return sqrt(self.pooled(layers.average_pool, jnp.square(x)))
+
+
+class _MediaPipePool(Pool, abstract=True):
+    @classmethod
+    def custom_options(cls, data: bytes) -> dict[str, Any]:
+        padding, *rest = struct.unpack_from("<6i", data)
+        names = "stride_w", "stride_h", "filter_width", "filter_height", "fused_activation_function"
+        return {"padding": padding - 1, **dict(zip(names, rest))}
+
+
+class MaxPoolingWithArgmax2D(_MediaPipePool):
+    """MediaPipe's. The second output is the place in the window, plus 0.1."""
+
+    def compute(self, x: Array) -> tuple[Array, Array]:
+        def windows(x: Array, window: Any, stride: Any, padding: Any) -> Array:
+            return layers.unfold(layers.pad(x, padding, -jnp.inf), window, stride)
+
+        cells = self.pooled(windows, x)
+        return cells.max(-2), cells.argmax(-2).astype(x.dtype) + 0.1
+
+
+class MaxUnpooling2D(_MediaPipePool):
+    """MediaPipe's. It puts each value where MaxPoolingWithArgmax2D found it."""
+
+    def compute(self, x: Array, places: Array) -> Array:
+        size = [n * cells for n, cells in zip(x.shape[1:], self.window)]
+
+        def unpool(x: Array, places: Array) -> Array:
+            chosen = places.astype(int)[..., None, :] == jnp.arange(math.prod(self.window))[:, None]
+            full = [(n - 1) * s + k for n, s, k in zip(x.shape, self.stride, self.window)]
+            y = layers.fold(jnp.where(chosen, x[..., None, :], 0), full, self.window, self.stride)
+            return layers.pad(y, [(0, goal - n) for goal, n in zip(size, full)])
+
+        return per_sample(unpool, x, places)

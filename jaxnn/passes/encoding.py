@@ -1,0 +1,58 @@
+"""Changes to how a typed graph's blobs are encoded."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jaxnn.errors import Error
+from jaxnn.graph import Graph
+from jaxnn.tensor import Tensor
+
+
+def dequantized(graph: Graph) -> Graph:
+    """Every operation in floats, and without those that only converted between encodings."""
+    nodes = [replace(node, op=node.op.dequantized()) for node in graph.nodes]
+    conversions = {n.name: n for n in nodes if n.op.only_converts and n.inputs}
+    # Of a conversion's two names, that of an input or an output of the net stays.
+    names: dict[str, str] = {}
+    for node in list(conversions.values()):
+        source, (target,) = names.get(node.inputs[0], node.inputs[0]), node.outputs
+        if target not in graph.outputs:
+            names[target] = source
+        elif source not in (*graph.inputs, *graph.outputs):
+            names = {old: target if new == source else new for old, new in names.items()} | {source: target}
+        else:
+            del conversions[node.name]
+
+    def renamed(blobs: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names.get(blob, blob) for blob in blobs)
+
+    kept = (replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in nodes if n.name not in conversions)
+    return consistent(replace(graph, nodes=tuple(kept)))
+
+
+def consistent(graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
+    """Tells each operation how its inputs are now encoded, after a change to their producers."""
+    known, nodes = dict(graph.tensors), []
+    for node in graph.nodes:
+        op = node.op.fed([known[name] for name in node.inputs]) if known else node.op
+        if not changed.keys().isdisjoint(node.outputs):
+            op = op.giving([changed.get(n, t) for n, t in zip(node.outputs, op.tensors()[1])])
+        known |= zip(node.outputs, op.tensors()[1])
+        nodes.append(replace(node, op=op))
+    return replace(graph, nodes=tuple(nodes))
+
+
+def widened(tensor: Tensor, low: float, high: float) -> Tensor:
+    """The encoding, with a range that also covers some observed values."""
+    if not np.isfinite([low, high]).all():
+        raise Error("the samples give values that are not finite")
+    least, most = map(tensor.real, tensor.limits())
+    if least <= low and high <= most:
+        return tensor
+    low, high, info = min(low, least), max(high, most), np.iinfo(tensor.dtype)
+    if tensor.bits == 16:  # Its kernels need a zero point of 0.
+        return replace(tensor, scales=(float(np.float32(max(-low, high) / info.max)),))
+    scale = float(np.float32((high - low) / (info.max - info.min)))
+    return replace(tensor, scales=(scale,), zero_points=(round(info.min - low / scale),))

@@ -1,4 +1,4 @@
-"""Writes layers.md from the declarations.
+"""Writes layers.md and operators.md from the declarations.
 
 Usage: python docs/layers.py
 """
@@ -9,8 +9,19 @@ from pathlib import Path
 
 from jaxnn.ops.ncnn import LAYER_TYPES, Layer
 from jaxnn.ops.ncnn.declaration import Param
+from jaxnn.ops.tflite import OPERATORS, Operator
+from jaxnn.passes.to_ncnn import CONVERTERS
 
-PAGE = Path(__file__).with_suffix(".md")
+OPERATORS_INTRODUCTION = """\
+# TFLite operators
+
+`python docs/layers.py` writes this page from the declarations in `jaxnn/ops/tflite/`.
+
+An operator without an integer kernel computes on the real values, and rounds a quantised result.
+DENSIFY, and DEQUANTIZE of stored weights, are done at loading.
+
+| Operator | Options | Integer kernel | Converts to ncnn |
+|---|---|---|---|"""
 INTRODUCTION = """\
 # ncnn layer types
 
@@ -36,12 +47,21 @@ def row(layer: type[Layer]) -> str:
     return f"| {' | '.join([*cells, ', '.join(describe(*item) for item in params)])} |"
 
 
-def page() -> str:
+def operator_row(name: str) -> str:
+    operator = OPERATORS[name]
+    options = ", ".join(f"`{option}`" for option in operator.options())
+    exact = operator.integers is not Operator.integers
+    return f"| {name} | {options} | {'yes' * exact} | {'yes' * (name in CONVERTERS)} |"
+
+
+def pages() -> dict[Path, str]:
     rows = [row(LAYER_TYPES[name]) for name in sorted(LAYER_TYPES, key=str.lower)]
-    return "\n".join(
-        [INTRODUCTION, "| Type | What it does | Parameters |", "|---|---|---|", *rows, ""]
-    )
+    layers = [INTRODUCTION, "| Type | What it does | Parameters |", "|---|---|---|", *rows, ""]
+    operators = [OPERATORS_INTRODUCTION, *map(operator_row, sorted(OPERATORS, key=str.lower)), ""]
+    folder = Path(__file__).parent
+    return {folder / "layers.md": "\n".join(layers), folder / "operators.md": "\n".join(operators)}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

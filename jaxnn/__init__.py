@@ -5,7 +5,7 @@ from jaxnn.blob import Blob, BlobShape
 from jaxnn.errors import Error
 from jaxnn.files import load, save
 from jaxnn.layers.multiclass import Detections, multiclass_nms
-from jaxnn.layers.nms import nms, soft_nms
+from jaxnn.layers.nms import nms, soft_nms, weighted_nms
 from jaxnn.net import Net
 from jaxnn.op import Batch
 from jaxnn.ops.ncnn.custom import register_layer
@@ -32,4 +32,5 @@ __all__ = [
     "relative_adam",
     "save",
     "soft_nms",
+    "weighted_nms",
 ]

@@ -102,7 +102,9 @@ _REPAIRS = {
 def _hint(graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
     given = ", ".join(f"{name!r} {jax.tree.leaves(x)[0].shape}" for name, x in feeds.items())
     if graph.tensors:
-        declared = ", ".join(str(graph.tensors[name].shape) for name in feeds if name in graph.tensors)
+        declared = ", ".join(
+            str(graph.tensors[name].shape) for name in feeds if name in graph.tensors
+        )
         return f". Given {given}, where the file declares {declared}, with the channels last"
     # Only blobs that a user could mistake: first all of them, and then each on its own.
     suspects = [name for name, x in feeds.items() if not isinstance(x, Batch) and x.ndim > 1]

@@ -44,7 +44,9 @@ class Compiled:
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         # A copy, since a training step may donate the net's own buffers.
         own = {node.name: weights[node.name] for node in needed.nodes if node.name in weights}
-        self._weights = jax.tree.map(lambda w: jnp.array(w, dtype), own)
+        self._weights = jax.tree.map(
+            lambda w: w.astype(dtype or w.dtype), jax.device_put(own, may_alias=False)
+        )
         self._prepare = Preparer(needed, self._weights)
         self._programs: dict[Hashable, Callable[[Feeds], list[Array]]] = {}
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxnn import typed
 from jaxnn.errors import Error, quoted
 from jaxnn.graph import Graph, Node
 from jaxnn.op import Batch, Layout, NetWeights, Op, Shape, Weights
-from jaxnn.tensor import Tensor
 
 Feeds = Mapping[str, Array | Batch]
 
@@ -57,61 +57,12 @@ def execute(
     dtype: DTypeLike | None = None,
 ) -> list[Array]:
     """The named blobs in the file's layout, computed from the feeds in the given float type."""
-    if graph.tensors:
-        return _typed(graph, weights, feeds, names, dtype)
-    blobs = _run(graph, weights, feeds, names, dtype)
-    return [blobs[name].to(Layout.FILE) for name in names]
 
+    def run(feeds: Feeds) -> list[Array]:
+        blobs = _run(graph, weights, feeds, names, dtype)
+        return [blobs[name].to(Layout.FILE) for name in names]
 
-def _typed(
-    graph: Graph, weights: NetWeights, feeds: Any, names: Sequence[str], dtype: DTypeLike | None
-) -> list[Array]:
-    """Runs a graph whose file declares types, and shapes with a leading 1 for the batch."""
-    tensors = {name: graph.tensors.get(name, Tensor(x.shape)) for name, x in feeds.items()}
-    singles = [name for name, tensor in tensors.items() if tensor.shape[:1] == (1,)]
-    if singles and all(feeds[name].ndim == len(tensors[name].shape) - 1 for name in singles):
-        outputs = _typed(graph, weights, feeds | {n: feeds[n][None] for n in singles}, names, dtype)
-        return [y[0] if y.shape[:1] == (1,) else y for y in outputs]
-    if batch := {n: feeds[n] for n in singles if feeds[n].shape[:1] != (1,) and feeds[n].ndim}:
-        if any(feeds[name].ndim != len(tensors[name].shape) for name in singles):
-            raise LayerError(f"expects the shapes {[tensor.shape for tensor in tensors.values()]}")
-        if len({len(x) for x in batch.values()}) > 1:
-            raise Error("needs inputs with one batch size")
-
-        def sample(own: Any) -> list[Array]:
-            ys = _typed(graph, weights, feeds | {n: x[None] for n, x in own.items()}, names, dtype)
-            return [y[0] if y.shape[:1] == (1,) else y for y in ys]
-
-        return jax.vmap(sample)(batch)
-    real = {name: decoded(name, tensors[name], x, dtype) for name, x in feeds.items()}
-    blobs = _run(graph, weights, real, names, dtype)
-    in_integers = any(not _is_float(x) and "int" in tensors[name].dtype for name, x in feeds.items())
-    results = ((graph.tensors.get(name), jnp.asarray(blobs[name].data)) for name in names)
-    return [t.integers(y) if in_integers and t and t.quantized else y for t, y in results]
-
-
-def _is_float(x: Array) -> bool:
-    return jnp.issubdtype(x.dtype, jnp.floating)
-
-
-def decoded(name: str, tensor: Tensor, x: Array, dtype: DTypeLike | None = None) -> Array:
-    """A feed as the layers take it: for a quantised tensor, real values on its grid."""
-    if not tensor.quantized:
-        real = dtype or jnp.result_type(x, jnp.float32)
-        return x.astype(real if tensor.is_real else jax.dtypes.canonicalize_dtype(tensor.dtype))
-    if _is_float(x):
-        return tensor.snapped(x)
-    if x.dtype != tensor.dtype:
-        raise Error(f"input {name!r} takes {tensor.dtype} or real values, but got {x.dtype}")
-    return tensor.real(x.astype(jnp.int32) - tensor.zero_point)
-
-
-def declared_feeds(graph: Graph) -> dict[str, jax.ShapeDtypeStruct]:
-    """Stand-ins for the inputs of a typed graph."""
-    tensors = [graph.tensors.get(name, Tensor(())) for name in graph.inputs]
-    types = ("float32" if t.is_real else jax.dtypes.canonicalize_dtype(t.dtype) for t in tensors)
-    shapes = (t.shape if shape is None else shape for t, shape in zip(tensors, graph.input_shapes))
-    return dict(zip(graph.inputs, map(jax.ShapeDtypeStruct, shapes, types)))
+    return typed.call(graph, run, feeds, names, dtype) if graph.tensors else run(feeds)
 
 
 def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Shape]:
@@ -123,7 +74,7 @@ def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -
     if graph.tensors:
         nodes, _ = graph.between(feeds, names)
         blobs = [*feeds, *(name for node in nodes for name in node.outputs)]
-        ys = jax.eval_shape(lambda w, x: _typed(graph, w, x, blobs, None), weights, dict(feeds))
+        ys = jax.eval_shape(lambda w, x: execute(graph, w, x, blobs), weights, dict(feeds))
         return {name: y.shape for name, y in zip(blobs, ys)}
     found = jax.eval_shape(lambda w, x: _run(graph, w, x, names, None), weights, feeds)
     return {name: blob.shape for name, blob in found.items()}

@@ -66,7 +66,9 @@ def save(
             raise Error(f"can only save a jaxnn.Net, not {type(net).__name__}")
         graph, weights = unpack(net)
         if len(files_of(path)) > 1:
-            ncnn.write(*(to_ncnn(graph, weights) if graph.tensors else (graph, weights)), path, storage)
+            ncnn.write(
+                *(to_ncnn(graph, weights) if graph.tensors else (graph, weights)), path, storage
+            )
         elif graph.tensors:
             tflite.write(graph, weights, path, storage)
         else:

@@ -24,6 +24,8 @@ YOLOV5_ANCHORS = {
 
 _STRIDES = (4, 8, 16, 32, 64, 128)
 _YOLOV8_BINS = 16
+_BLAZEFACE_ANCHORS = {8: 2, 16: 6}, {4: 1}
+"""How many lie in a cell of each stride, in the short-range and in the full-range model."""
 
 
 def _grid(size: Sequence[int], stride: int) -> tuple[int, ...]:
@@ -85,6 +87,19 @@ def yolov8(output: Array, size: Sequence[int], *, normalized: bool = False) -> t
     raise Error(
         f"at size {tuple(size)}, a YOLOv8 output is (4 + classes, {sum(counts)}) or "
         f"({sum(counts)}, {sides} + classes), not {output.shape}"
+    )
+
+
+def blazeface(outputs: Sequence[Array], size: Sequence[int]) -> tuple[Array, Array]:
+    """From MediaPipe's offsets `(anchors, 16)` and logits `(anchors, 1)`. See `weighted_nms`."""
+    for layout in _BLAZEFACE_ANCHORS:
+        levels = (((cells(*_grid(size, s)) + 0.5) * s).repeat(n, 0) for s, n in layout.items())
+        centers = jnp.concatenate(list(levels))
+        if [y.shape for y in outputs] == [(len(centers), 16), (len(centers), 1)]:
+            offsets, logits = outputs
+            return from_centers(centers + offsets[:, :2], offsets[:, 2:4]), jax.nn.sigmoid(logits).T
+    raise Error(
+        f"BlazeFace's outputs are (anchors, 16), (anchors, 1), not {[y.shape for y in outputs]}"
     )
 
 

@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxnn import calling
 from jaxnn.compiled import Compiled
 from jaxnn.errors import Error, located, quoted, suggestion
-from jaxnn.execute import Feeds, decoded, execute
+from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
 from jaxnn.passes import encoding, head
@@ -144,28 +144,11 @@ class Net(nnx.Module):
             sizes = head.head_sizes(graph, n, None if layers is None else calling.names_of(layers))
             if graph.is_quantized and samples is None:
                 raise Error("is quantised, so a new head needs `samples` to set its scales")
-            net = _derived(*head.replace_head(graph, weights, sizes, seed))
-        return net._covering(list(sizes), () if samples is None else samples) if graph.is_quantized else net
-
-    def _covering(self, layers: list[str], samples: Iterable[Any]) -> "Net":
-        """Widens the ranges of some layers' outputs to what they compute from the samples."""
-        graph, weights = unpack(self)
-        blobs = [node.outputs[0] for node in graph.nodes if node.name in layers]
-        tensors = {name: graph.tensors[name] for name in blobs if graph.tensors[name].quantized}
-        unrounded, seen = Net(encoding.dequantized(graph), weights), False
-        with located(graph.source):
-            for sample in samples:
-                feeds: Any = calling.bind(graph, sample if isinstance(sample, tuple) else [sample])
-                real = {name: decoded(name, graph.tensors[name], jnp.asarray(x)) for name, x in feeds.items()}
-                producers = {n.name: n.outputs[0] for n in unrounded._graph.nodes}
-                for name, layer in zip(blobs, [n.name for n in graph.nodes if n.name in layers]):
-                    (y,) = unrounded.extract(real, producers[layer]).values()
-                    if name in tensors:
-                        tensors[name] = encoding.widened(tensors[name], float(y.min()), float(y.max()))
-                seen = True
-            if not seen:
-                raise Error("needs at least one sample")
-        return Net(encoding.consistent(graph, tensors), weights)
+            graph, weights = head.replace_head(graph, weights, sizes, seed)
+            if graph.is_quantized and samples is not None:
+                feeds = (calling.bind(graph, x if isinstance(x, tuple) else [x]) for x in samples)
+                graph = encoding.covering(graph, weights, sizes, feeds)
+            return _derived(graph, weights)
 
     def dequantized(self) -> "Net":
         """A new, plain float net."""
@@ -226,7 +209,7 @@ def unpack(net: Net) -> tuple[Graph, NetWeights]:
 def _derived(graph: Graph, weights: NetWeights) -> Net:
     """A net with its own buffers, so that donating them in training leaves the original whole."""
     used = {node.name: weights[node.name] for node in graph.nodes if node.name in weights}
-    return Net(graph, jax.tree.map(jnp.array, used))
+    return Net(graph, jax.device_put(used, may_alias=False))
 
 
 @partial(jax.jit, static_argnames="names")

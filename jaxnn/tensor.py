@@ -93,9 +93,9 @@ class Tensor:
     def real(self, steps: Any) -> Any:
         return steps.astype(np.float32) * self.scale
 
-    def steps(self, x: Array) -> Array:
+    def steps(self, x: Any) -> Any:
         """Of values that lie on the grid, or of weights, for which ties do not matter."""
-        return jnp.clip(jnp.rint(x * (1 / self.scale)), *self.limits()).astype(jnp.int32)
+        return (x * (1 / self.scale)).round().clip(*self.limits()).astype(np.int32)
 
     def snapped(self, x: Array) -> Array:
         """Rounds any values to the grid. The gradient passes where they are within its range."""
@@ -106,15 +106,15 @@ class Tensor:
             jnp.asarray(x),
         )
 
-    def integers(self, x: Array) -> Array:
+    def integers(self, x: Any) -> Any:
         return (self.steps(x) + self.zero_point).astype(self.dtype)
 
-    def change(self, x: Array) -> Array:
+    def change(self, x: Any) -> Any:
         """For a bias, which float32 cannot hold exactly: its steps from the stored integers."""
         info, stored, most = np.iinfo(self.dtype), self.values.astype(float), 2.0**31 - 2**8
-        steps = jnp.clip(jnp.rint((x - self.real(self.values)) / self.scale), -most, most)
+        steps = ((x - self.real(self.values)) / self.scale).round().clip(-most, most)
         room = (np.clip(end - stored, -most, most).astype(np.int32) for end in (info.min, info.max))
-        return jnp.clip(steps.astype(jnp.int32), *room)
+        return steps.astype(np.int32).clip(*room)
 
     def wide_steps(self, x: Array) -> Sum:
         stored: Any = self.values

@@ -1,7 +1,12 @@
+import sys
+import warnings
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import settings
 
 import jaxnn
+from jaxnn.cli import main
 from tests.oracle import write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -32,3 +37,21 @@ def model(tmp_path):
 @pytest.fixture
 def net(model):
     return jaxnn.load(model)
+
+
+@pytest.fixture
+def jaxnn_command(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, from a temporary folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jaxnn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        status = stop.value.code
+        message = status if isinstance(status, str) else ""
+        return SimpleNamespace(failed=bool(status), out=out, err=err + message)
+
+    return run

@@ -16,12 +16,16 @@ def run_litert(data, inputs, resolver=OpResolverType.BUILTIN_REF):
     for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], np.asarray(x, details["dtype"]))
     interpreter.invoke()
-    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+    return [
+        interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()
+    ]
 
 
 def assert_same_outputs(actual, expected):
     """Integers exactly and in their type, bar int32 for int64. Floats within 1e-4."""
-    for ours, theirs in zip(actual if isinstance(actual, tuple) else [actual], expected, strict=True):
+    for ours, theirs in zip(
+        actual if isinstance(actual, tuple) else [actual], expected, strict=True
+    ):
         if theirs.dtype == np.float32:
             assert_close(ours, theirs)
         else:
@@ -58,14 +62,18 @@ def const(values, dtype=np.int32):
 class Model:
     def __init__(self):
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])
-        self.model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], subgraphs=[self.graph])
+        self.model = schema.ModelT(
+            version=3, buffers=[schema.BufferT()], operatorCodes=[], subgraphs=[self.graph]
+        )
         self.indices, self.feeds = {None: -1}, []
 
     def index(self, t, produced=False):
         if t not in self.indices:
             self.indices[t] = index = len(self.graph.tensors)
             kind = getattr(schema.TensorType, t.values.dtype.name.upper())
-            tensor = schema.TensorT(list(t.values.shape), kind, name=f"t{index}", isVariable=t.state)
+            tensor = schema.TensorT(
+                list(t.values.shape), kind, name=f"t{index}", isVariable=t.state
+            )
             if t.scale is not None:
                 scales = np.ravel(t.scale).tolist()
                 tensor.quantization = schema.QuantizationParametersT(
@@ -73,7 +81,9 @@ class Model:
                 )
             if t.stored:
                 tensor.buffer = len(self.model.buffers)
-                self.model.buffers.append(schema.BufferT(np.frombuffer(t.values.tobytes(), np.uint8)))
+                self.model.buffers.append(
+                    schema.BufferT(np.frombuffer(t.values.tobytes(), np.uint8))
+                )
             elif not produced and not t.state:
                 self.graph.inputs.append(index)
                 self.feeds.append(t.values)
@@ -84,7 +94,10 @@ class Model:
         """`options` names their table, or is the bytes of a custom operator's."""
         number = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         custom = kind if number == schema.BuiltinOperator.CUSTOM else None
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(number, 127), custom, 1, number))
+        version = 2 if kind == "BROADCAST_TO" else 1
+        self.model.operatorCodes.append(
+            schema.OperatorCodeT(min(number, 127), custom, version, number)
+        )
         operator = schema.OperatorT(len(self.graph.operators), [self.index(t) for t in inputs])
         operator.outputs = self.graph.outputs = [self.index(t, produced=True) for t in outputs]
         operator.intermediates = [self.index(t, produced=True) for t in intermediates] or None

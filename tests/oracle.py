@@ -89,3 +89,19 @@ def assert_same_result(kind, actual, expected):
     elif "DetectionOutput" in kind:
         actual, expected = used_rows(actual), expected.reshape(-1, 6)
     assert_close(actual, expected)
+
+
+def assert_converts(net, path, inputs):
+    """ncnn, on the converted file, gives the float net's outputs. Images are channels first."""
+
+    def laid_out(x):
+        if np.ndim(x) < 2 or len(x) > 1:
+            return np.atleast_1d(x)
+        return np.moveaxis(x[0], -1, 0) if x.ndim > 3 else x[0]
+
+    with open_ncnn(path) as converted:
+        names = converted.input_names(), converted.output_names()
+    expected = net.dequantized()(dict(zip(net.inputs, inputs))).values()
+    actual = run_ncnn(path, dict(zip(names[0], map(laid_out, inputs))), names[1])
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, laid_out(theirs))

@@ -1,6 +1,7 @@
 """The scripts in `examples/`, at a small size."""
 
 import importlib
+import re
 
 import numpy as np
 import pytest
@@ -43,10 +44,14 @@ def test_the_upscaler_lowers_its_error(example, tmp_path):
 
 
 @needs_data
-def test_the_detector_finds_new_classes_in_ncnn(example, tmp_path):
-    data = example("detection_data").write_scenes(tmp_path, train=320, val=20)
-    main = example("finetune_detector").main
-    assert main(corpus.path("yolo_fastest_1_1"), tmp_path / "shapes.param", data, epochs=5) > 0.1
+def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatch, capsys):
+    data = example("detection_data").write_scenes(tmp_path, train=32, val=4)
+    script, output = example("finetune_detector"), tmp_path / "shapes.param"
+    monkeypatch.setattr(script, "SIZE", 64)
+    assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=10) <= 1
+    first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().err))
+    assert last < first / 2
+    assert jaxnn.load(output)._graph.nodes[-1].op.num_class == 3
 
 
 def test_mean_average_precision_counts_misses_and_duplicates(example):

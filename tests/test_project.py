@@ -15,6 +15,7 @@ def test_imports_point_one_way():
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
-def test_the_table_of_layers_is_current():
+def test_the_tables_of_layers_and_operators_are_current():
     script = runpy.run_path(str(ROOT / "docs" / "layers.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+    for path, text in script["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text

@@ -5,13 +5,14 @@ import warnings
 
 import typer
 
+from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
 from jaxnn.cli.finetune import finetune
 from jaxnn.cli.run import run
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, run, finetune):
+for command in (demo, run, convert, finetune):
     app.command()(command)
 
 

@@ -66,7 +66,8 @@ def finetune(
     def prepare(photo: np.ndarray) -> image.Pixels:
         return recipe.normalize(image.resize(photo, shape))
 
-    net = _fitted(net, prepare(np.zeros((1, 1, 3), np.uint8)), len(classes), seed)
+    samples = [prepare(image.load(path)) for path, _ in training[:: len(training) // 16 + 1]]
+    net = _fitted(net, samples, list(classes), seed)
     validation = images.Batches(held_out, prepare, batch_size)
     batches = images.Batches(training, prepare, min(batch_size, len(training)))
     epochs = epochs or max(_EPOCHS, -(-_LEAST_STEPS // len(batches)))
@@ -98,17 +99,20 @@ def finetune(
     print(f"saved {printable(output)} and {printable(labels)}")
 
 
-def _fitted(net: Net, x: image.Pixels, classes: int, seed: int) -> Net:
+def _fitted(net: Net, samples: list[image.Pixels], labels: list[str], seed: int) -> Net:
     """The net with a head for the classes, declaring the size that it is trained at."""
+    x, classes = samples[0], len(labels)
     outputs = jax.tree.leaves(jax.eval_shape(net, x))
     if len(outputs) != 1 or outputs[0].size != max(outputs[0].shape):
         shapes = " and ".join(str(y.shape) for y in outputs)
         raise Error(f"this command trains classifiers, but the model gives {shapes}: use jaxnn.fit")
     if outputs[0].size != classes:
         print(f"the head has {outputs[0].size} outputs, and is replaced")
-        net = net.replace_head(classes, seed=seed)
+        net = net.replace_head(classes, seed=seed, samples=samples)
     graph, weights = unpack(net)
-    return Net(replace(graph, input_shapes=(x.shape,)), weights)
+    shape = (1, *x.shape) if graph.tensors else x.shape
+    metadata = tuple((net.metadata | {"labels": tuple(labels)}).items())
+    return Net(replace(graph, input_shapes=(shape,), metadata=metadata), weights)
 
 
 def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:

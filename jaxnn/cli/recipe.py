@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import jax
 import numpy as np
@@ -12,7 +12,8 @@ import typer
 
 from jaxnn import image
 from jaxnn.errors import Error
-from jaxnn.net import Net
+from jaxnn.net import Net, unpack
+from jaxnn.tensor import Tensor
 
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
 Size = Annotated[
@@ -26,6 +27,7 @@ Norm = Annotated[str | None, typer.Option(help="Then multiplies them: 1/255, say
 Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")]
 
 OWN_SIZE = "photo"
+BLAZEFACE_SHAPES = [(896, 16), (2304, 16)]
 
 
 @dataclass(frozen=True)
@@ -35,33 +37,51 @@ class Recipe:
     mean: tuple[float, ...]
     norm: tuple[float, ...]
     order: image.Order
+    channels_first: bool
 
     @classmethod
     def of(cls, net: Net, size: str | None, mean: str | None, norm: str | None, bgr: bool) -> Self:
-        """The options, then the model's metadata, and last ncnn's default of plain RGB pixels."""
+        """The options, then the model's metadata, and last plain RGB pixels."""
         if len(net.inputs) != 1:
             raise Error(f"a photo is one input, but the model takes {len(net.inputs)}")
-        known, (declared,) = net.metadata, net.input_shapes
-        if size is None and (not declared or len(declared) != 3):
+        tensor, (shape,) = unpack(net)[0].tensors.get(net.inputs[0]), net.input_shapes
+        known = (_usual(net, tensor) if tensor else {}) | net.metadata
+        if size is None and (not shape or len(shape) != (4 if tensor else 3)):
             raise Error("the model declares no image size: give one, as in --size 224")
-        chosen = declared[1:] if size is None and declared else _size(str(size))
+        chosen = shape[1:3] if size is None and shape else _size(str(size))
+        gray = tensor.shape[-1] == 1 if tensor else _takes_gray(net, chosen or (256, 256))
         order: image.Order = "bgr" if bgr else known.get("order", "rgb")
         recipe = cls(
             chosen,
             _numbers("--mean", mean) if mean else known.get("mean", (0.0,)),
             _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
-            "gray" if _takes_gray(net, chosen or (256, 256)) else order,
+            "gray" if gray else order,
+            channels_first=not tensor,
         )
         recipe.normalize(np.zeros((1, 1, 3), np.uint8))  # Refuses a wrong number of channels.
         return recipe
 
     def normalize(self, photo: image.Pixels) -> image.Pixels:
-        return image.normalize(photo, self.mean, self.norm, order=self.order)
+        """For TFLite, a sample without the leading 1."""
+        layout: Any = {"order": self.order, "channels_first": self.channels_first}
+        return image.normalize(photo, self.mean, self.norm, **layout)
 
     def __str__(self) -> str:
         size = "x".join(map(str, self.size[::-1])) if self.size else "each photo's size"
         mean, norm = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.norm))
         return f"{size}, {self.order.upper()}, (pixel - {mean}) * {norm}"
+
+
+def _usual(net: Net, tensor: Tensor) -> dict[str, tuple[float, ...]]:
+    """For a TFLite model without metadata."""
+    if tensor.quantized and tensor.bits == 8:  # Its 256 integers are the 256 shades.
+        return {"mean": (-float(tensor.limits()[0]),), "norm": (float(tensor.scale),)}
+    if (
+        len(net.outputs) == 2
+        and unpack(net)[0].tensors[net.outputs[0]].shape[1:] in BLAZEFACE_SHAPES
+    ):
+        return {"mean": (127.5,), "norm": (1 / 127.5,)}
+    return {}
 
 
 def _size(text: str) -> tuple[int, ...] | None:

@@ -13,13 +13,15 @@ from jax import Array
 from jaxnn import heads
 from jaxnn.errors import Error
 from jaxnn.layers.multiclass import multiclass_nms
+from jaxnn.layers.nms import labelled_rows, weighted_nms
 from jaxnn.net import Net, unpack
 from jaxnn.ops.ncnn.detection import Detector
+from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
 
 Outputs = Sequence[Array]
 Head = Callable[[Outputs, Sequence[int]], tuple[Array, Array]]
 
-_HEADS: list[Head] = [heads.nanodet, heads.yolov5, lambda ys, size: heads.yolov8(ys[0], size)]
+_FACE_THRESHOLD, _FACE_OVERLAP = 0.5, 0.3
 _HEAD_THRESHOLD, _OVERLAP, _MOST_BOXES = 0.35, 0.5, 300
 
 
@@ -36,19 +38,46 @@ def finder(net: Net, shape: Sequence[int], threshold: float | None) -> Finder | 
     """How to get boxes from the net at an input shape, if it is a detector."""
     if len(shape) != 3 or len(net.inputs) != 1:
         return None
-    size = tuple(shape[1:])
-    for node in unpack(net)[0].nodes:
-        if isinstance(node.op, Detector) and node.outputs[0] in net.outputs:
-            rows = partial(_from_layer, net.outputs.index(node.outputs[0]), size, threshold or 0)
-            return Finder(rows, letterbox=False, first_class=1)
+    graph = unpack(net)[0]
+    size = tuple(shape[:2] if graph.tensors else shape[1:])
+    floor = _HEAD_THRESHOLD if threshold is None else threshold
+    for node in (node for node in graph.nodes if set(node.outputs) <= set(net.outputs)):
+        places = list(map(net.outputs.index, node.outputs))
+        if isinstance(node.op, Detector):
+            return Finder(
+                partial(_from_layer, places[0], size, threshold or 0), False, first_class=1
+            )
+        if isinstance(node.op, TFLite_Detection_PostProcess):
+            return Finder(partial(_from_operator, places, size, floor), False, first_class=0)
+
+    def yolov8(ys: Outputs, size: Sequence[int]) -> tuple[Array, Array]:
+        return heads.yolov8(ys[0], size, normalized=bool(graph.tensors))
+
     outputs = jax.tree.leaves(jax.eval_shape(net, jax.ShapeDtypeStruct(shape, np.float32)))
-    for head in _HEADS:
+    decoders = [
+        partial(_from_head, head, size, floor) for head in (heads.nanodet, heads.yolov5, yolov8)
+    ]
+    faces = partial(_faces, size, _FACE_THRESHOLD if threshold is None else threshold)
+    for decode in map(jax.jit, [*decoders, faces]):
         with suppress(Error):
-            floor = _HEAD_THRESHOLD if threshold is None else threshold
-            decode = jax.jit(partial(_from_head, head, size, floor))
             decode.eval_shape(outputs)
             return Finder(decode, letterbox=True, first_class=0)
     return None
+
+
+def _from_operator(
+    places: list[int], size: Sequence[int], threshold: float, outputs: Outputs
+) -> Any:
+    corners, labels, scores = (np.asarray(outputs[place]) for place in places[:3])
+    rows = np.column_stack([labels, scores, corners[:, [1, 0, 3, 2]]])
+    return _from_layer(0, size, max(threshold, 1e-9), [rows])  # type: ignore[list-item]
+
+
+def _faces(size: Sequence[int], threshold: float, outputs: Outputs) -> Array:
+    boxes, (scores,) = heads.blazeface(outputs, size)
+    limits: Any = {"iou_threshold": _FACE_OVERLAP, "score_threshold": threshold}
+    kept, merged = weighted_nms(boxes, scores, max_outputs=_MOST_BOXES, **limits)
+    return labelled_rows(0 * kept, scores[kept], merged, kept >= 0)
 
 
 def _from_layer(index: int, size: Sequence[int], threshold: float, outputs: Outputs) -> Any:
@@ -89,7 +118,7 @@ def detections(
 
 
 def top_classes(outputs: Outputs, labels: Sequence[str], count: int) -> list[dict[str, Any]] | None:
-    if len(outputs) > 1 or outputs[0].size != max(outputs[0].shape):
+    if len(outputs) > 1 or outputs[0].size != max(outputs[0].shape, default=0):
         return None
     scores = np.ravel(outputs[0])
     return [_scored(int(i), scores[i], labels) for i in np.argsort(-scores, kind="stable")[:count]]

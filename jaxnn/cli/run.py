@@ -136,7 +136,7 @@ class _Runner:
 
     def of_photo(self, path: Path, photo: np.ndarray, recipe: Recipe) -> Report:
         size = recipe.size or photo.shape[:2]
-        finder = self.finder((1 if recipe.order == "gray" else 3, *size))
+        finder = self.finder(recipe.normalize(np.zeros((*size, 3), np.uint8)).shape)
         if finder and finder.letterbox:
             fitted, placement = image.letterbox(photo, size)
         else:

@@ -6,7 +6,7 @@ depends on shapes and on the platform only. All forms take an input that is alre
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -31,6 +31,18 @@ def in_use() -> bool:
 def compiler_options() -> dict[str, Any]:
     """Options for an outermost `jit`. By default, XLA leaves the widest vector units unused."""
     return {"xla_cpu_prefer_vector_width": 512} if in_use() else {}
+
+
+def unfused(compute: Callable[[], Any]) -> Any:
+    """The result, computed apart from what comes before and after it.
+
+    jax 0.10 drops an optimization barrier before it fuses for a CPU, but not a conditional.
+    """
+    if not in_use():
+        return compute()
+    traced = jax.jit(compute)  # So that it is traced once.
+    zeros = partial(jax.tree.map, jnp.zeros_like, traced.eval_shape())
+    return jax.lax.cond(jax.lax.optimization_barrier(jnp.bool(True)), traced, zeros)
 
 
 def convolution_form(kernel_shape: Sizes, groups: int) -> ConvolutionForm | None:

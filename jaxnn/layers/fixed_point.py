@@ -23,7 +23,9 @@ def split(multiplier: Any) -> tuple[np.ndarray, np.ndarray]:
     fraction, exponent = np.frexp(np.asarray(multiplier, np.float64))
     raw = np.floor(fraction * 2**31 + 0.5)
     raw, exponent = np.where(raw == 2**31, (raw / 2, exponent + 1), (raw, exponent))
-    return (raw * (exponent >= -31)).astype(np.int32), (exponent * (exponent >= -31)).astype(np.int32)
+    return (raw * (exponent >= -31)).astype(np.int32), (exponent * (exponent >= -31)).astype(
+        np.int32
+    )
 
 
 def multiply(a: Any, b: Any, bits: int = 32) -> Array:
@@ -65,7 +67,9 @@ def rescale_wide(x: Sum, multiplier: Any) -> Array:
 
 def _constant(value: float, whole: int = 0, bits: int = 32) -> int:
     raw = round(abs(value) * 2 ** (31 - whole))
-    return int(math.copysign(min(raw if bits == 32 else (raw + 2**15) >> 16, 2 ** (bits - 1) - 1), value))
+    return int(
+        math.copysign(min(raw if bits == 32 else (raw + 2**15) >> 16, 2 ** (bits - 1) - 1), value)
+    )
 
 
 def exp_of_negative(a: Array, whole: int, bits: int = 32) -> Array:
@@ -139,5 +143,7 @@ def logarithm(z: Array, whole: int) -> Array:
     q2 = multiply(q, q)
     above = multiply(q, r) + multiply(multiply(q, q2), _constant(11 / 240 * k))
     below = multiply(p, _constant(2 / k - k) + q + multiply(_constant(k / 20), q2))
-    ratio = multiply(shift_right(above, 6), one_over_one_plus(below + multiply(_constant(k / 4), q)))
+    ratio = multiply(
+        shift_right(above, 6), one_over_one_plus(below + multiply(_constant(k / 4), q))
+    )
     return shift_left(multiply(power, _constant(math.log(2))) + ratio, 1)

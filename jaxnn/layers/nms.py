@@ -12,6 +12,7 @@ from jaxnn.errors import Error
 from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.boxes import iou
+from jaxnn.layers.linear import matmul
 
 
 class _State(NamedTuple):
@@ -222,3 +223,26 @@ def soft_nms(
     valid = scores > score_threshold
     _, (indices, lowered) = lax.scan(step, (jnp.where(valid, scores, 0), valid), length=max_outputs)
     return indices, lowered, (indices >= 0).sum()
+
+
+@partial(jax.jit, static_argnames="max_outputs")
+def weighted_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    iou_threshold: ArrayLike,
+    max_outputs: int,
+    score_threshold: ArrayLike = 0.0,
+) -> tuple[Array, Array]:
+    """MediaPipe's NMS: each kept box is the mean, by score, of itself and those that it suppresses.
+
+    Returns:
+        Indices as from `nms`, and their mean boxes.
+    """
+    boxes, scores = _checked(boxes, scores, max_outputs)
+    limits: Any = {"iou_threshold": iou_threshold, "score_threshold": score_threshold}
+    kept, _ = select(boxes[None], scores[None], max_outputs=max_outputs, **limits)
+    near = iou(gather(boxes, kept).T[..., None], boxes.T[:, None]) > iou_threshold
+    near = (near | (kept[:, None] == jnp.arange(len(scores)))) & (kept >= 0)[:, None]
+    weights = jnp.where(near & (near.cumsum(0) == 1) & (scores > score_threshold), scores, 0)
+    return kept, matmul(weights, boxes) / jnp.maximum(weights.sum(1, keepdims=True), 1e-30)

@@ -49,7 +49,9 @@ class Sum(NamedTuple):
         return self if other is None else Sum(self.low + other.low, self.estimate + other.estimate)
 
 
-def exact_sum(product: Callable[[Array, Array], Array], x: Array, w: Array, terms: int, bits: int) -> Sum:
+def exact_sum(
+    product: Callable[[Array, Array], Array], x: Array, w: Array, terms: int, bits: int
+) -> Sum:
     """A bilinear `product` of integers: `x` below 2**bits and `w` below 2**8 in magnitude.
 
     XLA's float products are many times as fast as its integer ones. So `x` is split into digits
@@ -68,7 +70,7 @@ def exact_sum(product: Callable[[Array, Array], Array], x: Array, w: Array, term
 
 
 def rounded_product(x: Sum, multiplier: np.ndarray, *, as_double: bool) -> Array:
-    """`x * multiplier` to the nearest integer, by long multiplication. It saturates at 2**24.
+    """`x * multiplier` to the nearest integer, by long multiplication. It saturates.
 
     With `as_double`, it is C's `round` of the product in float64. Otherwise ties go up.
     """
@@ -78,7 +80,9 @@ def rounded_product(x: Sum, multiplier: np.ndarray, *, as_double: bool) -> Array
     signed = [x.low & mask, (x.low >> _LIMB) & mask, (x.low >> 2 * _LIMB) + (high << 8), 0]
     limbs = _carried([sign * limb for limb in signed])
     places = range(_FRACTION_LIMBS + 1)
-    digits = [np.floor(np.ldexp(multiplier, _LIMB * (_FRACTION_LIMBS - i))) % 2**_LIMB for i in places]
+    digits = [
+        np.floor(np.ldexp(multiplier, _LIMB * (_FRACTION_LIMBS - i))) % 2**_LIMB for i in places
+    ]
     columns: list[Any] = [0] * (len(limbs) + len(digits))
     for i, limb in enumerate(limbs):
         for j, digit in enumerate(digits):
@@ -90,8 +94,9 @@ def rounded_product(x: Sum, multiplier: np.ndarray, *, as_double: bool) -> Array
         columns = [value + jnp.where(column == i, 1 << bit, 0) for i, value in enumerate(columns)]
     else:
         columns[0] -= (sign < 0).astype(jnp.int32)
-    units, thousands, *beyond = _carried(columns)[_FRACTION_LIMBS:]
-    return sign * jnp.where(sum(beyond) > 0, 2**24, units + (thousands << _LIMB))
+    low, middle, top, *beyond = _carried(columns)[_FRACTION_LIMBS:]
+    whole = low + (middle << _LIMB) + (top << 2 * _LIMB)
+    return sign * jnp.where(sum(beyond) + (top >> 7) > 0, 2**31 - 1, whole)
 
 
 def _carried(columns: list[Any]) -> list[Array]:

@@ -74,7 +74,11 @@ def model_in(folder: Path) -> Path:
     skipped = {path.with_name(path.name + ".bin") for path in files}
     skipped.update(folder.glob("*.pnnx.param"))
     formats = {path: _match(path, {**_FORMATS}) for path in files if path not in skipped}
-    models = [p for p, found in formats.items() if found and (found is not Format.BUNDLE or p.suffix == ".task")]
+    models = [
+        p
+        for p, found in formats.items()
+        if found and (found is not Format.BUNDLE or p.suffix == ".task")
+    ]
     models = models or [path for path in files if path.suffix == ".param"]
     if len(models) != 1:
         found = f"several: {quoted(path.name for path in models)}" if models else "none"

@@ -28,6 +28,8 @@ class RoundingWatch:
         cure = 'save with storage="fp32"'
         if self._overflows:
             layers = quoted(self._overflows)
-            warn(f"weights of {layers} are too large for half precision, and became infinite: {cure}")
+            warn(
+                f"weights of {layers} are too large for half precision, and became infinite: {cure}"
+            )
         elif self._losses and (lost := np.median(self._losses)) > _NOTABLE_LOSS:
             warn(f"half precision loses about {lost:.0%} of the change to the weights: {cure}")

@@ -30,7 +30,9 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
 
 
 def _label_list(graph: Graph, path: Path) -> Graph:
-    return replace(graph, metadata=tuple((dict(graph.metadata) | {"labels": read_labels(path)}).items()))
+    return replace(
+        graph, metadata=tuple((dict(graph.metadata) | {"labels": read_labels(path)}).items())
+    )
 
 
 def _ultralytics(graph: Graph, path: Path) -> Graph:

@@ -1,13 +1,18 @@
 """Changes to how a typed graph's blobs are encoded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxnn.errors import Error
+from jaxnn.execute import execute
 from jaxnn.graph import Graph
+from jaxnn.op import NetWeights
 from jaxnn.tensor import Tensor
+from jaxnn.typed import decoded
 
 
 def dequantized(graph: Graph) -> Graph:
@@ -21,14 +26,20 @@ def dequantized(graph: Graph) -> Graph:
         if target not in graph.outputs:
             names[target] = source
         elif source not in (*graph.inputs, *graph.outputs):
-            names = {old: target if new == source else new for old, new in names.items()} | {source: target}
+            names = {old: target if new == source else new for old, new in names.items()} | {
+                source: target
+            }
         else:
             del conversions[node.name]
 
     def renamed(blobs: Iterable[str]) -> tuple[str, ...]:
         return tuple(names.get(blob, blob) for blob in blobs)
 
-    kept = (replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in nodes if n.name not in conversions)
+    kept = (
+        replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs))
+        for n in nodes
+        if n.name not in conversions
+    )
     return consistent(replace(graph, nodes=tuple(kept)))
 
 
@@ -44,7 +55,29 @@ def consistent(graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def widened(tensor: Tensor, low: float, high: float) -> Tensor:
+def covering(
+    graph: Graph, weights: NetWeights, layers: Collection[str], samples: Iterable[Any]
+) -> Graph:
+    """Widens the ranges of some layers' outputs to what they compute from the samples."""
+    blobs = {node.name: node.outputs[0] for node in graph.nodes if node.name in layers}
+    plain = dequantized(graph)
+    names = [node.outputs[0] for node in plain.nodes if node.name in layers]
+
+    @jax.jit
+    def ranges(weights: NetWeights, feeds: Any) -> list[Any]:
+        real = {name: decoded(name, graph.tensors[name], x) for name, x in feeds.items()}
+        return [(y.min(), y.max()) for y in execute(plain, weights, real, names)]
+
+    if not (seen := [ranges(weights, feeds) for feeds in samples]):
+        raise Error("needs at least one sample")
+    tensors = zip(blobs.values(), np.min(seen, (0, 2)).tolist(), np.max(seen, (0, 2)).tolist())
+    old = graph.tensors
+    return consistent(
+        graph, {n: _widened(old[n], *ends) for n, *ends in tensors if old[n].quantized}
+    )
+
+
+def _widened(tensor: Tensor, low: float, high: float) -> Tensor:
     """The encoding, with a range that also covers some observed values."""
     if not np.isfinite([low, high]).all():
         raise Error("the samples give values that are not finite")

@@ -7,12 +7,13 @@ import zlib
 from pathlib import Path
 
 from jaxnn.errors import Error, quoted
-from jaxnn.execute import declared_feeds, infer_shapes
+from jaxnn.execute import infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.tflite.reader import Reader
 from jaxnn.loaders.tflite.writer import Writer
 from jaxnn.op import NetWeights
+from jaxnn.typed import declared_feeds
 
 SUFFIX = ".tflite"
 _MOST_BYTES = 2**31
@@ -37,7 +38,9 @@ def from_bundle(data: bytes, inner: str) -> bytes:
     except _DAMAGE as error:
         raise Error(f"is a damaged zip archive ({error})") from error
     if not models:
-        raise Error("is a zip archive without a .tflite, as PyTorch and pnnx write: convert it first")
+        raise Error(
+            "is a zip archive without a .tflite, as PyTorch and pnnx write: convert it first"
+        )
     if inner in models or (not inner and len(models) == 1):
         return models[inner] if inner else next(iter(models.values()))
     example = f"BUNDLE/{next(iter(models))}"

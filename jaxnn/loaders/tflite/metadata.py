@@ -54,16 +54,23 @@ def appended_archive(data: bytes) -> bytes:
 def understood(origin: ModelOrigin) -> tuple[tuple[str, Hashable], ...]:
     """The labels of the first output that has any, and the normalisation of the first input."""
     found: dict[str, Any] = {}
-    for unit in (u for tensor in _described(origin, _INPUTS)[:1] for u in _tables(tensor, _PROCESS_UNITS)):
+    for unit in (
+        u for tensor in _described(origin, _INPUTS)[:1] for u in _tables(tensor, _PROCESS_UNITS)
+    ):
         if _byte(unit, 0) == _NORMALIZATION:
             options = Table(unit.Bytes, unit.Indirect(unit.Pos + _field(unit, 1)))
-            mean, std = (options.GetVectorAsNumpy(number_types.Float32Flags, _field(options, i)) for i in (0, 1))
+            mean, std = (
+                options.GetVectorAsNumpy(number_types.Float32Flags, _field(options, i))
+                for i in (0, 1)
+            )
             found |= {"mean": tuple(mean.tolist()), "norm": tuple(1 / x for x in std.tolist())}
     if origin.archive:
         with zipfile.ZipFile(io.BytesIO(origin.archive)) as archive:
             for name in [name for name in _label_files(origin) if name in archive.namelist()][:1]:
                 with archive.open(name) as file:
-                    found["labels"] = parse_labels(file.read(_MOST_LABEL_BYTES).decode("utf-8-sig", "replace"))
+                    found["labels"] = parse_labels(
+                        file.read(_MOST_LABEL_BYTES).decode("utf-8-sig", "replace")
+                    )
     return tuple(found.items())
 
 

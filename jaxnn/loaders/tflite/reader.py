@@ -42,16 +42,25 @@ class Reader:
         available, nodes, weights = set(inputs), [], {}
         for kind, operator in zip(kinds, operators):
             sources, targets = (self._indices(operator, side) for side in ("Inputs", "Outputs"))
-            if kind in _UNPACKERS and targets[0] not in outputs and self._unpack(kind, sources, targets):
+            if (
+                kind in _UNPACKERS
+                and targets[0] not in outputs
+                and self._unpack(kind, sources, targets)
+            ):
                 continue
-            node = self._node(kind, operator, codes[operator.OpcodeIndex()].Version(), sources, targets)
+            node = self._node(
+                kind, operator, codes[operator.OpcodeIndex()].Version(), sources, targets
+            )
             computed = [i for i in sources if i >= 0 and self._tensor(i).source is Source.COMPUTED]
             if not available.issuperset(computed) or not available.isdisjoint(targets):
                 raise Error(f"is damaged: {node} is out of order")
             available.update(targets)
             nodes.append(replace(node, inputs=self._names(computed)))
             assert isinstance(node.op, Operator)
-            if own := {w.name: self._real(sources[i], w.order) for i, w in zip(node.op.stored, node.op.weights())}:
+            if own := {
+                w.name: self._real(sources[i], w.order)
+                for i, w in zip(node.op.stored, node.op.weights())
+            }:
                 weights[node.name] = own
         if not outputs or not available.issuperset(outputs):
             raise Error("has an output that nothing computes")
@@ -70,7 +79,10 @@ class Reader:
     def _indices(self, table: Any, field: str) -> list[int]:
         indices = vector(table, field)
         self._spend(64 * len(indices))
-        if ((indices < -(field == "Inputs" and table is not self._main)) | (indices >= len(self._tables))).any():
+        if (
+            (indices < -(field == "Inputs" and table is not self._main))
+            | (indices >= len(self._tables))
+        ).any():
             raise Error("is damaged: it names a tensor that it lacks")
         return indices.tolist()
 
@@ -94,7 +106,9 @@ class Reader:
             try:
                 tensor, data = tensors.declared(table), self._buffer(table.Buffer())
                 self._known[index] = tensor, None
-                if tensor.source is Source.COMPUTED and (data.size or table.Sparsity() or 0 in tensor.shape):
+                if tensor.source is Source.COMPUTED and (
+                    data.size or table.Sparsity() or 0 in tensor.shape
+                ):
                     self._spend(math.prod(tensor.shape))
                     self._known[index] = tensors.stored(tensor, table, data)
             except Error as error:
@@ -118,7 +132,9 @@ class Reader:
         real = tensor.real(values - tensor.zero_point) if tensor.quantized else values
         return jax.device_put(np.array(real.transpose(order), np.float32, order="C"))
 
-    def _node(self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]) -> Node:
+    def _node(
+        self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]
+    ) -> Node:
         declaration = OPERATORS[kind]
 
         def typed(index: int, role: str = "") -> Tensor:
@@ -131,7 +147,10 @@ class Reader:
         custom = vector(table, "CustomOptions").tobytes()
         settings = options | (declaration.custom_options(custom) if custom else {})
         op = declaration(
-            operands=tuple(None if i < 0 else typed(i, declaration.trained.get(n, "")) for n, i in enumerate(sources)),
+            operands=tuple(
+                None if i < 0 else typed(i, declaration.trained.get(n, ""))
+                for n, i in enumerate(sources)
+            ),
             results=tuple(map(typed, targets)),
             intermediates=tuple(map(self._declared, self._indices(table, "Intermediates"))),
             num_outputs=len(targets),
@@ -153,9 +172,14 @@ class Reader:
         for table in children(self._model, "SignatureDefs"):
             if table.SubgraphIndex() == 0:
                 entries = children(table, "Inputs") + children(table, "Outputs")
-                aliases = tuple((self._keys[entry.TensorIndex()], entry.Name() or b"") for entry in entries)
+                aliases = tuple(
+                    (self._keys[entry.TensorIndex()], entry.Name() or b"") for entry in entries
+                )
                 signatures.append(Signature(table.SignatureKey() or b"", aliases))
-        buffers = [(entry.Name() or b"", self._buffer(entry.Buffer())) for entry in children(self._model, "Metadata")]
+        buffers = [
+            (entry.Name() or b"", self._buffer(entry.Buffer()))
+            for entry in children(self._model, "Metadata")
+        ]
         self._spend(MOST_EXPANSION // 2 * sum(buffer.size for _, buffer in buffers))
         return ModelOrigin(
             self._model.Description() or b"",

@@ -12,7 +12,16 @@ from flatbuffers import Builder
 
 from jaxnn.errors import Error
 
-TYPES = {0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 6: "bool", 7: "int16", 9: "int8"}
+TYPES = {
+    0: "float32",
+    1: "float16",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    9: "int8",
+}
 CUSTOM, DEQUANTIZE = tflite.BuiltinOperator.CUSTOM, tflite.BuiltinOperator.DEQUANTIZE
 
 
@@ -24,8 +33,10 @@ def names(enumeration: type) -> dict[int, str]:
 @cache
 def _fields(table: str) -> dict[str, str]:
     """From each field's name in snake case to that of its accessor."""
-    found = (name.removeprefix(f"{table}Add") for name in dir(tflite) if name.startswith(f"{table}Add"))
-    return {re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower(): name for name in found}
+    found = (
+        name.removeprefix(f"{table}Add") for name in dir(tflite) if name.startswith(f"{table}Add")
+    )
+    return {re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower(): name for name in found}
 
 
 def vector(table: Any, field: str) -> np.ndarray:
@@ -46,7 +57,9 @@ def read_options(operator: Any) -> tuple[int, dict[str, Any]]:
     name = names(tflite.BuiltinOptions)[kind]
     (table := getattr(tflite, name)()).Init(raw.Bytes, raw.Pos)
     return kind, {
-        key: tuple(vector(table, field)[:64].tolist()) if hasattr(table, f"{field}AsNumpy") else getattr(table, field)()
+        key: tuple(vector(table, field)[:64].tolist())
+        if hasattr(table, f"{field}AsNumpy")
+        else getattr(table, field)()
         for key, field in _fields(name).items()
     }
 

@@ -32,17 +32,26 @@ def declared(table: Any) -> Tensor:
         signature=tuple(signature.tolist()),
     )
     quantization = table.Quantization()
-    if not quantization or "int" not in tensor.dtype or not (scales := vector(quantization, "Scale")).any():
+    if (
+        not quantization
+        or "int" not in tensor.dtype
+        or not (scales := vector(quantization, "Scale")).any()
+    ):
         return tensor
     # Some converters give a bias its kernel's axis.
     axis = min(max(quantization.QuantizedDimension(), 0), max(len(shape) - 1, 0))
-    if len(scales) not in (1, *tensor.shape[axis : axis + 1]) or not (np.isfinite(scales) & (scales >= 0)).all():
+    if (
+        len(scales) not in (1, *tensor.shape[axis : axis + 1])
+        or not (np.isfinite(scales) & (scales >= 0)).all()
+    ):
         raise Error("has impossible scales")
     zeros = np.resize(vector(quantization, "ZeroPoint"), len(scales))
     if abs(zeros.astype(float)).max() > 2**16:
         raise Error("has an impossible zero point")
     scales = scales.clip(np.finfo(np.float32).tiny * 2**10)  # A dead channel's may be zero.
-    return replace(tensor, scales=tuple(scales.tolist()), zero_points=tuple(zeros.tolist()), axis=axis)
+    return replace(
+        tensor, scales=tuple(scales.tolist()), zero_points=tuple(zeros.tolist()), axis=axis
+    )
 
 
 def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.ndarray]:
@@ -53,8 +62,12 @@ def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.nda
     if values.size != math.prod(tensor.shape):
         raise Error(f"holds {values.size} values, but has the shape {tensor.shape}")
     kept = not tensor.is_real or values.size <= _SMALL or (tensor.quantized and tensor.bits > 16)
-    symmetric = tensor.dtype == "int8" and not any(tensor.zero_points) and values.min(initial=0) > -128
-    tensor = replace(tensor, source=Source.STORED, data=values.tobytes() * kept, symmetric=bool(symmetric))
+    symmetric = (
+        tensor.dtype == "int8" and not any(tensor.zero_points) and values.min(initial=0) > -128
+    )
+    tensor = replace(
+        tensor, source=Source.STORED, data=values.tobytes() * kept, symmetric=bool(symmetric)
+    )
     if tensor.dtype == "float16":
         tensor = replace(tensor, sample=sampled(values).tobytes())
     return tensor, values.reshape(tensor.shape)
@@ -62,10 +75,15 @@ def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.nda
 
 def _densified(values: np.ndarray, sparsity: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Each level is dense, or lists which children each parent has. The last ones may be blocks."""
-    order, blocked = vector(sparsity, "TraversalOrder").tolist(), vector(sparsity, "BlockMap").tolist()
+    order, blocked = (
+        vector(sparsity, "TraversalOrder").tolist(),
+        vector(sparsity, "BlockMap").tolist(),
+    )
     levels = children(sparsity, "DimMetadata")
     blocks = [levels[order.index(len(shape) + i)].DenseSize() for i in range(len(blocked))]
-    outer = [n // blocks[blocked.index(axis)] if axis in blocked else n for axis, n in enumerate(shape)]
+    outer = [
+        n // blocks[blocked.index(axis)] if axis in blocked else n for axis, n in enumerate(shape)
+    ]
     sizes = [[*outer, *blocks][axis] for axis in order]
     if math.prod(sizes) != math.prod(shape) or min(sizes) < 1:
         raise Error("has sparse blocks that do not fit its shape")
@@ -81,8 +99,15 @@ def _densified(values: np.ndarray, sparsity: Any, shape: tuple[int, ...]) -> np.
         places = np.repeat(places, np.diff(segments)) * size + indices
     dense = np.zeros(math.prod(sizes), values.dtype)
     dense[places] = values
-    pairs = ([axis, len(shape) + blocked.index(axis)] if axis in blocked else [axis] for axis in range(len(shape)))
-    return dense.reshape(sizes).transpose([order.index(axis) for pair in pairs for axis in pair]).ravel()
+    pairs = (
+        [axis, len(shape) + blocked.index(axis)] if axis in blocked else [axis]
+        for axis in range(len(shape))
+    )
+    return (
+        dense.reshape(sizes)
+        .transpose([order.index(axis) for pair in pairs for axis in pair])
+        .ravel()
+    )
 
 
 def _indices(kind: int, raw: Any) -> np.ndarray:

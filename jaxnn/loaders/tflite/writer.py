@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import tflite
 from flatbuffers import Builder
@@ -42,13 +41,22 @@ class Writer:
         inputs = tuple(map(self._blob, graph.inputs))
         for node in graph.nodes:
             self._node(node, weights.get(node.name, {}))
-        main = {"name": origin.name, "inputs": inputs, "outputs": tuple(map(self._blob, graph.outputs))}
-        entries = [Table("Metadata", {"name": n, "buffer": self._buffer(data)}) for n, data in origin.metadata]
+        main = {
+            "name": origin.name,
+            "inputs": inputs,
+            "outputs": tuple(map(self._blob, graph.outputs)),
+        }
+        entries = [
+            Table("Metadata", {"name": n, "buffer": self._buffer(data)})
+            for n, data in origin.metadata
+        ]
         model = {
             "version": 3,
             "description": origin.description,
             "operator_codes": [_code(*code) for code in self._codes],
-            "subgraphs": [Table("SubGraph", main | {"tensors": self._tensors, "operators": self._operators})],
+            "subgraphs": [
+                Table("SubGraph", main | {"tensors": self._tensors, "operators": self._operators})
+            ],
             "buffers": self._buffers,
             "metadata": entries,
             "signature_defs": [self._signature(s.key, dict(s.aliases)) for s in origin.signatures],
@@ -62,7 +70,9 @@ class Writer:
 
     def _signature(self, key: bytes, aliases: Mapping[str, bytes]) -> Table:
         def entries(names: Sequence[str]) -> list[Table]:
-            fields = ({"name": aliases.get(n, n.encode()), "tensor_index": self._blob(n)} for n in names)
+            fields = (
+                {"name": aliases.get(n, n.encode()), "tensor_index": self._blob(n)} for n in names
+            )
             return [Table("TensorMap", each) for each in fields]
 
         sides = {"inputs": entries(self._graph.inputs), "outputs": entries(self._graph.outputs)}
@@ -82,11 +92,15 @@ class Writer:
         fields = {
             "name": tensor.name,
             "shape": tensor.shape,
-            "shape_signature": signature if -1 in signature and len(signature) == len(tensor.shape) else None,
+            "shape_signature": signature
+            if -1 in signature and len(signature) == len(tensor.shape)
+            else None,
             "type": _TYPE_NUMBERS[tensor.dtype],
             "buffer": 0 if data is None else self._buffer(data),
             "is_variable": tensor.source is Source.STATE,
-            "quantization": Table("QuantizationParameters", quantization) if tensor.quantized else None,
+            "quantization": Table("QuantizationParameters", quantization)
+            if tensor.quantized
+            else None,
         }
         self._tensors.append(Table("Tensor", fields))
         return len(self._tensors) - 1
@@ -94,24 +108,37 @@ class Writer:
     def _blob(self, name: str) -> int:
         if name not in self._blobs:
             tensor = self._graph.tensors.get(name, Tensor((), name=name.encode()))
-            self._blobs[name] = self._tensor(replace(tensor, shape=self._shapes.get(name, tensor.shape)))
+            self._blobs[name] = self._tensor(
+                replace(tensor, shape=self._shapes.get(name, tensor.shape))
+            )
         return self._blobs[name]
 
     def _weight(self, layer: str, tensor: Tensor, values: np.ndarray) -> int:
         if tensor.quantized:
-            real = jnp.asarray(values)
-            stored = tensor.values + np.asarray(tensor.change(real)) if tensor.bits > 16 else tensor.integers(real)
+            stored = (
+                tensor.values + tensor.change(values)
+                if tensor.bits > 16
+                else tensor.integers(values)
+            )
         else:
-            dtype = _STORAGES.get(self._storage or "", tensor.dtype) if values.size > 1 else tensor.dtype
+            dtype = (
+                _STORAGES.get(self._storage or "", tensor.dtype)
+                if values.size > 1
+                else tensor.dtype
+            )
             tensor = replace(tensor, dtype=dtype, dequantized=dtype == "float16")
             with np.errstate(over="ignore"):
                 stored = values.astype(dtype)
-            self._watch.see(layer, values.ravel(), stored.ravel(), tensor.sample if dtype == "float16" else b"")
+            self._watch.see(
+                layer, values.ravel(), stored.ravel(), tensor.sample if dtype == "float16" else b""
+            )
         index = self._tensor(tensor, np.asarray(stored, tensor.dtype).tobytes())
         if not tensor.dequantized:
             return index
         unpacked = self._tensor(Tensor(tensor.shape, name=tensor.name + b"_dequantize"))
-        self._operator("DEQUANTIZE", 2 + (tensor.dtype == "float16"), inputs=(index,), outputs=(unpacked,))
+        self._operator(
+            "DEQUANTIZE", 2 + (tensor.dtype == "float16"), inputs=(index,), outputs=(unpacked,)
+        )
         return unpacked
 
     def _operator(self, kind: str, version: int, **fields: Any) -> None:
@@ -127,13 +154,19 @@ class Writer:
             if tensor is None:
                 inputs.append(-1)
             elif spec := specs.get(index):
-                values = np.asarray(weights[spec.name], np.float32).transpose(np.argsort(spec.order))
+                values = np.asarray(weights[spec.name], np.float32).transpose(
+                    np.argsort(spec.order)
+                )
                 inputs.append(self._weight(node.name, tensor, values))
             elif tensor.source is Source.COMPUTED:
                 inputs.append(self._blob(next(pending)))
             else:
-                inputs.append(self._tensor(tensor, tensor.data if tensor.source is Source.STORED else None))
-        options = {name: getattr(op, name) if name in op.options() else x for name, x in origin.options}
+                inputs.append(
+                    self._tensor(tensor, tensor.data if tensor.source is Source.STORED else None)
+                )
+        options = {
+            name: getattr(op, name) if name in op.options() else x for name, x in origin.options
+        }
         if "quantized_bias_type" in options and not op.is_integer:
             options["quantized_bias_type"] = 0
         table = Table(schema.names(tflite.BuiltinOptions)[origin.options_type], options)
@@ -145,7 +178,9 @@ class Writer:
             intermediates=tuple(map(self._tensor, op.intermediates)) or None,
             builtin_options_type=origin.options_type,
             builtin_options=table if origin.options_type else None,
-            custom_options=np.frombuffer(origin.custom_options, np.uint8) if origin.custom_options else None,
+            custom_options=np.frombuffer(origin.custom_options, np.uint8)
+            if origin.custom_options
+            else None,
         )
 
 

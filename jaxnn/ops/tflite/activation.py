@@ -127,7 +127,10 @@ class HARD_SWISH(Operator):
 
         # In 16 bits: the input at the output's scale, times a ramp from 0 to 1.
         x, fine = x << 7, self.ins[0].scale / 128
-        (gain, shift), (slope, lift) = short(fine / self.out.scale), short(fine / np.float32(3 / 2**15))
+        (gain, shift), (slope, lift) = (
+            short(fine / self.out.scale),
+            short(fine / np.float32(3 / 2**15)),
+        )
         ramp = fixed.multiply(fixed.shift_left(x, max(lift - 1, 0), 16), slope, 16)
         ramp = fixed.shift_left(ramp, 1, 16) if lift > 0 else fixed.shift_right(ramp, -lift)
         product = lax.div(((ramp + 2**15) >> 1) * fixed.multiply(x, gain, 16), jnp.int32(2**15))
@@ -196,7 +199,9 @@ class L2_NORMALIZATION(Operator):
         return x / jnp.maximum(sqrt(jnp.square(x).sum(-1, keepdims=True)), 1e-6)
 
     def integers(self, x: Array) -> Array:
-        fraction, exponent = fixed.inverse_root(jnp.square(x).sum(-1, keepdims=True, dtype=jnp.int32))
+        fraction, exponent = fixed.inverse_root(
+            jnp.square(x).sum(-1, keepdims=True, dtype=jnp.int32)
+        )
         if self.out.dtype == "uint8":
             return fixed.scale(128 * x, fraction, exponent)
         return fixed.scale(x, fraction, exponent + 7)

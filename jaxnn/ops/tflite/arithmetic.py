@@ -31,7 +31,9 @@ def _declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
 
 _declare(_Function, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
 _declare(_Function, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, FLOOR_MOD=jnp.mod)
-_declare(_Function, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, LOGICAL_NOT=jnp.logical_not)
+_declare(
+    _Function, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, LOGICAL_NOT=jnp.logical_not
+)
 _declare(_Function, ADD_N=lambda *xs: reduce(jnp.add, xs))
 
 
@@ -94,7 +96,9 @@ class SQRT(Tabulated):
         return arithmetic.sqrt(x)
 
     def table(self) -> np.ndarray:
-        return np.trunc(np.sqrt(self.ins[0].real(tables.every_step(self.ins[0])).clip(0)) / self.out.scale)
+        return np.trunc(
+            np.sqrt(self.ins[0].real(tables.every_step(self.ins[0])).clip(0)) / self.out.scale
+        )
 
 
 class RSQRT(Tabulated):
@@ -171,7 +175,9 @@ class DIV(Fused):
         room = lax.clz(jnp.where(x < 0, ~x, x)) - 1
         gain, shift = fixed.split(self.ins[0].scale / (self.ins[1].scale * self.out.scale))
         exponent = shift - places - room
-        return jnp.where(exponent < -31, 0, fixed.scale(fixed.multiply(x << room, inverse), gain, exponent))
+        return jnp.where(
+            exponent < -31, 0, fixed.scale(fixed.multiply(x << room, inverse), gain, exponent)
+        )
 
 
 class QUANTIZE(Operator):

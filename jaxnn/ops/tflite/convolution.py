@@ -135,7 +135,9 @@ class TRANSPOSE_CONV(Strided, Filter):
 
     def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
         crop = self.crop(x.shape[1:], kernel.shape[:2], operands)
-        return per_sample(lambda x: layers.deconvolution(x, jnp.asarray(kernel), stride=self.stride, crop=crop), x)
+        return per_sample(
+            lambda x: layers.deconvolution(x, jnp.asarray(kernel), stride=self.stride, crop=crop), x
+        )
 
 
 class Convolution2DTransposeBias(TRANSPOSE_CONV):

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.errors import Error
+from jaxnn.layers import cpu
 from jaxnn.layers.quantization import straight_through
 from jaxnn.op import Op, Resizing, Role, Weights, WeightSpec
 from jaxnn.tensor import Source, Tensor
@@ -85,7 +86,9 @@ class Operator(Op):
     def ins(self) -> Sequence[Any]:
         """The operands as `compute` gets them."""
         axes = self.kernel_axes
-        return [t.transposed(axes[i]) if t and i in axes else t for i, t in enumerate(self.operands)]
+        return [
+            t.transposed(axes[i]) if t and i in axes else t for i, t in enumerate(self.operands)
+        ]
 
     @property
     def out(self) -> Tensor:
@@ -94,7 +97,9 @@ class Operator(Op):
     @cached_property
     def stored(self) -> dict[int, str]:
         """The names of the operands that are weights, by position. Indices and sizes are none."""
-        found = (i for i, t in enumerate(self.operands) if t and t.source is Source.STORED and t.is_real)
+        found = (
+            i for i, t in enumerate(self.operands) if t and t.source is Source.STORED and t.is_real
+        )
         return {i: self.trained.get(i, f"input{i}") for i in found}
 
     def weights(self) -> Iterator[WeightSpec]:
@@ -120,7 +125,9 @@ class Operator(Op):
 
     def fed(self, inputs: Sequence[Tensor]) -> Self:
         pending, was = iter(inputs), self.tensors()[0]
-        operands = (next(pending) if t and t.source is Source.COMPUTED else t for t in self.operands)
+        operands = (
+            next(pending) if t and t.source is Source.COMPUTED else t for t in self.operands
+        )
         kept = self.only_moves and was and all(was[0].encodes_like(t) for t in self.results)
         results = (t.with_encoding_of(inputs[0]) if kept else t for t in self.results)
         return replace(self, operands=tuple(operands), results=tuple(results))
@@ -131,10 +138,16 @@ class Operator(Op):
     def dequantized(self) -> Self:
         def plain(t: Tensor) -> Tensor:
             data = t.real(t.values - t.zero_point).tobytes() if t.quantized and t.data else t.data
-            return replace(t.with_encoding_of(Tensor(())), data=data, dequantized=False) if t.quantized else t
+            return (
+                replace(t.with_encoding_of(Tensor(())), data=data, dequantized=False)
+                if t.quantized
+                else t
+            )
 
         operands = tuple(t and plain(t) for t in self.operands)
-        return replace(self, operands=operands, results=tuple(map(plain, self.results)), intermediates=())
+        return replace(
+            self, operands=operands, results=tuple(map(plain, self.results)), intermediates=()
+        )
 
     def following(
         self, changes: Sequence[Resizing], widths: Sequence[int | None]
@@ -173,7 +186,9 @@ class Operator(Op):
         if self.is_integer:
             return straight_through(self._exact, self._smooth, *xs)
         for index in self.stored:
-            xs[index] = self.ins[index].snapped(xs[index]) if self.ins[index].quantized else xs[index]
+            xs[index] = (
+                self.ins[index].snapped(xs[index]) if self.ins[index].quantized else xs[index]
+            )
         return self._real(*xs)
 
     def _arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
@@ -193,7 +208,11 @@ class Operator(Op):
         if self.bounds == _UNBOUNDED:
             return ys
         low, high = self.bounds
-        y = jax.nn.relu(ys[0]) if (low, high) == BOUNDS[Activation.RELU] else jnp.clip(ys[0], low, high)
+        y = (
+            jax.nn.relu(ys[0])
+            if (low, high) == BOUNDS[Activation.RELU]
+            else jnp.clip(ys[0], low, high)
+        )
         return y.astype(ys[0].dtype), *ys[1:]
 
     def _smooth(self, *xs: Any) -> tuple[Any, ...]:
@@ -201,7 +220,9 @@ class Operator(Op):
             low, high = tensor.limits()
             return jnp.clip(y, tensor.real(low - 0.5), tensor.real(high + 0.5)).astype(jnp.float32)
 
-        return tuple(held(t, y) if t.quantized else y for t, y in zip(self.results, self._real(*xs)))
+        return tuple(
+            held(t, y) if t.quantized else y for t, y in zip(self.results, self._real(*xs))
+        )
 
     def _exact(self, *xs: Any) -> tuple[Any, ...]:
         def steps(tensor: Tensor | None, x: Any) -> Any:
@@ -209,8 +230,15 @@ class Operator(Op):
                 return x
             return tensor.wide_steps(x) if tensor.bits > 16 else tensor.steps(x)
 
-        ys = zip(self.results, _several(self.integers(*map(steps, self.ins, xs))))
-        return tuple(t.real(jnp.clip(y, *t.limits(*self.bounds))) if t.quantized else y for t, y in ys)
+        def run(*xs: Any) -> tuple[Any, ...]:
+            ys = zip(self.results, _several(self.integers(*map(steps, self.ins, xs))))
+            return tuple(
+                t.real(jnp.clip(y, *t.limits(*self.bounds))) if t.quantized else y for t, y in ys
+            )
+
+        # Fused across operators, the many small steps take XLA exponential time to compile. A
+        # product with a kernel ends a fusion by itself.
+        return run(*xs) if self.kernel_axes else cpu.unfused(lambda: run(*xs))
 
 
 def _several(result: Any) -> tuple[Any, ...]:
@@ -220,8 +248,16 @@ def _several(result: Any) -> tuple[Any, ...]:
 def _narrowed(tensor: Tensor) -> np.ndarray:
     if tensor.is_real:
         values = tensor.values
-        return tensor.real(values - tensor.zero_point) if tensor.quantized else values.astype(np.float32)
-    return tensor.values.clip(-(2**31), 2**31 - 1).astype(np.int32) if tensor.bits > 32 else tensor.values
+        return (
+            tensor.real(values - tensor.zero_point)
+            if tensor.quantized
+            else values.astype(np.float32)
+        )
+    return (
+        tensor.values.clip(-(2**31), 2**31 - 1).astype(np.int32)
+        if tensor.bits > 32
+        else tensor.values
+    )
 
 
 def static(x: Any) -> Any:
@@ -257,11 +293,16 @@ class Movement(Operator, abstract=True):
 
     @cached_property
     def is_integer(self) -> bool:
-        reals = [t for t in (*self.operands, *self.results) if t and t.is_real and not t.dequantized]
+        reals = [
+            t for t in (*self.operands, *self.results) if t and t.is_real and not t.dequantized
+        ]
         alike = all(t.encodes_like(reals[0]) for t in reals) and self.bounds == _UNBOUNDED
         return self.out.quantized and not alike
 
     def integers(self, *steps: Any, **_: Any) -> Any:
-        raw = ((q + t.zero_point).astype(jnp.float32) if t and t.quantized else q for t, q in zip(self.ins, steps))
+        raw = (
+            (q + t.zero_point).astype(jnp.float32) if t and t.quantized else q
+            for t, q in zip(self.ins, steps)
+        )
         ys = zip(self.results, _several(self.compute(*raw)))
         return tuple(y - t.zero_point if t.quantized else y for t, y in ys)

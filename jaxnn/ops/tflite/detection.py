@@ -34,7 +34,10 @@ class TFLite_Detection_PostProcess(Operator):
         options = flexbuffers.GetRoot(data).AsMap
         keys = {key.AsKey for key in options.Keys}
         kinds = {name: type(getattr(cls, name)) for name in cls.options() if name in keys}
-        return {name: kind(options[name].AsFloat) if kind is float else kind(options[name].AsInt) for name, kind in kinds.items()}
+        return {
+            name: kind(options[name].AsFloat) if kind is float else kind(options[name].AsInt)
+            for name, kind in kinds.items()
+        }
 
     def check(self) -> None:
         super().check()
@@ -46,8 +49,12 @@ class TFLite_Detection_PostProcess(Operator):
 
     def compute(self, encodings: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
         if scores.shape[-1] - self.num_classes not in (0, 1):
-            raise Error(f"expects scores of {self.num_classes} classes, with or without a background")
-        deltas = encodings[0, :, :4] / jnp.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale])
+            raise Error(
+                f"expects scores of {self.num_classes} classes, with or without a background"
+            )
+        deltas = encodings[0, :, :4] / jnp.array(
+            [self.y_scale, self.x_scale, self.h_scale, self.w_scale]
+        )
         center, size = deltas[:, :2] * anchors[:, 2:] + anchors[:, :2], anchors[:, 2:]
         corners = boxes.from_centers(center, boxes.grown(size, deltas[:, 2:]))
         scores = scores[0, :, -self.num_classes :]
@@ -70,4 +77,6 @@ class TFLite_Detection_PostProcess(Operator):
             found = [corners[box].repeat(best, 0), labels.ravel(), values.ravel()]
             row, column = jnp.divmod(jnp.arange(len(kept) * per_box), per_box)
             used = jnp.where((kept[row] >= 0) & (column < best), row * best + column, -1)
-        return *(gather(y.astype(corners.dtype), used)[None] for y in found), count[None].astype(corners.dtype)
+        return *(gather(y.astype(corners.dtype), used)[None] for y in found), count[None].astype(
+            corners.dtype
+        )

@@ -92,4 +92,6 @@ class ONE_HOT(Operator):
     axis: int = 0
 
     def compute(self, indices: Array, depth: Array, on: Array, off: Array) -> Array:
-        return jnp.where(jax.nn.one_hot(indices, scalar(depth), dtype=bool, axis=self.axis), on, off)
+        return jnp.where(
+            jax.nn.one_hot(indices, scalar(depth), dtype=bool, axis=self.axis), on, off
+        )

@@ -18,7 +18,9 @@ from jaxnn.ops.tflite.declaration import Fused, Operator
 from jaxnn.tensor import Tensor
 
 
-def integer_product(product: Callable[..., Array], x: Array, w: Array, of: Sequence[Tensor], terms: int) -> Sum:
+def integer_product(
+    product: Callable[..., Array], x: Array, w: Array, of: Sequence[Tensor], terms: int
+) -> Sum:
     if of[1].bits > 8:
         return Sum(product(x, w), product(x.astype(jnp.float32), w.astype(jnp.float32)))
     return exact_sum(product, x, w, terms, of[0].bits)
@@ -32,7 +34,10 @@ def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array
     """What a dynamic-range kernel makes of its input: each sample on a grid over its own range."""
 
     def exact(x: Array) -> Array:
-        low, high = (jnp.minimum(x.min(axes, keepdims=True), 0), jnp.maximum(x.max(axes, keepdims=True), 0))
+        low, high = (
+            jnp.minimum(x.min(axes, keepdims=True), 0),
+            jnp.maximum(x.max(axes, keepdims=True), 0),
+        )
         scale = jnp.maximum(high, -low) / 127 if symmetric else (high - low) / 255
         scale = jnp.where(scale > 0, scale, 1)
         zero = 0 if symmetric else lax.round(-128 - low / scale)
@@ -81,8 +86,12 @@ class Filter(Fused, abstract=True):
     def integers(self, *operands: Any) -> Array:
         (x, kernel, bias), tensors = self._parts(operands), self._parts(self.ins)
         terms = math.prod(kernel.shape[:-1])
-        total = integer_product(lambda x, w: self.product(x, w, *operands), x, kernel, tensors, terms)
-        return self.rescaled(total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2])
+        total = integer_product(
+            lambda x, w: self.product(x, w, *operands), x, kernel, tensors, terms
+        )
+        return self.rescaled(
+            total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2]
+        )
 
     @property
     def features(self) -> int:
@@ -92,12 +101,18 @@ class Filter(Fused, abstract=True):
         # The old head's range suits weights that are trained on the same features.
         x, kernel, bias = self._parts(self.operands)
         repeats = count if len(kernel.scales) > 1 else 1
-        scales, zeros = (tuple(sorted(v)[-1:]) * repeats for v in (kernel.scales, kernel.zero_points))
-        op = self.with_operand(1, shape=(count, *kernel.shape[1:]), scales=scales, zero_points=zeros, data=b"")
+        scales, zeros = (
+            tuple(sorted(v)[-1:]) * repeats for v in (kernel.scales, kernel.zero_points)
+        )
+        op = self.with_operand(
+            1, shape=(count, *kernel.shape[1:]), scales=scales, zero_points=zeros, data=b""
+        )
         if bias:
             scales = tuple(float(x.scale * np.float32(s)) for s in scales) if bias.quantized else ()
             zeros, data = (0,) * len(scales), bytes(count * bias.bits // 8 * bias.quantized)
-            op = op.with_operand(self.roles[2], shape=(count,), scales=scales, zero_points=zeros, data=data)
+            op = op.with_operand(
+                self.roles[2], shape=(count,), scales=scales, zero_points=zeros, data=data
+            )
         return replace(op, results=(replace(self.out, shape=(*self.out.shape[:-1], count)),))
 
     def following(
@@ -123,7 +138,9 @@ class FULLY_CONNECTED(Filter):
 
     def hybrid(self, x: Array) -> Array:
         rows = x.reshape(-1, self.ins[1].shape[0])
-        return rounded_to_bytes(rows, [1], symmetric=not self.asymmetric_quantize_inputs).reshape(x.shape)
+        return rounded_to_bytes(rows, [1], symmetric=not self.asymmetric_quantize_inputs).reshape(
+            x.shape
+        )
 
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         if x.size % len(kernel):
@@ -147,4 +164,8 @@ class BATCH_MATMUL(Operator):
     def integers(self, x: Array, y: Array) -> Array:
         total = integer_product(self.compute, x, y, self.ins, x.shape[-1 - self.adj_x])
         gain = float(self.ins[0].scale * self.ins[1].scale) / float(self.out.scale)
-        return fixed.rescale_wide(total, gain) if self.out.bits == 16 else fixed.rescale(total.low, gain)
+        return (
+            fixed.rescale_wide(total, gain)
+            if self.out.bits == 16
+            else fixed.rescale(total.low, gain)
+        )

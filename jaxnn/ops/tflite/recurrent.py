@@ -34,6 +34,12 @@ def _held(x: Array, bits: int) -> Array:
     return jnp.clip(x, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def _tabulated(function: Callable[[Array, int], Array], whole: int) -> Array:
+    """For all of int16. Within the loop, so long a computation would be very slow to compile."""
+    with jax.ensure_compile_time_eval():
+        return function(jnp.arange(-(2**15), 2**15, dtype=jnp.int32), whole)
+
+
 class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
     trained: ClassVar = {
         **{KERNEL + i: f"{gate}_weight" for i, gate in enumerate(_GATES)},
@@ -53,10 +59,17 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
 
     def check(self) -> None:
         super().check()
-        needed = [0, _HIDDEN, _CELL, *(first + i for first in (KERNEL, RECURRENT, BIAS) for i in (1, 2, 3))]
+        needed = [
+            0,
+            _HIDDEN,
+            _CELL,
+            *(first + i for first in (KERNEL, RECURRENT, BIAS) for i in (1, 2, 3)),
+        ]
         if not all(map(self.operand, needed)):
             raise Error("lacks some of its weights")
-        if self.is_integer and (self.operand(_NORM + 1) or self.out.bits > 8 or len(self.intermediates) < 5):
+        if self.is_integer and (
+            self.operand(_NORM + 1) or self.out.bits > 8 or len(self.intermediates) < 5
+        ):
             raise Error("runs on integers only with 8-bit inputs and without layer normalisation")
 
     def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> Array:
@@ -102,14 +115,16 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
                 if (index := _PEEPHOLES.get(i)) in w:
                     gain = t[index].scale * per_gate_unit * np.float32(2.0**exponent)
                     y = _held(y + fixed.rescale(cell * w[index], gain), 16)
-                return fixed.tanh16(y, 3) if i == 2 else fixed.logistic16(y, 3)
+                return _tabulated(fixed.tanh16 if i == 2 else fixed.logistic16, 3)[y + 2**15]
 
             keep = gate(1, cell)
             new = (gate(0, cell) if KERNEL in w else 2**15 - 1 - keep) * gate(2, cell)
-            cell = _held(fixed.shift_right(keep * cell, 15) + fixed.shift_right(new, 30 + exponent), 16)
+            cell = _held(
+                fixed.shift_right(keep * cell, 15) + fixed.shift_right(new, 30 + exponent), 16
+            )
             if limit := int(min(self.cell_clip / t[_CELL].scale, 2**15 - 1)):
                 cell = jnp.clip(cell, -limit, limit)
-            y = gate(3, cell) * fixed.tanh16(cell, 15 + exponent)
+            y = gate(3, cell) * _tabulated(fixed.tanh16, 15 + exponent)[cell + 2**15]
             y = jnp.clip(fixed.rescale(y, np.float32(2.0**-30) / gated.scale), *gated.limits())
             if PROJECTION not in w:
                 return y + gated.zero_point - state.zero_point, cell
@@ -131,7 +146,9 @@ class SVDF(Operator):
     fused_activation_function: int = Activation.NONE
 
     def _pooled(self, features: Array, time: Array) -> Array:
-        return (features * time[:, -1]).reshape(len(features), -1, self.rank).sum(-1, features.dtype)
+        return (
+            (features * time[:, -1]).reshape(len(features), -1, self.rank).sum(-1, features.dtype)
+        )
 
     def compute(self, x: Array, kernel: Array, time: Array, bias: Array | None, _: None) -> Array:
         y = self._pooled(matmul(x, kernel), time)

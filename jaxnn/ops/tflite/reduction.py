@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.quantization import Sum
 from jaxnn.ops.tflite.declaration import Movement, Operator, static
+from jaxnn.ops.tflite.shaping import scalar
 
 
 class Reducer(Operator, abstract=True):
@@ -19,7 +20,9 @@ class Reducer(Operator, abstract=True):
     keep_dims: bool = False
 
     def axes(self, x: Array, given: Array) -> list[int]:
-        return sorted({axis % x.ndim for axis in np.ravel(static(given)).tolist()}) if x.ndim else []
+        return (
+            sorted({axis % x.ndim for axis in np.ravel(static(given)).tolist()}) if x.ndim else []
+        )
 
     def compute(self, x: Array, axes: Array) -> Array:
         return type(self).function(x, self.axes(x, axes), keepdims=self.keep_dims).astype(x.dtype)
@@ -29,7 +32,9 @@ class SUM(Reducer):
     function = jnp.sum
 
     def integers(self, x: Array, axes: Array) -> Array:
-        return fixed.rescale(self.compute(x, axes), float(self.ins[0].scale) / float(self.out.scale))
+        return fixed.rescale(
+            self.compute(x, axes), float(self.ins[0].scale) / float(self.out.scale)
+        )
 
 
 class MEAN(Reducer):
@@ -54,7 +59,9 @@ class REDUCE_PROD(Reducer):
         gain = float(self.ins[0].scale) / float(self.out.scale) ** (1 / len(factors))
 
         def step(product: Array, factor: Array) -> tuple[Array, None]:
-            return fixed.rescale_wide(Sum(product * factor, product.astype(float) * factor), gain), None
+            return fixed.rescale_wide(
+                Sum(product * factor, product.astype(float) * factor), gain
+            ), None
 
         return fixed.rescale_wide(Sum.of(lax.scan(step, factors[0], factors[1:])[0]), gain)
 
@@ -77,19 +84,19 @@ class REDUCE_ANY(Reducer):
 
 class ARG_MAX(Operator):
     def compute(self, x: Array, axis: Array) -> Array:
-        return jnp.argmax(x, np.ravel(static(axis))[0]).astype(jnp.int32)
+        return jnp.argmax(x, scalar(axis)).astype(jnp.int32)
 
 
 class ARG_MIN(Operator):
     def compute(self, x: Array, axis: Array) -> Array:
-        return jnp.argmin(x, np.ravel(static(axis))[0]).astype(jnp.int32)
+        return jnp.argmin(x, scalar(axis)).astype(jnp.int32)
 
 
 class TOPK_V2(Movement):
     only_moves = False
 
     def compute(self, x: Array, k: Array) -> tuple[Array, ...]:
-        return tuple(lax.top_k(x, int(np.ravel(static(k))[0])))
+        return tuple(lax.top_k(x, scalar(k)))
 
 
 class CUMSUM(Operator):
@@ -97,7 +104,7 @@ class CUMSUM(Operator):
     reverse: bool = False
 
     def compute(self, x: Array, axis: Array) -> Array:
-        along = int(np.ravel(static(axis))[0]) % x.ndim
+        along = scalar(axis) % x.ndim
         if self.exclusive:
             edge = jnp.arange(x.shape[along]) == (x.shape[along] - 1 if self.reverse else 0)
             x = jnp.roll(x, -1 if self.reverse else 1, along)

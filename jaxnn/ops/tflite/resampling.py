@@ -76,7 +76,9 @@ class RESIZE_BILINEAR(Resize):
         for pair in itertools.product(*taps[::-1]):  # In LiteRT's order, and without fused steps.
             term = x.astype(jnp.float32)
             for axis, cells, weights in pair[::-1]:
-                term = lax.optimization_barrier(take(term, cells.astype(int), axis) * _along(weights, axis))
+                term = lax.optimization_barrier(
+                    take(term, cells.astype(int), axis) * _along(weights, axis)
+                )
             total += term
         return (total + 0.5).astype(jnp.int32)
 
@@ -87,8 +89,16 @@ class RESIZE_BILINEAR(Resize):
             step = (1024 * above + below // 2) // below
             points = np.arange(new) * step + (step // 2 - 512) * self.half_pixel_centers
             low = np.maximum(points, 0) // 1024
-            high, weight = (points + 1023) // 1024, _along((points - 1024 * low).astype(np.int32), axis)
-            parts = [take(p, low, axis) * (1024 - weight) + take(p, high, axis) * weight for p in parts]
+            high, weight = (
+                (points + 1023) // 1024,
+                _along((points - 1024 * low).astype(np.int32), axis),
+            )
+            parts = [
+                take(p, low, axis) * (1024 - weight) + take(p, high, axis) * weight for p in parts
+            ]
         coarse, fine = parts
-        whole, fraction = (coarse >> 12) + (rest := ((coarse & 0xFFF) << 8) + fine) // 2**20, rest % 2**20
+        whole, fraction = (
+            (coarse >> 12) + (rest := ((coarse & 0xFFF) << 8) + fine) // 2**20,
+            rest % 2**20,
+        )
         return whole + (fraction + (whole >= 0) > 2**19)

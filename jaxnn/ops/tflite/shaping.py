@@ -50,7 +50,9 @@ class RESHAPE(Movement):
         return (tensor := self.operand(1)) is not None and len(tensor.shape) == 1
 
     def compute(self, x: Array, shape: Array | None = None) -> Array:
-        return x.reshape(static(shape) if self._shape_is_operand else [n for n in self.new_shape if n])
+        return x.reshape(
+            static(shape) if self._shape_is_operand else [n for n in self.new_shape if n]
+        )
 
     def following(
         self, changes: Sequence[Resizing], widths: Sequence[int | None]
@@ -180,19 +182,25 @@ class SPACE_TO_DEPTH(Movement):
             raise Error("needs a positive block size")
 
     def compute(self, x: Array) -> Array:
-        return per_sample(lambda x: layers.space_to_depth(x, self.block_size, channel_major=False), x)
+        return per_sample(
+            lambda x: layers.space_to_depth(x, self.block_size, channel_major=False), x
+        )
 
 
 class DEPTH_TO_SPACE(SPACE_TO_DEPTH):
     def compute(self, x: Array) -> Array:
-        return per_sample(lambda x: layers.depth_to_space(x, self.block_size, channel_major=False), x)
+        return per_sample(
+            lambda x: layers.depth_to_space(x, self.block_size, channel_major=False), x
+        )
 
 
 class SPACE_TO_BATCH_ND(Movement):
     def compute(self, x: Array, blocks: Array, widths: Array) -> Array:
         x = layers.pad(x, [(0, 0), *static(widths)])
         for axis, block in reversed(list(enumerate(static(blocks), 1))):
-            x = jnp.moveaxis(x.reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :]), axis + 1, 0)
+            x = jnp.moveaxis(
+                x.reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :]), axis + 1, 0
+            )
             x = lax.collapse(x, 0, 2)
         return x
 
@@ -200,5 +208,7 @@ class SPACE_TO_BATCH_ND(Movement):
 class BATCH_TO_SPACE_ND(Movement):
     def compute(self, x: Array, blocks: Array, crops: Array) -> Array:
         for axis, block in enumerate(static(blocks), 1):
-            x = lax.collapse(jnp.moveaxis(x.reshape(block, -1, *x.shape[1:]), 0, axis + 1), axis, axis + 2)
+            x = lax.collapse(
+                jnp.moveaxis(x.reshape(block, -1, *x.shape[1:]), 0, axis + 1), axis, axis + 2
+            )
         return layers.pad(x, [(0, 0), *((-a, -b) for a, b in static(crops))])

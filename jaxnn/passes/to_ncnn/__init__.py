@@ -1,1 +1,58 @@
-def to_ncnn(g,w): ...
+"""A TFLite graph as an ncnn one, in floats and for the declared input shapes."""
+
+from jaxnn.errors import Error
+from jaxnn.execute import infer_shapes
+from jaxnn.graph import Graph, Node
+from jaxnn.op import NetWeights, Shape
+from jaxnn.passes.encoding import dequantized
+from jaxnn.passes.to_ncnn import cells, kernels  # noqa: F401
+from jaxnn.passes.to_ncnn.builder import Axes, Builder, arranged, channels_first, natural, sizes
+from jaxnn.passes.to_ncnn.step import CONVERTERS, Step
+from jaxnn.typed import declared_feeds
+
+
+def outer_axes(shape: Shape) -> Axes:
+    """The order of an input or an output: without the batch, and an image channels first."""
+    return channels_first(shape) if len(shape) > 3 and shape[0] == 1 else natural(shape)
+
+
+def _computing(graph: Graph) -> list[Node]:
+    """The nodes that compute values. With static shapes, those that compute sizes are not needed."""
+    pending, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not pending.isdisjoint(node.outputs):
+            nodes.append(node)
+            pending.update(name for name in node.inputs if graph.tensors[name].is_real)
+    return nodes[::-1]
+
+
+def to_ncnn(graph: Graph, weights: NetWeights) -> tuple[Graph, NetWeights]:
+    graph = dequantized(graph)
+    shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
+    builder, problems = Builder(shapes, graph.inputs + graph.outputs), {}
+    input_shapes = [arranged(shapes[name], outer_axes(shapes[name])) for name in graph.inputs]
+    for name, shape in zip(graph.inputs, input_shapes):
+        builder.stem = name
+        (blob,) = builder.layers("Input", [], [builder.public[name]], **sizes(shape))
+        builder.hold(name, blob, outer_axes(shapes[name]))
+    for node in _computing(graph):
+        builder.stem = node.name
+        try:
+            if node.op.kind not in CONVERTERS:
+                raise Error("")
+            if not all(graph.tensors[name].is_real for name in node.outputs):
+                raise Error("on integers")
+            CONVERTERS[node.op.kind](Step(builder, node, weights.get(node.name, {})))
+        except Error as error:
+            problems[f"{node.op.kind} {error}".strip()] = None
+            for name in node.outputs:  # Go on, in order to list every problem.
+                builder.hold(name, name, natural(shapes[name]))
+    if problems:
+        raise Error(
+            f"ncnn has no counterpart of {'; '.join(problems)}. "
+            "net.cut(outputs) gives the part before such an operator"
+        )
+    for builder.stem in graph.outputs:  # A file lists its outputs only by their order.
+        blob = builder.get(builder.stem, outer_axes(shapes[builder.stem]))
+        builder.layers("Noop", [blob], [builder.public[builder.stem]])
+    return builder.finish(graph, input_shapes)

@@ -1,0 +1,132 @@
+"""An ncnn graph under construction, and the order in which it holds each TFLite tensor's axes."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxnn.errors import Error
+from jaxnn.graph import Graph, Names, Node
+from jaxnn.op import NetWeights, Shape
+from jaxnn.ops.ncnn import LAYER_TYPES, mat
+
+Axes = tuple[int, ...]
+"""A tensor's axes in the order of an ncnn blob. Those left out, and negative ones, have size 1."""
+
+
+def natural(shape: Shape) -> Axes:
+    """TFLite's order, without the batch."""
+    return tuple(range(shape[:1] == (1,) and len(shape) > 1, len(shape))) or (-1,)
+
+
+def channels_first(shape: Shape) -> Axes:
+    if shape[0] != 1:
+        raise Error("on a batch")
+    return len(shape) - 1, *range(1, len(shape) - 1)
+
+
+def arranged(shape: Shape, axes: Axes) -> Shape:
+    return tuple(shape[axis] if axis >= 0 else 1 for axis in axes)
+
+
+def sizes(shape: Shape) -> dict[str, Any]:
+    """As the parameters of Input, Reshape and MemoryData."""
+    return dict(zip(mat.axes(len(shape)), shape))
+
+
+class Builder:
+    def __init__(self, shapes: Mapping[str, Shape], reserved: Sequence[str]) -> None:
+        self.shapes, self.stem = shapes, ""
+        self._names = Names()
+        self.public = {name: self._names.fresh(_token(name)) for name in dict.fromkeys(reserved)}
+        self._nodes: list[Node] = []
+        self._weights: dict[str, Any] = {}
+        self._held: dict[str, dict[Axes, str]] = {}
+
+    def layers(
+        self,
+        kind: str,
+        inputs: Sequence[str],
+        outputs: int | list[str],
+        stored: Any = None,
+        **params: Any,
+    ) -> list[str]:
+        """Adds a layer, with its parameters by name, and gives its blobs."""
+        name, declared = (
+            self._names.fresh(_token(f"{kind}_{self.stem}")),
+            LAYER_TYPES[kind].declared(),
+        )
+        if isinstance(outputs, int):
+            outputs = [name, *(self._names.fresh(name) for _ in range(outputs - 1))]
+        ids = {declared[key].id: int(x) if isinstance(x, bool) else x for key, x in params.items()}
+        op = LAYER_TYPES[kind].create(ids, len(inputs), len(outputs), print)
+        self._nodes.append(Node(name, op, tuple(inputs), tuple(outputs)))
+        if stored:
+            self._weights[name] = {
+                w.name: np.reshape(stored[w.name], w.shape) for w in op.weights()
+            }
+        return outputs
+
+    def layer(self, kind: str, *inputs: str, stored: Any = None, **params: Any) -> str:
+        return self.layers(kind, inputs, 1, stored, **params)[0]
+
+    def constant(self, array: np.ndarray) -> str:
+        return self.layer("MemoryData", stored={"data": array}, **sizes(array.shape))
+
+    def reshaped(self, blob: str, shape: Shape) -> str:
+        """Cells that are in TFLite's order, as a tensor of a shape in its natural order."""
+        return self.layer("Reshape", blob, **sizes(arranged(shape, natural(shape))))
+
+    def hold(self, tensor: str, blob: str, axes: Axes) -> None:
+        self._held[tensor] = {axes: blob}
+
+    def held(self, tensor: str) -> tuple[str, Axes]:
+        """The blob that was computed for a tensor, and its order."""
+        axes, blob = next(iter(self._held[tensor].items()))
+        return blob, axes
+
+    def get(self, tensor: str, axes: Axes) -> str:
+        """The tensor in an order. It is transposed only if cells have to move."""
+        if axes not in self._held[tensor]:
+            shape, (blob, own) = self.shapes[tensor], self.held(tensor)
+            long = [[a for a in order if a >= 0 and shape[a] > 1] for order in (own, axes)]
+            if long[0] == long[1]:
+                blob = self.layer("Reshape", blob, **sizes(arranged(shape, axes)))
+            else:
+                if set(own) != set(axes):
+                    own = (*(axis for axis in axes if axis not in long[0]), *long[0])
+                    blob = self.layer("Reshape", blob, **sizes(arranged(shape, own)))
+                orders = list(itertools.permutations(range(len(mat.axes(len(axes))))))
+                blob = self.layer(
+                    "Permute", blob, order_type=orders.index(tuple(map(own.index, axes)))
+                )
+            self._held[tensor][axes] = blob
+        return self._held[tensor][axes]
+
+    def finish(self, source: Graph, input_shapes: Sequence[Shape]) -> tuple[Graph, NetWeights]:
+        """Adds the Splits, since an ncnn blob has one consumer."""
+        uses: dict[str, int] = {}
+        for name in (name for node in self._nodes for name in node.inputs):
+            uses[name] = uses.get(name, 0) + 1
+        unsplit, self._nodes, copies = self._nodes, [], {}
+        for node in unsplit:
+            inputs = tuple(copies[name].pop() if name in copies else name for name in node.inputs)
+            self._nodes.append(replace(node, inputs=inputs))
+            for self.stem in node.outputs:
+                if uses.get(self.stem, 0) > 1:
+                    copies[self.stem] = list(self.layers("Split", [self.stem], uses[self.stem]))
+        ends = (
+            tuple(map(self.public.__getitem__, side)) for side in (source.inputs, source.outputs)
+        )
+        graph = Graph(
+            source.source, tuple(self._nodes), next(ends), next(ends), tuple(input_shapes)
+        )
+        return graph, self._weights
+
+
+def _token(name: str) -> str:
+    """ncnn's names end at a space, and are short."""
+    return re.sub(r"[^!-~]|=", "_", name.split(";")[0])[-100:] or "_"

@@ -1,4 +1,4 @@
-"""One input of each float TFLite model: `net.compile()` beside LiteRT with XNNPACK, on all cores."""
+"""One input of each float TFLite model: `net.compile()` beside LiteRT with XNNPACK."""
 
 import os
 import statistics

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.errors import Error, located, quoted
+from jaxnn.errors import Error, quoted
 from jaxnn.execute import Feeds, LayerError, infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.op import Batch, Shape
@@ -78,12 +78,11 @@ def _as_array(name: str, value: Any) -> Any:
 
 @contextmanager
 def explained(graph: Graph, feeds: Feeds, names: Sequence[str]) -> Iterator[None]:
-    """Adds the file to an error and, for a wrong shape, a change to the inputs that would do."""
-    with located(graph.source):
-        try:
-            yield
-        except LayerError as error:
-            raise Error(f"{error}{_hint(graph, feeds, names)}") from error.__cause__
+    """Adds to an error about a wrong shape a change to the inputs that would do."""
+    try:
+        yield
+    except LayerError as error:
+        raise Error(f"{error}{_hint(graph, feeds, names)}") from error.__cause__
 
 
 def _channels_first(shape: Shape) -> Shape:

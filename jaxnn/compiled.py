@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
@@ -20,6 +21,7 @@ from jaxnn.op import NetWeights
 from jaxnn.passes.cut import cut
 from jaxnn.passes.prepare import Preparer
 
+_ARRAYS = np.ndarray, Array
 _CHUNK_CELLS = 2**17
 """On a CPU, the input cells to run at once: more, and the activations fall out of the cache."""
 
@@ -48,43 +50,57 @@ class Compiled:
             lambda w: w.astype(dtype or w.dtype), jax.device_put(own, may_alias=False)
         )
         self._prepare = Preparer(needed, self._weights)
-        self._programs: dict[Hashable, Callable[[Feeds], list[Array]]] = {}
+        self._programs: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
 
     def __call__(self, *inputs: Any) -> Any:
-        with located(self._graph.source):
-            feeds = calling.bind(self._graph, inputs)
-        arrays, structure = jax.tree.flatten(feeds)
-        traced = any(isinstance(x, jax.core.Tracer) for x in arrays)
-        key = structure, traced, *((x.shape, x.dtype) for x in arrays)
+        # Checking the arguments takes longer than a small net runs, so each kind is checked once.
+        arrays, structure = jax.tree.flatten(inputs)
+        if not all(isinstance(x, _ARRAYS) for x in arrays) or len(arrays) < len(inputs):
+            with located(self._graph.source):
+                feeds = calling.bind(self._graph, inputs)
+            return calling.results(self._outputs, list(self(feeds).values()), inputs)
+        key = structure, *((type(x), x.shape, x.dtype) for x in arrays)
         if key not in self._programs:
-            self._programs[key] = self._program(feeds, traced)
-        return calling.results(self._outputs, self._programs[key](feeds), inputs)
+            self._programs[key] = self._for_arrays(inputs)
+        return calling.results(self._outputs, self._programs[key](arrays), inputs)
 
-    def _program(self, feeds: Feeds, traced: bool) -> Callable[[Feeds], list[Array]]:
-        shapes = {x.shape[:1] for x in jax.tree.leaves(feeds)}
-        if self._batched and len(shapes) != 1:
-            raise Error(f"{self._graph.source}: needs inputs with one batch size, not {shapes}")
+    def _for_arrays(self, inputs: Sequence[Any]) -> Callable[[list[Array]], list[Array]]:
+        arrays, structure = jax.tree.flatten(inputs)
+        with located(self._graph.source):
+            weights = self._weights_for(calling.bind(self._graph, inputs))
+        leaves, layout = jax.tree.flatten(weights)
+        compute = partial(_in_chunks, self._run) if self._batched else self._run
+
+        def run(leaves: list[Array], arrays: list[Array]) -> list[Array]:
+            feeds = calling.bind(self._graph, jax.tree.unflatten(structure, arrays))
+            return compute(jax.tree.unflatten(layout, leaves), feeds)
+
+        if any(isinstance(x, jax.core.Tracer) for x in arrays):
+            return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
+        if self._batched and len(devices := jax.local_devices()) > 1:
+            mesh = Mesh(devices, "batch")
+            leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
+            spread = jax.jit(partial(_spread, run, mesh), compiler_options=cpu.compiler_options())
+            return lambda arrays: spread(leaves, jax.device_get(arrays))
+        abstract = [
+            jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
+        ]
+        return partial(jax.jit(run).lower(leaves, abstract).compile(cpu.compiler_options()), leaves)
+
+    def _weights_for(self, feeds: Feeds) -> NetWeights:
+        """Checks the input shapes, and prepares the weights for them."""
+        sizes = {x.shape[:1] for x in jax.tree.leaves(feeds)}
+        if self._batched and len(sizes) != 1:
+            raise Error(f"needs inputs with one batch size, not {sizes}")
         sample = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape[self._batched :], x.dtype), feeds
         )
         with calling.explained(self._graph, sample, self._outputs):
-            blobs = infer_shapes(self._graph, sample, self._outputs)
-        # Winograd's transforms lose too much in half precision.
-        exact = self._dtype is None or jnp.finfo(self._dtype).bits >= 32
+            shapes = infer_shapes(self._graph, sample, self._outputs)
+        if self._dtype is not None and jnp.finfo(self._dtype).bits < 32:
+            return self._weights  # Winograd's transforms lose too much in half precision.
         with jax.ensure_compile_time_eval():
-            weights = self._prepare(blobs) if exact else self._weights
-        run = partial(_in_chunks, self._run) if self._batched else self._run
-        if traced:  # Devices and compiler options are for the outermost jit to choose.
-            return partial(jax.jit(run), weights)
-        if self._batched and len(devices := jax.local_devices()) > 1:
-            mesh = Mesh(devices, "batch")
-            weights = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
-            spread = jax.jit(partial(_spread, run, mesh), compiler_options=cpu.compiler_options())
-            return lambda feeds: spread(weights, jax.device_get(feeds))
-        abstract = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), feeds)
-        return partial(
-            jax.jit(run).lower(weights, abstract).compile(cpu.compiler_options()), weights
-        )
+            return self._prepare(shapes)
 
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
         outputs = execute(self._graph, weights, feeds, self._outputs, self._dtype)
@@ -93,7 +109,7 @@ class Compiled:
         return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]
 
 
-Run = Callable[[NetWeights, Feeds], list[Array]]
+Run = Callable[[Any, Any], list[Array]]
 
 
 def _in_chunks(run: Run, weights: NetWeights, feeds: Feeds) -> list[Array]:
@@ -107,7 +123,7 @@ def _in_chunks(run: Run, weights: NetWeights, feeds: Feeds) -> list[Array]:
     return lax.map(partial(run, weights), feeds, batch_size=size if size > 1 else None)
 
 
-def _spread(run: Run, mesh: Mesh, weights: NetWeights, feeds: Feeds) -> list[Array]:
+def _spread(run: Run, mesh: Mesh, weights: list[Array], feeds: list[Array]) -> list[Array]:
     """Gives each device an equal share of the batch, filled up with its last sample."""
     count = len(jax.tree.leaves(feeds)[0])
     filler = [(0, -count % mesh.size)]

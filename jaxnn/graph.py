@@ -1,7 +1,7 @@
 """The structure of a model: frozen, hashable and free of arrays."""
 
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jaxnn.errors import Error, quoted, suggestion
@@ -57,6 +57,9 @@ class Graph:
             inputs, outputs = node.op.tensors()
             found |= {name: t for name, t in zip(node.inputs, inputs) if name not in found}
             found |= zip(node.outputs, outputs)
+        for name, shape in zip(self.inputs, self.input_shapes):
+            if name in found and shape is not None:
+                found[name] = replace(found[name], shape=shape)
         return found
 
     @cached_property

@@ -96,7 +96,7 @@ class Net(nnx.Module):
         return dict(zip(wanted, self._compute(checked, wanted)))
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
-        with calling.explained(self._graph, feeds, names):
+        with located(self._graph.source), calling.explained(self._graph, feeds, names):
             return _forward(self, feeds, names)
 
     def compile(

@@ -88,7 +88,7 @@ class Tensor:
         info = np.iinfo(self.dtype)
         least, most = info.min + self.symmetric - self.zero_point, info.max - self.zero_point
         bounds = (round_half_away(np.float32(x) / self.scale) for x in (low, high))
-        return tuple(np.clip(bound, least, most).astype(np.int32) for bound in bounds)  # type: ignore[return-value]
+        return tuple(np.clip(bound, least, most).astype(np.int32) for bound in bounds)
 
     def real(self, steps: Any) -> Any:
         return steps.astype(np.float32) * self.scale

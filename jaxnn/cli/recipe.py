@@ -72,7 +72,7 @@ class Recipe:
         return f"{size}, {self.order.upper()}, (pixel - {mean}) * {norm}"
 
 
-def _usual(net: Net, tensor: Tensor) -> dict[str, tuple[float, ...]]:
+def _usual(net: Net, tensor: Tensor) -> dict[str, Any]:
     """For a TFLite model without metadata."""
     if tensor.quantized and tensor.bits == 8:  # Its 256 integers are the 256 shades.
         return {"mean": (-float(tensor.limits()[0]),), "norm": (float(tensor.scale),)}

@@ -52,7 +52,8 @@ def convolution_form(kernel_shape: Sizes, groups: int) -> ConvolutionForm | None
         return None
     if groups > 1:
         return _depthwise if inputs == 1 else _grouped
-    return _patch_product if cells == 1 else None
+    # With a photo's few channels, XLA's own convolution leaves most of each vector unused.
+    return _patch_product if cells == 1 or (inputs <= 4 and cells <= 25) else None
 
 
 def winograd_tile(output_size: Sizes, inputs: int, outputs: int) -> int | None:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxnn.errors import Error
+from jaxnn.execute import infer_shapes
 from jaxnn.graph import Graph, Names
+from jaxnn.typed import declared_feeds
 
 
 def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = None) -> Graph:
@@ -15,7 +17,9 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
     if inputs is not None:
         graph.require(missing, outputs)
     shapes = dict(zip(graph.inputs, graph.input_shapes))
-    declared_shapes = {name: tensor.shape for name, tensor in graph.tensors.items()} | shapes
+    declared_shapes = shapes
+    if graph.tensors and inputs:  # A typed graph declares a shape for each input.
+        declared_shapes = {**infer_shapes(graph, declared_feeds(graph), inputs), **shapes}
     fed = dict.fromkeys([*(inputs or ()), *missing])
     kept, names = {node.name for node in needed}, Names(graph.blobs)
     nodes = []

@@ -63,7 +63,7 @@ def fit(
         raise Error("an iterator lasts for one epoch only: pass a list, or a function of the epoch")
     optimizer = optimizer or relative_adam()
     structure, variables = nnx.split(model)
-    trained, rest = nnx.split_state(variables, nnx.All(trainable, nnx.Not(frozen)), ...)  # type: ignore[misc]
+    trained, rest = nnx.split_state(variables, nnx.All(trainable, nnx.Not(frozen)), ...)
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
     jit = partial(jax.jit, compiler_options=cpu.compiler_options())

@@ -21,7 +21,7 @@ def classifier(dtype):
         d.x(1, 4, 4, 3),
         d.y(encoding=None if dtype == "float32" else (1 / 256, -128)),
     )
-    window = {"strideW": 2, "strideH": 2, "fusedActivationFunction": 1}
+    window = {"strideW": 2, "strideH": 2}
     model = Model().add("CONV_2D", [x, *d.filter(4, 3, 3, 3)], [features], "Conv2D", **window)
     model.add("RESHAPE", [features, const([1, 16])], [flat])
     model.add("FULLY_CONNECTED", [flat, *d.filter(5, 16)], [logits], "FullyConnected")

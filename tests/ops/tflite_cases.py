@@ -141,7 +141,7 @@ def matmul(d):
 @cases("ADD SUB MUL", *ALL, "int32")
 @cases("DIV", F, I8, U8, "int32")
 def binary(d):
-    # For a numerator within a step of zero, LiteRT's DIV shifts by 32 bits, which C leaves undefined.
+    # For a numerator near zero, LiteRT's DIV shifts by 32 bits, which C leaves undefined.
     low = 1 if d.kind == "DIV" else -4
     other = d.x(
         *d.pick((2, 9, 8), (8,), (2, 1, 8)),

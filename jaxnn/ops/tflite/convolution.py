@@ -1,7 +1,7 @@
 """Convolutions of `(batch, *spatial, channels)`."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,7 +51,7 @@ class Strided(Operator, abstract=True):
 
 
 class CONV_2D(Strided, Filter):
-    kernel_axes: ClassVar = {1: (1, 2, 3, 0)}
+    kernel_axes: ClassVar[Mapping[int, tuple[int, ...]]] = {1: (1, 2, 3, 0)}
 
     dilation_w_factor: int = 1
     dilation_h_factor: int = 1
@@ -68,7 +68,7 @@ class CONV_2D(Strided, Filter):
         plain = {*self.stride, *self.dilation} == {1} and 1 in self.stored and not kernel.quantized
         if not plain or kernel.shape[:-1] != (3, 3, shapes[0][-1]):
             return None
-        size = [n - 2 * (self.padding == VALID) for n in shapes[0][1:3]]
+        size = [n - 2 * (self.padding == VALID) for n in shapes[0][-3:-1]]
         tile = cpu.winograd_tile(size, *kernel.shape[2:])
         return _WinogradKernel(tile) if tile else None
 

@@ -22,7 +22,7 @@ def scalar(x: Any) -> int:
 
 
 class SHAPE(Operator):
-    def compute(self, x: Array) -> np.ndarray:
+    def compute(self, x: Any) -> np.ndarray:
         return np.array(x.shape, np.int32)
 
     def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:

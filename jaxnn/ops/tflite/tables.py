@@ -27,8 +27,8 @@ def of_function(function: Function, x: Tensor, y: Tensor) -> np.ndarray:
     with np.errstate(all="ignore"):
         if x.bits == 8:
             return round_half_away(function(x.real(every_step(x))) * (1 / y.scale))
-        span = np.subtract(*map(y.real, y.limits()[::-1]))
-        return interpolated(function, *map(x.real, x.limits()), np.float32(2**16) / span)
+        (low, high), (least, most) = (map(t.real, t.limits()) for t in (x, y))
+        return interpolated(function, low, high, np.float32(2**16) / (most - least))
 
 
 def interpolated(function: Function, low: Any, high: Any, gain: Any) -> np.ndarray:

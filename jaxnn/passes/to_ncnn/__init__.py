@@ -10,6 +10,8 @@ from jaxnn.passes.to_ncnn.builder import Axes, Builder, arranged, channels_first
 from jaxnn.passes.to_ncnn.step import CONVERTERS, Step
 from jaxnn.typed import declared_feeds
 
+_ON_BLOCKS = "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_TO_SPACE_ND"
+
 
 def outer_axes(shape: Shape) -> Axes:
     """The order of an input or an output: without the batch, and an image channels first."""
@@ -17,7 +19,7 @@ def outer_axes(shape: Shape) -> Axes:
 
 
 def _computing(graph: Graph) -> list[Node]:
-    """The nodes that compute values. With static shapes, those that compute sizes are not needed."""
+    """The nodes that compute values. With static shapes, those for sizes are not needed."""
     pending, nodes = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if not pending.isdisjoint(node.outputs):
@@ -29,7 +31,8 @@ def _computing(graph: Graph) -> list[Node]:
 def to_ncnn(graph: Graph, weights: NetWeights) -> tuple[Graph, NetWeights]:
     graph = dequantized(graph)
     shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
-    builder, problems = Builder(shapes, graph.inputs + graph.outputs), {}
+    builder = Builder(shapes, graph.inputs + graph.outputs)
+    problems: dict[str, None] = {}
     input_shapes = [arranged(shapes[name], outer_axes(shapes[name])) for name in graph.inputs]
     for name, shape in zip(graph.inputs, input_shapes):
         builder.stem = name
@@ -42,11 +45,15 @@ def to_ncnn(graph: Graph, weights: NetWeights) -> tuple[Graph, NetWeights]:
                 raise Error("")
             if not all(graph.tensors[name].is_real for name in node.outputs):
                 raise Error("on integers")
+            if builder.blocks.keys() & set(node.inputs) and node.op.kind not in _ON_BLOCKS:
+                raise Error("after SPACE_TO_BATCH_ND")
             CONVERTERS[node.op.kind](Step(builder, node, weights.get(node.name, {})))
         except Error as error:
             problems[f"{node.op.kind} {error}".strip()] = None
             for name in node.outputs:  # Go on, in order to list every problem.
                 builder.hold(name, name, natural(shapes[name]))
+    if builder.blocks.keys() & set(graph.outputs):
+        problems["SPACE_TO_BATCH_ND other than before a dilated convolution"] = None
     if problems:
         raise Error(
             f"ncnn has no counterpart of {'; '.join(problems)}. "

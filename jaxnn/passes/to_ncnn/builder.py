@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -39,7 +40,9 @@ def sizes(shape: Shape) -> dict[str, Any]:
 
 class Builder:
     def __init__(self, shapes: Mapping[str, Shape], reserved: Sequence[str]) -> None:
-        self.shapes, self.stem = shapes, ""
+        self.shapes, self.stem = dict(shapes), ""
+        self.blocks: dict[str, Sequence[int]] = {}
+        """For a tensor after SPACE_TO_BATCH_ND, which is held as one image, its block sizes."""
         self._names = Names()
         self.public = {name: self._names.fresh(_token(name)) for name in dict.fromkeys(reserved)}
         self._nodes: list[Node] = []
@@ -108,15 +111,14 @@ class Builder:
 
     def finish(self, source: Graph, input_shapes: Sequence[Shape]) -> tuple[Graph, NetWeights]:
         """Adds the Splits, since an ncnn blob has one consumer."""
-        uses: dict[str, int] = {}
-        for name in (name for node in self._nodes for name in node.inputs):
-            uses[name] = uses.get(name, 0) + 1
-        unsplit, self._nodes, copies = self._nodes, [], {}
+        uses = Counter(name for node in self._nodes for name in node.inputs)
+        unsplit, self._nodes = self._nodes, []
+        copies: dict[str, list[str]] = {}
         for node in unsplit:
             inputs = tuple(copies[name].pop() if name in copies else name for name in node.inputs)
             self._nodes.append(replace(node, inputs=inputs))
             for self.stem in node.outputs:
-                if uses.get(self.stem, 0) > 1:
+                if uses[self.stem] > 1:
                     copies[self.stem] = list(self.layers("Split", [self.stem], uses[self.stem]))
         ends = (
             tuple(map(self.public.__getitem__, side)) for side in (source.inputs, source.outputs)

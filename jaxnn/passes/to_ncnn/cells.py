@@ -204,7 +204,7 @@ def pad(step: Step) -> None:
     widths, value = step.stored(1).tolist(), step.stored(2)
     x, axes = _with(step, *(axis for axis, pair in enumerate(widths) if any(pair)))
     sides = [n for axis in axes for n in (widths[axis] if axis >= 0 else (0, 0))]
-    if any(sides[:-6]) or getattr(step.op, "mode", 0):
+    if any(sides[:-6]) or (step.op.kind == "MIRROR_PAD" and step.op.mode):
         raise Error("along four axes, or symmetric")
     params: Any = dict(zip(["right", "left", "bottom", "top", "behind", "front"], sides[::-1]))
     params |= (

@@ -37,10 +37,45 @@ def _filter(step: Step) -> dict[str, Any]:
     return {"stored": {"weight": kernel, "bias": bias}, **sizes, **step.fused()}
 
 
+def _as_one_image(step: Step, blocks: Sequence[int]) -> None:
+    _, height, width, channels = step.out_shape
+    step.builder.shapes[step.node.outputs[0]] = 1, height * blocks[0], width * blocks[1], channels
+    step.builder.blocks[step.node.outputs[0]] = blocks
+
+
+@converts("SPACE_TO_BATCH_ND")
+def space_to_batch(step: Step) -> None:
+    """TensorFlow's form of a dilated convolution begins with this, and ends with the inverse."""
+    if len(blocks := step.stored(1).tolist()) != 2 or len(step.out_shape) != 4:
+        raise Error("other than on an image")
+    sides = dict(zip(["top", "bottom", "left", "right"], step.stored(2).ravel().tolist()))
+    x = step.builder.layer("Padding", _image(step), **sides)
+    _as_one_image(step, blocks)
+    step.give(x, channels_first(step.out_shape))
+
+
+@converts("BATCH_TO_SPACE_ND")
+def batch_to_space(step: Step) -> None:
+    if step.builder.blocks.get(step.tensor()) != step.stored(1).tolist():
+        raise Error("other than after a dilated convolution")
+    starts = step.stored(2)[:, 0]
+    ends = tuple((starts + step.out_shape[1:3]).tolist())
+    y = step.builder.layer(
+        "Crop", _image(step), starts=tuple(starts.tolist()), ends=ends, axes=(1, 2)
+    )
+    step.give(y, channels_first(step.out_shape))
+
+
 @converts("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def convolution(step: Step) -> None:
     op, (*window, inputs, _) = step.op, step.stored(1).shape
-    params = _filter(step) | _per_axis(kernel=window, stride=op.stride, dilation=op.dilation)
+    dilation = op.dilation
+    if blocks := step.builder.blocks.get(step.tensor()):
+        if max(op.stride) > 1:
+            raise Error("with a stride, on a batch")
+        dilation = np.multiply(dilation, blocks).tolist()
+        _as_one_image(step, blocks)
+    params = _filter(step) | _per_axis(kernel=window, stride=op.stride, dilation=dilation)
     params |= {"pad_left": SAME_UPPER} if op.padding == SAME and max(window) > 1 else {}
     params |= {"group": groups} if (groups := step.shape()[-1] // inputs) > 1 else {}
     kind = "Convolution" + "DepthWise" * (groups > 1) + "3D" * (len(window) == 3)
@@ -153,7 +188,7 @@ def lstm(step: Step) -> None:
         raise Error("on a batch")
     if 0 < op.cell_clip < step.shape()[time]:  # A cell grows by less than 1 in a step.
         warn(
-            f"ncnn cannot clip the cells of {step.node} at {op.cell_clip:g}, so results differ beyond that"
+            f"ncnn cannot clip the cells of {step.node}, so results differ beyond {op.cell_clip:g}"
         )
     stored = {
         key: np.hstack([step.stored(first + gate) for gate in gates])

@@ -17,7 +17,7 @@ from jaxnn.errors import Error, located
 from jaxnn.execute import Feeds, execute, infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.layers import cpu
-from jaxnn.op import NetWeights
+from jaxnn.op import Batch, NetWeights
 from jaxnn.passes.cut import cut
 from jaxnn.passes.prepare import Preparer
 
@@ -54,8 +54,8 @@ class Compiled:
 
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
-        arrays, structure = jax.tree.flatten(inputs)
-        if not all(isinstance(x, _ARRAYS) for x in arrays) or len(arrays) < len(inputs):
+        arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))
+        if not all(isinstance(x, _ARRAYS) for x in arrays):
             with located(self._graph.source):
                 feeds = calling.bind(self._graph, inputs)
             return calling.results(self._outputs, list(self(feeds).values()), inputs)
@@ -107,6 +107,10 @@ class Compiled:
         if self._dtype is None:
             return outputs
         return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]
+
+
+def _is_value(x: Any) -> bool:
+    return not isinstance(x, dict | Batch)
 
 
 Run = Callable[[Any, Any], list[Array]]

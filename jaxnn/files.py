@@ -9,6 +9,7 @@ from jaxnn.loaders import identify, ncnn, tflite
 from jaxnn.loaders.identify import Format
 from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
+from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.initialize import initialize
 from jaxnn.passes.to_ncnn import to_ncnn
 
@@ -44,9 +45,9 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
         graph = with_metadata(graph, file)
     if seed is not None:
         return Net(graph, initialize(graph, seed))
-    if arrays is not None:
-        return Net(graph, arrays)
-    return Net(*ncnn.read_weights(graph, path, None if weights is None else Path(weights)))
+    if arrays is None:
+        graph, arrays = ncnn.read_weights(graph, path, None if weights is None else Path(weights))
+    return Net(mark_constants(graph, arrays), arrays)
 
 
 def save(

@@ -19,6 +19,8 @@ class Node:
     outputs: tuple[str, ...]
     origin: Hashable = None
     """What its loader keeps in order to write it back as it was."""
+    constant: bool = False
+    """Whether its weights are part of the architecture, and so not to be trained."""
 
     def __str__(self) -> str:
         return f"layer {self.name!r} ({repr(self.op.kind)[1:-1]})"

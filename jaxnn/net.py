@@ -52,7 +52,12 @@ class Net(nnx.Module):
         self._graph = nnx.static(graph)
         self.weights = nnx.data(
             {
-                node.name: {w.name: _VARIABLES[w.role](weights[node.name][w.name]) for w in specs}
+                node.name: {
+                    w.name: (Constant if node.constant else _VARIABLES[w.role])(
+                        weights[node.name][w.name]
+                    )
+                    for w in specs
+                }
                 for node in graph.nodes
                 if (specs := list(node.op.weights()))
             }

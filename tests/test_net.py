@@ -162,3 +162,11 @@ def test_importing_changes_no_global_state():
         "assert before[0] == dict(os.environ) and before[1].items() <= jax.config.values.items()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_yolos_fixed_dfl_kernel_and_stored_anchors_are_not_parameters(tmp_path):
+    lines = ["Input x 0 1 x", "Convolution dfl 1 1 x y 0=1 1=1 6=16", "MemoryData grid 0 1 z 0=2"]
+    for kernel, trainable in [(np.arange(16), []), (np.ones(16), ["dfl"])]:
+        data = bytes(4) + np.float32([*kernel, 0, 1]).tobytes()
+        net = jaxnn.load(write_model(tmp_path, *lines, weights=data)).cut(["y", "z"])
+        assert list(nnx.state(net, nnx.Param).get("weights", ())) == trainable

@@ -22,7 +22,7 @@ def heads(graph: Graph) -> list[str]:
     pending, found = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if not pending.isdisjoint(node.outputs):
-            if node.op.features:
+            if node.op.features and not node.constant:
                 found.append(node.name)
             else:
                 pending.update(node.op.data_inputs(node.inputs))

@@ -157,3 +157,11 @@ def test_soft_nms_gives_opencvs_scores_and_has_gradients(method, mode):
     with jax.enable_x64():
         apart = boxes + np.random.default_rng(0).random(boxes.shape) / 10
         check_grads(lambda *xs: run(*xs)[1], (apart, np.float64(scores)), order=1, eps=1e-6)
+
+
+def test_weighted_nms_averages_each_box_with_those_that_it_suppresses():
+    boxes = np.float32([[0, 0, 10, 10], [2, 0, 12, 10], [50, 50, 60, 60], [1, 1, 9, 9]])
+    limits = {"iou_threshold": 0.3, "max_outputs": 3, "score_threshold": 0.1}
+    kept, merged = jaxnn.weighted_nms(boxes, np.float32([0.9, 0.3, 0.5, 0.05]), **limits)
+    assert kept.tolist() == [0, 2, -1]
+    assert_close(merged, [[0.5, 0, 10.5, 10], [50, 50, 60, 60], [0, 0, 0, 0]])

@@ -35,7 +35,7 @@ def main(output: Path) -> jaxnn.History:
     tuned = jaxnn.load(MODEL).replace_head(2)
     logits = tuned.without_softmax()
     frozen = logits.select(before="pool")
-    optimizer = jaxnn.relative_adam(0.03, steps=4 * 48)
+    optimizer = optax.adam(3e-3)  # This model never had BatchNorm, so an ordinary rate suits it.
     history = jaxnn.fit(
         logits, batches[:48], loss, optimizer, epochs=4, validation=batches[48:], frozen=frozen
     )

@@ -139,7 +139,7 @@ def matmul(d):
 
 
 @cases("ADD SUB MUL", *ALL, "int32")
-@cases("DIV", F, I8, U8, "int32")
+@cases("DIV", *ALL, "int32")
 def binary(d):
     # For a numerator near zero, LiteRT's DIV shifts by 32 bits, which C leaves undefined.
     low = 1 if d.kind == "DIV" else -4
@@ -176,20 +176,20 @@ simple("ADD_N", [F], lambda d: d.model([d.x(3, 4) for _ in range(3)]))
 simple("LOGICAL_AND LOGICAL_OR", ["bool"], lambda d: d.model(pair(d)))
 simple("LOGICAL_NOT", ["bool"], lambda d: d.model([d.x(9)]))
 simple("CEIL FLOOR ROUND NEG SIN COS SQUARE ZEROS_LIKE", [F], lambda d: d.model([d.x(40)]))
-simple("RELU RELU6", ALL, lambda d: d.model([d.x(400, high=8)], [d.y(7)]))
-simple("RELU_N1_TO_1 HARD_SWISH", [F, I8, U8], lambda d: d.model([d.x(900)], [d.y(3)]))
-simple("ABS EXP", [F, I8, I16], lambda d: d.model([d.x(900)], [d.y(20)]))
-simple("ELU", [F, I8], lambda d: d.model([d.x(900)], [d.y(3)]))
-simple("LOG SQRT RSQRT", [F, I8, I16], lambda d: d.model([d.x(900, low=0.1)], [d.y(3)]))
-simple("GELU", ALL, lambda d: d.model([d.x(900)], [d.y(3)], "Gelu", approximate=d.int(0, 1)))
+simple("RELU RELU6", ALL, lambda d: d.model([d.x(9000, high=8)], [d.y(7)]))
+simple("RELU_N1_TO_1 HARD_SWISH", [F, I8, U8], lambda d: d.model([d.x(9000)], [d.y(3)]))
+simple("ABS EXP", [F, I8, I16], lambda d: d.model([d.x(9000)], [d.y(20)]))
+simple("ELU", [F, I8], lambda d: d.model([d.x(9000)], [d.y(3)]))
+simple("LOG SQRT RSQRT", [F, I8, I16], lambda d: d.model([d.x(9000, low=0.1)], [d.y(3)]))
+simple("GELU", ALL, lambda d: d.model([d.x(9000)], [d.y(3)], "Gelu", approximate=d.int(0, 1)))
 simple(
-    "LEAKY_RELU", ALL, lambda d: d.model([d.x(900)], [d.y(3)], "LeakyRelu", alpha=d.pick(0.2, 1.5))
+    "LEAKY_RELU", ALL, lambda d: d.model([d.x(9000)], [d.y(3)], "LeakyRelu", alpha=d.pick(0.2, 1.5))
 )
 simple(
     "PRELU", [F, I8, U8], lambda d: d.model([d.x(1, 9, 9, 3), d.x(1, 1, 3, stored=True)], [d.y(9)])
 )
-simple("LOGISTIC", ALL, lambda d: d.model([d.x(900)], [fixed_output(d, 1, -128)]))
-simple("TANH", ALL, lambda d: d.model([d.x(900)], [fixed_output(d, 2, 0)]))
+simple("LOGISTIC", ALL, lambda d: d.model([d.x(9000)], [fixed_output(d, 1, -128)]))
+simple("TANH", ALL, lambda d: d.model([d.x(9000)], [fixed_output(d, 2, 0)]))
 simple(
     "SOFTMAX",
     ALL,
@@ -202,7 +202,7 @@ simple(
     lambda d: d.model([d.x(90, 7)], [fixed_output(d, 2, 0)], "L2Norm"),
 )
 simple("DEQUANTIZE", [I8, U8, I16], lambda d: d.model([d.x(40)], [d.y(dtype=F)]))
-simple("QUANTIZE", [I8, U8, I16], lambda d: d.model([d.x(400)], [d.y(3, d.pick(I8, I16))]))
+simple("QUANTIZE", [I8, U8, I16], lambda d: d.model([d.x(9000)], [d.y(3, d.pick(I8, I16))]))
 simple(
     "CAST",
     [F, "int32", "bool"],

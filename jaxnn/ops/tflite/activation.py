@@ -33,7 +33,7 @@ class LOGISTIC(Tabulated):
         return jax.nn.sigmoid(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(-x))
+        return 1 / (1 + tables.single(np.exp, -x))
 
     def table(self) -> np.ndarray:
         return super().table() if self.out.bits == 8 else tables.sigmoid16(self.ins[0], tanh=False)
@@ -44,7 +44,7 @@ class TANH(Tabulated):
         return jnp.tanh(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return np.tanh(x)
+        return tables.single(np.tanh, x)
 
     def table(self) -> np.ndarray:
         return super().table() if self.out.bits == 8 else tables.sigmoid16(self.ins[0], tanh=True)
@@ -55,7 +55,7 @@ class ELU(Tabulated):
         return jax.nn.elu(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return np.where(x < 0, np.expm1(x), x)
+        return np.where(x < 0, tables.single(np.expm1, x), x)
 
 
 class GELU(Tabulated):
@@ -66,7 +66,11 @@ class GELU(Tabulated):
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
         if self.approximate:
-            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+            return (
+                0.5
+                * x
+                * (1 + tables.single(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+            )
         return 0.5 * x * np.vectorize(math.erfc, [np.float32])(x * -math.sqrt(0.5))
 
 
@@ -81,7 +85,7 @@ class RELU(Operator):
         return x
 
     def integers(self, x: Array) -> Array:
-        return fixed.rescale(x, self.ins[0].scale / self.out.scale)
+        return fixed.rescale(x, float(self.ins[0].scale) / float(self.out.scale))
 
 
 class RELU6(RELU):
@@ -99,9 +103,9 @@ class LEAKY_RELU(Operator):
         return layers.relu(x, self.alpha)
 
     def integers(self, x: Array) -> Array:
-        scale, slope = self.ins[0].scale, np.float32(abs(self.alpha))
-        below = fixed.rescale(x, scale * slope / self.out.scale) * (-1 if self.alpha < 0 else 1)
-        return jnp.where(x < 0, below, fixed.rescale(x, scale / self.out.scale))
+        scale, unit = float(self.ins[0].scale), float(self.out.scale)
+        below = fixed.rescale(x, scale * abs(self.alpha) / unit) * (-1 if self.alpha < 0 else 1)
+        return jnp.where(x < 0, below, fixed.rescale(x, scale / unit))
 
 
 class PRELU(Operator):
@@ -111,9 +115,9 @@ class PRELU(Operator):
         return layers.relu(x, slope)
 
     def integers(self, x: Array, slope: Array) -> Array:
-        scale, of_slope = (tensor.scale for tensor in self.ins)
-        below = fixed.rescale(x * slope, scale * of_slope / self.out.scale)
-        return jnp.where(x < 0, below, fixed.rescale(x, scale / self.out.scale))
+        scale, of_slope, unit = (float(tensor.scale) for tensor in (*self.ins, self.out))
+        below = fixed.rescale(x * slope, scale * of_slope / unit)
+        return jnp.where(x < 0, below, fixed.rescale(x, scale / unit))
 
 
 class HARD_SWISH(Operator):
@@ -173,7 +177,7 @@ class SOFTMAX(Operator):
             entries = tables.interpolated(function, np.float64(low), np.float64(high), 2**16 / 2)
             return jnp.asarray(entries, jnp.int32)
 
-        gain = float(self.ins[0].scale * np.float32(self.beta)) / (10 / 65535)
+        gain = float(self.ins[0].scale) * self.beta / (10 / 65535)
         distances = fixed.rescale(x - x.max(-1, keepdims=True), gain)
         values = table(np.exp, -10, 0)[jnp.clip(distances + 65535, 0, 65535)]
         total = values.sum(-1, keepdims=True, dtype=jnp.int32)

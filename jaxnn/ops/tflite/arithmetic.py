@@ -15,6 +15,7 @@ from jaxnn.op import Weights
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.activation import Tabulated
 from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
+from jaxnn.ops.tflite.linear import multiplier
 
 
 class _Function(Operator, abstract=True):
@@ -72,7 +73,7 @@ class ABS(Operator):
         return jnp.abs(x)
 
     def integers(self, x: Array) -> Array:
-        return fixed.rescale(abs(x), self.ins[0].scale / self.out.scale)
+        return fixed.rescale(abs(x), float(self.ins[0].scale) / float(self.out.scale))
 
 
 class EXP(Tabulated):
@@ -80,7 +81,7 @@ class EXP(Tabulated):
         return jnp.exp(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return np.exp(x)
+        return tables.single(np.exp, x)
 
 
 class LOG(Tabulated):
@@ -88,7 +89,7 @@ class LOG(Tabulated):
         return arithmetic.log(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return np.where(x > 0, np.log(x), self.out.real(self.out.limits()[0]))
+        return np.where(x > 0, tables.single(np.log, x), self.out.real(self.out.limits()[0]))
 
 
 class SQRT(Tabulated):
@@ -160,7 +161,7 @@ class MUL(Fused):
         return jnp.multiply(x, y)
 
     def integers(self, x: Array, y: Array) -> Array:
-        return fixed.rescale(x * y, self.ins[0].scale * self.ins[1].scale / self.out.scale)
+        return fixed.rescale(x * y, multiplier(self.ins[0], self.ins[1], self.out))
 
 
 class DIV(Fused):
@@ -173,7 +174,8 @@ class DIV(Fused):
         x = jnp.where(y < 0, -x, x)
         inverse, places = fixed.reciprocal(jnp.maximum(abs(y), 1), 31)
         room = lax.clz(jnp.where(x < 0, ~x, x)) - 1
-        gain, shift = fixed.split(self.ins[0].scale / (self.ins[1].scale * self.out.scale))
+        above, below, unit = (float(tensor.scale) for tensor in (*self.ins, self.out))
+        gain, shift = fixed.split(above / (below * unit))
         exponent = shift - places - room
         return jnp.where(
             exponent < -31, 0, fixed.scale(fixed.multiply(x << room, inverse), gain, exponent)

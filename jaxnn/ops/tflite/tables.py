@@ -12,6 +12,11 @@ from jaxnn.tensor import Tensor, round_half_away
 Function = Callable[[Any], Any]
 
 
+def single(function: Function, x: np.ndarray) -> np.ndarray:
+    """Rounded once, as C's float functions nearly always are, and NumPy's often are not."""
+    return function(x.astype(np.float64)).astype(np.float32)
+
+
 def every_step(tensor: Tensor) -> np.ndarray:
     low, high = tensor.limits()
     return np.arange(low, high + 1)

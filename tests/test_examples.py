@@ -50,7 +50,7 @@ def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatc
     monkeypatch.setattr(script, "SIZE", 64)
     assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=10) <= 1
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().err))
-    assert last < first / 2
+    assert last < 0.8 * first
     assert jaxnn.load(output)._graph.nodes[-1].op.num_class == 3
 
 

@@ -75,8 +75,10 @@ def select(
             if 0 <= most_per_class < max_outputs:
                 more &= (state.kept // n == c).sum() + 1 < most_per_class
 
-            own = corners[jnp.minimum(c, len(corners) - 1)]
-            overlap = iou(own[:, i], own, normalized=normalized, undefined=undefined)
+            # Not own[:, i]: jax 0.10 compiles that slice of a slice wrongly for a CPU.
+            group = jnp.minimum(c, len(corners) - 1)
+            own, box = corners[group], corners.mT.reshape(-1, 4)[group * n + i]
+            overlap = iou(box, own, normalized=normalized, undefined=undefined)
             if state.overlaps is not None:  # A lower limit applies to the earlier boxes too.
                 overlap = jnp.maximum(overlap, state.overlaps[c])
                 limit = jnp.where(limit > 0.5, limit * eta, limit)

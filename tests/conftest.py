@@ -1,7 +1,9 @@
+import os
 import sys
 import warnings
 from types import SimpleNamespace
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -24,6 +26,22 @@ CLASSIFIER = [
     "InnerProduct 123 1 1 pool logits 0=5 1=1 2=20",
     "Softmax prob 1 1 logits prob",
 ]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _released_programs():
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def _quick_compiles(monkeypatch):
+    """Skips LLVM's optimisation, which is much of the time of a test that runs little."""
+    if not os.environ.get("JAXNN_ALL_CASES"):
+        monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

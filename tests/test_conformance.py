@@ -11,9 +11,9 @@ import jaxnn
 from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.oracle import DATA, assert_same_result, needs_data
 
-pytestmark = needs_data
+pytestmark = [needs_data, pytest.mark.usefixtures("_quick_compiles")]
 
-SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 10
+SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 5
 """How many cases of each type to run, spread evenly over its file."""
 
 

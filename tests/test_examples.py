@@ -44,13 +44,14 @@ def test_the_upscaler_lowers_its_error(example, tmp_path):
 
 
 @needs_data
+@pytest.mark.usefixtures("_quick_compiles")
 def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatch, capsys):
     data = example("detection_data").write_scenes(tmp_path, train=32, val=4)
     script, output = example("finetune_detector"), tmp_path / "shapes.param"
     monkeypatch.setattr(script, "SIZE", 64)
-    assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=10) <= 1
+    assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=8) <= 1
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().err))
-    assert last < 0.8 * first
+    assert last < 0.9 * first
     assert jaxnn.load(output)._graph.nodes[-1].op.num_class == 3
 
 

@@ -11,6 +11,8 @@ from flax import nnx
 import jaxnn
 from tests.oracle import assert_close, normal, open_ncnn, run_ncnn, write_model
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 X = normal(3, 8, 8)
 
 

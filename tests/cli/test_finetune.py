@@ -9,8 +9,21 @@ from PIL import Image
 import jaxnn
 from tests.oracle import run_ncnn
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 COLORS = {"grün": (20, 200, 20), "rot": (200, 20, 20), "青": (20, 20, 200)}
-OPTIONS = "--norm", "1/255", "--rate", "0.05", "--batch-size", "9", "--size", "12x10"
+OPTIONS = (
+    "--norm",
+    "1/255",
+    "--rate",
+    "0.05",
+    "--batch-size",
+    "9",
+    "--size",
+    "12x10",
+    "--epochs",
+    "12",
+)
 
 
 @pytest.fixture
@@ -51,7 +64,7 @@ def test_a_folder_becomes_a_model_that_ncnn_runs(jaxnn_command, model, data, tmp
 
 def test_a_killed_run_resumes_to_the_same_weights(model, data, tmp_path):
     def command(name):
-        arguments = "finetune", model, data, "-o", tmp_path / name, *OPTIONS, "--epochs", "12"
+        arguments = "finetune", model, data, "-o", tmp_path / name, *OPTIONS
         return [sys.executable, "-m", "jaxnn", *arguments]
 
     with subprocess.Popen(command("killed.param")) as process:

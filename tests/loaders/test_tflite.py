@@ -13,6 +13,8 @@ from tests.litert import Model, T, assert_same_outputs, const, run_litert
 from tests.ops.tflite_cases import Draw
 from tests.oracle import assert_close, assert_converts, normal
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 
 def classifier(dtype):
     d = Draw("classifier", dtype, 0)
@@ -86,9 +88,10 @@ def test_the_commands_convert_and_fine_tune(small, jaxnn_command, tmp_path):
         (tmp_path / "data" / name).mkdir(parents=True)
         for index in range(3):
             Image.new("RGB", (9, 9), name).save(tmp_path / "data" / name / f"{index}.png")
-    scale = "--norm", "1/128"
+    scale, brief = ("--norm", "1/128"), ("--epochs", "20", "--rate", "0.1")
     assert (
-        "after: 100.0%" in jaxnn_command("finetune", small[0], "data", "-o", "t.tflite", *scale).out
+        "after: 100.0%"
+        in jaxnn_command("finetune", small[0], "data", "-o", "t.tflite", *scale, *brief).out
     )
     assert jaxnn_command("run", "t.tflite", "data/red/0.png", *scale).out.split()[2] == "red"
 

@@ -15,6 +15,8 @@ from jaxnn.ops.ncnn.reduction import Operation
 from tests.ops.configurations import DRAWERS, build
 from tests.oracle import assert_close, write_model
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 SEEDS = range(6 if os.environ.get("JAXNN_ALL_CASES") else 1)
 
 

@@ -10,6 +10,8 @@ from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.ops.configurations import DRAWERS, build
 from tests.oracle import assert_close, assert_same_result, normal, run_ncnn, write_model
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 NOT_IN_THE_WHEEL = {"ArgMax", "SPP"}
 MANY_MODES = ("onvolution", "Pooling", "Op", "Interp", "Crop", "Gemm", "Reduction", "GridSample")
 

@@ -7,6 +7,8 @@ import jaxnn
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn, used_rows, write_model
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 X = normal(3, 8, 8)
 START = "Input x 0 1 x", "Convolution body 1 1 x a 0=4 1=1 6=12"
 

@@ -14,6 +14,8 @@ from flax import nnx
 import jaxnn
 from tests.oracle import assert_close, normal
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 BATCHES = [(normal(4, 3, 8, 8, seed=i), np.arange(4) % 2) for i in range(3)]
 
 

@@ -12,18 +12,7 @@ from tests.oracle import run_ncnn
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
 COLORS = {"grün": (20, 200, 20), "rot": (200, 20, 20), "青": (20, 20, 200)}
-OPTIONS = (
-    "--norm",
-    "1/255",
-    "--rate",
-    "0.05",
-    "--batch-size",
-    "9",
-    "--size",
-    "12x10",
-    "--epochs",
-    "12",
-)
+OPTIONS = "--norm", "1/255", "--rate", "0.05", "--batch-size", "9", "--size", "12x10"
 
 
 @pytest.fixture
@@ -64,7 +53,7 @@ def test_a_folder_becomes_a_model_that_ncnn_runs(jaxnn_command, model, data, tmp
 
 def test_a_killed_run_resumes_to_the_same_weights(model, data, tmp_path):
     def command(name):
-        arguments = "finetune", model, data, "-o", tmp_path / name, *OPTIONS
+        arguments = "finetune", model, data, "-o", tmp_path / name, *OPTIONS, "--epochs", "12"
         return [sys.executable, "-m", "jaxnn", *arguments]
 
     with subprocess.Popen(command("killed.param")) as process:

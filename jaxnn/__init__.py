@@ -1,9 +1,10 @@
 """Shipped models as differentiable JAX: run them, fine-tune them and write them back."""
 
-from jaxnn import heads, image, layers
+from jaxnn import heads, image, int8, layers
 from jaxnn.blob import Blob, BlobShape
 from jaxnn.errors import Error
 from jaxnn.files import load, save
+from jaxnn.int8.conversion import quantize
 from jaxnn.layers.multiclass import Detections, multiclass_nms
 from jaxnn.layers.nms import nms, soft_nms, weighted_nms
 from jaxnn.net import Net
@@ -24,10 +25,12 @@ __all__ = [
     "fit",
     "heads",
     "image",
+    "int8",
     "layers",
     "load",
     "multiclass_nms",
     "nms",
+    "quantize",
     "register_layer",
     "relative_adam",
     "save",

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.errors import Error, quoted
+from jaxnn.errors import Error, located, quoted
 from jaxnn.execute import Feeds, LayerError, infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.op import Batch, Shape
@@ -34,6 +34,19 @@ def bind(graph: Graph, arguments: Sequence[Any]) -> Feeds:
             return as_feeds(graph, dict(zip(names, arguments)))
     count = f"{len(required)} input{'s' * (len(required) != 1)}"
     raise Error(f"takes {count} ({quoted(required)}), but got {len(arguments)}")
+
+
+def each(graph: Graph, samples: Iterable[Any]) -> Iterator[Feeds]:
+    """The feeds for each sample: an array, or a tuple or a dict of several. There must be one."""
+    if not isinstance(samples, Iterable) or isinstance(samples, str | Mapping):
+        raise Error(f"needs an iterable of samples, such as a list, not {type(samples).__name__}")
+    count = 0
+    for count, sample in enumerate(samples, 1):
+        with located(f"sample {count - 1}"):
+            feeds = bind(graph, sample if isinstance(sample, tuple) else [sample])
+        yield feeds
+    if not count:
+        raise Error("needs at least one sample")
 
 
 def results(names: Sequence[str], arrays: Sequence[Array], arguments: Sequence[Any]) -> Any:

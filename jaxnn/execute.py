@@ -89,14 +89,17 @@ def _run(
     dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves((feeds, weights)))
     blobs = {name: _Blob.of(jnp.zeros(0, dtype)) for name in missing}
     blobs |= {name: _Blob.of(value) for name, value in feeds.items()}
+    fed_int8 = [name for name, blob in blobs.items() if blob.data.dtype == jnp.int8]
+    int8 = graph.int8_given(fed_int8) if fed_int8 else graph.int8_blobs
     for node in nodes:
         if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
             continue  # It only declares inputs.
         inputs = [blobs[name] for name in node.inputs]
         own = {key: w.astype(dtype) for key, w in weights.get(node.name, {}).items()}
+        op = node.op if int8.isdisjoint(node.inputs[:1]) else node.op.on_int8()
         try:
             with jax.named_scope(node.name):
-                outputs = _apply(node.op, own, inputs, dtype)
+                outputs = _apply(op, own, inputs, dtype)
         except (Error, ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
             cause = error if isinstance(error, Error) else f"failed ({error})"
             got = " and ".join(str(blob.shape) for blob in inputs)

@@ -42,6 +42,8 @@ class Graph:
 
     origin: Hashable = None
     """What its loader keeps in order to write it back as it was."""
+    int8_inputs: frozenset[str] = frozenset()
+    """The inputs that held steps before they were cut from their producers."""
 
     def __hash__(self) -> int:
         # Every jitted call hashes the graph, so this must not walk the nodes.
@@ -66,7 +68,29 @@ class Graph:
 
     @cached_property
     def is_quantized(self) -> bool:
-        return any(tensor.quantized for tensor in self.tensors.values())
+        typed = any(tensor.quantized for tensor in self.tensors.values())
+        return typed or any(node.op.is_quantized for node in self.nodes)
+
+    @cached_property
+    def int8_blobs(self) -> frozenset[str]:
+        """In an ncnn graph, the blobs that hold steps instead of real values."""
+        return self.int8_given(())
+
+    def int8_given(self, fed: Iterable[str]) -> frozenset[str]:
+        """`int8_blobs`, when some are fed as int8."""
+        found = {*fed, *self.int8_inputs}
+        for node in () if self.tensors else self.nodes:
+            if node.op.gives_int8(not found.isdisjoint(node.inputs[:1])):
+                found.update(node.outputs)
+        return frozenset(found)
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {name: [] for name in self.blobs}
+        for node in self.nodes:
+            for name in node.inputs:
+                found[name].append(node)
+        return found
 
     @cached_property
     def caches(self) -> frozenset[str]:

@@ -18,7 +18,7 @@ from jaxnn.errors import Error, located, quoted, suggestion
 from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
-from jaxnn.passes import encoding, head
+from jaxnn.passes import encoding, head, quantization
 from jaxnn.passes.cut import cut
 
 
@@ -26,7 +26,21 @@ class Constant(nnx.Variable):
     """Stored data that is not trained, such as anchors and grids."""
 
 
-_VARIABLES = {Role.TRAINABLE: nnx.Param, Role.STATISTIC: nnx.BatchStat, Role.CONSTANT: Constant}
+class WeightScale(nnx.Variable):
+    """The steps in one unit of an int8 kernel."""
+
+
+class ActivationScale(nnx.Variable):
+    """The steps in one unit of a blob that an int8 layer rounds."""
+
+
+_VARIABLES = {
+    Role.TRAINABLE: nnx.Param,
+    Role.STATISTIC: nnx.BatchStat,
+    Role.CONSTANT: Constant,
+    Role.WEIGHT_SCALE: WeightScale,
+    Role.ACTIVATION_SCALE: ActivationScale,
+}
 
 
 @dataclass(frozen=True)
@@ -127,7 +141,7 @@ class Net(nnx.Module):
         graph, weights = unpack(self)
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
-            return _derived(cut(graph, calling.names_of(outputs), given), weights)
+            return derived(cut(graph, calling.names_of(outputs), given), weights)
 
     def replace_head(
         self,
@@ -149,21 +163,27 @@ class Net(nnx.Module):
             sizes = head.head_sizes(graph, n, None if layers is None else calling.names_of(layers))
             if graph.is_quantized and samples is None:
                 raise Error("is quantised, so a new head needs `samples` to set its scales")
-            graph, weights = head.replace_head(graph, weights, sizes, seed)
+            new, fresh = head.replace_head(graph, weights, sizes, seed)
             if graph.is_quantized and samples is not None:
-                feeds = (calling.bind(graph, x if isinstance(x, tuple) else [x]) for x in samples)
-                graph = encoding.covering(graph, weights, sizes, feeds)
-            return _derived(graph, weights)
+                feeds = calling.each(graph, samples)
+                if graph.tensors:
+                    new = encoding.covering(new, fresh, sizes, feeds)
+                else:
+                    new, fresh = quantization.rescaled(new, fresh, weights, feeds)
+            return derived(new, fresh)
 
     def dequantized(self) -> "Net":
         """A new, plain float net."""
         graph, weights = unpack(self)
-        return _derived(encoding.dequantized(graph), weights)
+        if graph.tensors:
+            return derived(encoding.dequantized(graph), weights)
+        with located(graph.source):
+            return derived(*quantization.dequantized(graph, weights))
 
     def without_softmax(self) -> "Net":
         """A new net that ends at the logits. One that does so already is just copied."""
         graph, weights = unpack(self)
-        return _derived(head.without_softmax(graph), weights)
+        return derived(head.without_softmax(graph), weights)
 
     def select(self, *patterns: str, before: str | Iterable[str] = ()) -> Selection:
         """A Flax filter for the variables of some layers, to freeze or to train them.
@@ -211,7 +231,7 @@ def unpack(net: Net) -> tuple[Graph, NetWeights]:
     return net._graph, weights
 
 
-def _derived(graph: Graph, weights: NetWeights) -> Net:
+def derived(graph: Graph, weights: NetWeights) -> Net:
     """A net with its own buffers, so that donating them in training leaves the original whole."""
     used = {node.name: weights[node.name] for node in graph.nodes if node.name in weights}
     return Net(graph, jax.device_put(used, may_alias=False))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.errors import Error
+from jaxnn.grid import Grid
 from jaxnn.tensor import Tensor
 
 T = TypeVar("T")
@@ -63,6 +64,8 @@ class Role(Enum):
     TRAINABLE = auto()
     STATISTIC = auto()
     CONSTANT = auto()
+    WEIGHT_SCALE = auto()
+    ACTIVATION_SCALE = auto()
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class WeightSpec:
     std: float = 0.1
     fan_in: float | None = None
     """For a kernel, the number of terms in each sum. It replaces `std` for random weights."""
+    grid: Grid | None = None
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -110,6 +114,9 @@ class Op:
     """Whether its outputs are the cells of its inputs, rearranged."""
     only_converts: ClassVar[bool] = False
     """Whether its output is its input, in another encoding."""
+
+    selects: ClassVar[bool] = False
+    """Whether it picks among candidates, so that a small change can give quite other rows."""
 
     num_outputs: int = 1
 
@@ -142,6 +149,23 @@ class Op:
     def giving(self, outputs: Sequence[Tensor]) -> Self:
         """The operation with outputs that are encoded otherwise."""
         return self
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether it rounds by scales of its own, and not by those of its tensors."""
+        return False
+
+    def gives_int8(self, takes_int8: bool) -> bool:
+        """Whether its outputs hold steps, given whether its first input does."""
+        return takes_int8 and self.only_moves
+
+    def on_int8(self) -> "Op":
+        """The operation for a first input that holds steps."""
+        return self
+
+    def quantized(self) -> Self | None:
+        """The operation in int8, if it has such a form."""
+        return None
 
     def dequantized(self) -> "Op":
         """The operation in floats."""

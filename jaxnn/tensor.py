@@ -7,9 +7,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxnn.layers.quantization import Sum, divided, straight_through
+from jaxnn.layers.quantization import Sum, divided, round_half_away, rounded
 
 
 class Source(Enum):
@@ -99,12 +99,7 @@ class Tensor:
 
     def snapped(self, x: Array) -> Array:
         """Rounds any values to the grid. The gradient passes where they are within its range."""
-        low, high = self.limits()
-        return straight_through(
-            lambda x: self.real(jnp.clip(lax.round(divided(x, self.scale)), low, high)),
-            lambda x: jnp.clip(x, self.real(low - 0.5), self.real(high + 0.5)).astype(jnp.float32),
-            jnp.asarray(x),
-        )
+        return self.real(rounded(divided(jnp.asarray(x), self.scale), *self.limits()))
 
     def integers(self, x: Any) -> Any:
         return (self.steps(x) + self.zero_point).astype(self.dtype)
@@ -119,8 +114,3 @@ class Tensor:
     def wide_steps(self, x: Array) -> Sum:
         stored: Any = self.values
         return Sum.of(self.change(x)).plus(Sum(stored.astype(np.int32), stored.astype(np.float32)))
-
-
-def round_half_away(x: Any) -> Any:
-    """C's `round`, on the host."""
-    return np.copysign(np.floor(abs(np.asarray(x, np.float64)) + 0.5), x)

@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 
 import jaxnn
-from jaxnn.ops.ncnn.detection import Detector
 from tests.oracle import DATA
 
 FOLDER = DATA / "corpus" if DATA else None
@@ -48,12 +47,6 @@ def feeds(name, grow=0):
         else:
             result[entry["name"]] = np.float32(rng.uniform(*entry["range"], shape))
     return result
-
-
-def before_detection(graph):
-    """The outputs, with the inputs of a detection layer in place of its own."""
-    inputs = {n.outputs[0]: n.inputs for n in graph.nodes if isinstance(n.op, Detector)}
-    return [name for output in graph.outputs for name in inputs.get(output, [output])]
 
 
 def tflite_inputs(name):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 
 import ml_dtypes
 import numpy as np
@@ -14,25 +15,26 @@ from tests.oracle import DATA, assert_same_result, needs_data
 pytestmark = [needs_data, pytest.mark.usefixtures("_quick_compiles")]
 
 SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 5
-"""How many cases of each type to run, spread evenly over its file."""
+"""How many cases of each type and arithmetic to run, spread evenly over its file."""
 
 
-def is_float(kind, param):
-    """Whether a case has no int8 arithmetic, which its parameters say."""
+def arithmetic(kind, param):
+    """Float, int8 or so many bits in blocks, as a case's parameters say."""
     line = param.decode().splitlines()[-1]
     ids = [p.id for p in LAYER_TYPES[kind].declared().values() if p.int8]
-    quantized = any(re.search(rf" {id}=[1-9]", line) for id in ids)
-    return not quantized and "uantize" not in kind
+    term = max((int(x) for id in ids for x in re.findall(rf" {id}=(\d+)", line)), default=0)
+    return term // 100 if term >= 400 else min(term, 1)
 
 
 def cases():
     for path in sorted((DATA / "conformance").glob("*.npz")) if DATA else ():
+        families = defaultdict(list)
         with np.load(path) as file:
-            numbers = sorted({key.split("/")[0] for key in file.files}, key=int)
-            numbers = [n for n in numbers if is_float(path.stem, file[f"{n}/param"].tobytes())]
-        step = max(len(numbers) / (SAMPLE or len(numbers) or 1), 1)
-        for index in np.arange(0, len(numbers), step):
-            yield path.stem, numbers[int(index)]
+            for number in sorted({key.split("/")[0] for key in file.files}, key=int):
+                families[arithmetic(path.stem, file[f"{number}/param"].tobytes())].append(number)
+        for numbers in families.values():
+            step = max(len(numbers) / (SAMPLE or len(numbers)), 1)
+            yield from ((path.stem, numbers[int(i)]) for i in np.arange(0, len(numbers), step))
 
 
 @pytest.mark.parametrize(("kind", "number"), list(cases()))

@@ -12,6 +12,7 @@ from flax import nnx
 import jaxnn
 from jaxnn.execute import infer_shapes
 from jaxnn.loaders import identify, ncnn
+from jaxnn.passes.cut import before_selection
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn
 
@@ -27,7 +28,7 @@ GRAPHS = corpus.names("ncnn-graph")
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = corpus.load(name)
-    net = net.cut(corpus.before_detection(net._graph))
+    net = net.cut(before_selection(net._graph))
     for run, grow in [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]:
         feeds = corpus.feeds(name, grow)
         for actual, expected in zip(
@@ -84,7 +85,7 @@ def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
 def test_a_graph_has_ncnns_shapes(name):
     path, feeds = corpus.path(name), corpus.feeds(name)
     graph = ncnn.read_graph(path, identify.model_format(path))
-    names = corpus.before_detection(graph)[:3]
+    names = before_selection(graph)[:3]
     shapes = infer_shapes(graph, feeds, names)
     assert [shapes[name] for name in names] == [y.shape for y in run_ncnn(path, feeds, names)]
 

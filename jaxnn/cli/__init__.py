@@ -8,11 +8,12 @@ import typer
 from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
 from jaxnn.cli.finetune import finetune
+from jaxnn.cli.quantize import quantize
 from jaxnn.cli.run import run
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, run, convert, finetune):
+for command in (demo, run, convert, finetune, quantize):
     app.command()(command)
 
 

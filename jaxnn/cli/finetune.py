@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 import typer
+from flax import nnx
 from jax import Array
 
 from jaxnn import image
@@ -18,7 +19,8 @@ from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load, save
 from jaxnn.loaders.labels import labels_path
-from jaxnn.net import Net, unpack
+from jaxnn.net import ActivationScale, Net, unpack
+from jaxnn.passes import quantization
 from jaxnn.training import images
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
@@ -79,7 +81,8 @@ def finetune(
     for array in jax.tree.leaves(net):
         digest.update(np.asarray(array).tobytes())
     checkpoints = Path(f"{output}.checkpoints", digest.hexdigest()[:16])
-    logits = net.without_softmax()
+    graph, weights = quantization.unfused(*unpack(net))
+    logits = Net(graph, weights).without_softmax()
     fit(
         logits,
         lambda epoch: replace(batches, seed=(seed, epoch)),
@@ -89,9 +92,10 @@ def finetune(
         validation=validation,
         maximize="accuracy",
         frozen=frozen,
+        trainable=(nnx.Param, ActivationScale),
         checkpoints=checkpoints,
     )
-    save(Net(unpack(net)[0], {**unpack(net)[1], **unpack(logits)[1]}), output)
+    save(Net(*quantization.fused(graph, {**weights, **unpack(logits)[1]})), output)
     with located(labels := labels_path(output)):
         labels.write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
         shutil.rmtree(checkpoints.parent)

@@ -4,22 +4,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.layers.linear import einsum
+from jaxnn.layers.linear import Product, matmul
 
 
 def attention(
-    query: Array, key: Array, value: Array, mask: Array | None = None, *, scale: float
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None = None,
+    *,
+    scale: float,
+    product: Product = matmul,
 ) -> Array:
     """Scaled dot-product attention. Neighbouring query heads may share a key and a value head.
 
     `mask` is added to the scores, `(heads, queries, keys)`.
     """
     heads, queries, size = query.shape
-    shared = len(key)
-    scores = einsum("ghqs,gks->ghqk", query.reshape(shared, -1, queries, size) * scale, key)
+    scores = product(query.reshape(len(key), -1, size) * scale, key.mT)
     if mask is not None:
         scores = (scores.reshape(heads, queries, -1) + mask).reshape(scores.shape)
-    return einsum("ghqk,gks->ghqs", jax.nn.softmax(scores), value).reshape(heads, queries, -1)
+    return product(jax.nn.softmax(scores), value).reshape(heads, queries, -1)
 
 
 def rotary_embedding(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Array:

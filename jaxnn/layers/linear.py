@@ -1,9 +1,14 @@
 """Products. They ask for full precision, since a GPU would round float32 to TF32."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+Product = Callable[[Array, Any], Array]
+"""A matrix product, such as one that first quantises its factors."""
 
 PRECISION = lax.Precision.HIGHEST
 

@@ -30,6 +30,20 @@ def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs:
     return function(*(x for x, is_real in zip(xs, real) if is_real))
 
 
+def round_half_away(x: Any) -> Any:
+    """C's `round`, on the host."""
+    return np.copysign(np.floor(abs(np.asarray(x, np.float64)) + 0.5), x)
+
+
+def rounded(x: Array, low: Any, high: Any) -> Array:
+    """C's `round`, held between two whole numbers. The gradient passes where nothing is cut off."""
+    return straight_through(
+        lambda x: jnp.clip(lax.round(x), low, high).astype(x.dtype),
+        lambda x: jnp.where((x > low - 0.5) & (x < high + 0.5), x, 0),
+        x,
+    )
+
+
 def divided(x: Array, divisor: Any) -> Array:
     """A true division. XLA would multiply by the reciprocal of a constant, and so move ties."""
     return x / lax.optimization_barrier(jnp.broadcast_to(jnp.asarray(divisor, x.dtype), x.shape))
@@ -50,16 +64,23 @@ class Sum(NamedTuple):
 
 
 def exact_sum(
-    product: Callable[[Array, Array], Array], x: Array, w: Array, terms: int, bits: int
+    product: Callable[[Array, Array], Array],
+    x: Array,
+    w: Array,
+    terms: int,
+    bits: int,
+    largest: int = 255,
 ) -> Sum:
-    """A bilinear `product` of integers: `x` below 2**bits and `w` below 2**8 in magnitude.
+    """A bilinear `product` of integers: `x` up to 2**bits and `w` up to `largest` in magnitude.
 
     XLA's float products are many times as fast as its integer ones. So `x` is split into digits
     that are small enough for every sum of so many terms to be exact in float32.
     """
-    width = _EXACT_BITS - (255 * terms).bit_length()
+    width = _EXACT_BITS - (largest * terms - 1).bit_length()
     if width < 1:
-        return Sum(product(x, w), product(x.astype(jnp.float32), w.astype(jnp.float32)))
+        return Sum(
+            product(x, w.astype(x.dtype)), product(x.astype(jnp.float32), w.astype(jnp.float32))
+        )
     total = None
     for shift in range(0, bits, width):
         digit = x >> shift if shift + width >= bits else (x >> shift) & (2**width - 1)

@@ -1,43 +1,58 @@
 """Recurrent layers over a sequence `(steps, in)`.
 
 Each takes its state and returns `(outputs, state)`. The gates lie side by side along the last
-axis of `kernel`, `(in, gates * size)`, and of `recurrent`, `(out, gates * size)`.
+axis of `kernel`, `(in, gates * size)`, and of `recurrent`, `(out, gates * size)`. `product`
+multiplies by those two.
 """
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import sigmoid
 
-from jaxnn.layers.linear import dense
+from jaxnn.layers.linear import Product, dense
 
 
 def rnn(
-    x: Array, hidden: Array, kernel: Array, recurrent: Array, bias: Array, *, reverse: bool = False
+    x: Array,
+    hidden: Array,
+    kernel: Array,
+    recurrent: Array,
+    bias: Array,
+    *,
+    reverse: bool = False,
+    product: Product = dense,
 ) -> tuple[Array, Array]:
     """Elman's network, with tanh."""
 
     def step(hidden: Array, drive: Array) -> tuple[Array, Array]:
-        hidden = jnp.tanh(drive + dense(hidden, recurrent))
+        hidden = jnp.tanh(drive + product(hidden, recurrent))
         return hidden, hidden
 
-    return lax.scan(step, hidden, dense(x, kernel, bias), reverse=reverse)[::-1]
+    return lax.scan(step, hidden, product(x, kernel) + bias, reverse=reverse)[::-1]
 
 
 def gru(
-    x: Array, hidden: Array, kernel: Array, recurrent: Array, bias: Array, *, reverse: bool = False
+    x: Array,
+    hidden: Array,
+    kernel: Array,
+    recurrent: Array,
+    bias: Array,
+    *,
+    reverse: bool = False,
+    product: Product = dense,
 ) -> tuple[Array, Array]:
     """Gates: reset, update, new. `bias` has a fourth part, which the reset gate multiplies."""
     size = len(hidden)
 
     def step(hidden: Array, drive: Array) -> tuple[Array, Array]:
         x_reset, x_update, x_new = jnp.split(drive, 3)
-        h_reset, h_update, h_new = jnp.split(dense(hidden, recurrent), 3)
+        h_reset, h_update, h_new = jnp.split(product(hidden, recurrent), 3)
         update = sigmoid(x_update + h_update)
         new = jnp.tanh(x_new + sigmoid(x_reset + h_reset) * (h_new + bias[-size:]))
         hidden = (1 - update) * new + update * hidden
         return hidden, hidden
 
-    return lax.scan(step, hidden, dense(x, kernel, bias[:-size]), reverse=reverse)[::-1]
+    return lax.scan(step, hidden, product(x, kernel) + bias[:-size], reverse=reverse)[::-1]
 
 
 def lstm(
@@ -49,16 +64,17 @@ def lstm(
     projection: Array | None = None,
     *,
     reverse: bool = False,
+    product: Product = dense,
 ) -> tuple[Array, tuple[Array, Array]]:
     """Gates: input, forget, output, candidate. The state is `(hidden, cell)`."""
 
     def step(state: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
         hidden, cell = state
-        admit, keep, emit, candidate = jnp.split(drive + dense(hidden, recurrent), 4)
+        admit, keep, emit, candidate = jnp.split(drive + product(hidden, recurrent), 4)
         cell = sigmoid(keep) * cell + sigmoid(admit) * jnp.tanh(candidate)
         hidden = sigmoid(emit) * jnp.tanh(cell)
         if projection is not None:
             hidden = dense(hidden, projection)
         return (hidden, cell), hidden
 
-    return lax.scan(step, state, dense(x, kernel, bias), reverse=reverse)[::-1]
+    return lax.scan(step, state, product(x, kernel) + bias, reverse=reverse)[::-1]

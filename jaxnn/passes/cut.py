@@ -9,6 +9,17 @@ from jaxnn.graph import Graph, Names
 from jaxnn.typed import declared_feeds
 
 
+def before_selection(graph: Graph) -> list[str]:
+    """The outputs, with the inputs of a layer such as DetectionOutput in place of its own."""
+    selected: set[str] = set()
+    names = list(graph.outputs)
+    for node in graph.nodes:
+        if node.op.selects or not selected.isdisjoint(node.inputs):
+            names += node.inputs
+            selected.update(node.outputs)
+    return [name for name in dict.fromkeys(names) if name not in selected]
+
+
 def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = None) -> Graph:
     """Without `inputs`, it starts from those of the graph's own that the outputs need."""
     if not outputs:
@@ -37,4 +48,5 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
         inputs=tuple(fed),
         outputs=tuple(dict.fromkeys(outputs)),
         input_shapes=tuple(map(declared_shapes.get, fed)),
+        int8_inputs=graph.int8_blobs.intersection(fed),
     )

@@ -68,8 +68,7 @@ def covering(
         real = {name: decoded(name, graph.tensors[name], x) for name, x in feeds.items()}
         return [(y.min(), y.max()) for y in execute(plain, weights, real, names)]
 
-    if not (seen := [ranges(weights, feeds) for feeds in samples]):
-        raise Error("needs at least one sample")
+    seen = [ranges(weights, feeds) for feeds in samples]
     tensors = zip(blobs.values(), np.min(seen, (0, 2)).tolist(), np.max(seen, (0, 2)).tolist())
     old = graph.tensors
     return consistent(

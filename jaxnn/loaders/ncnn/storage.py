@@ -11,13 +11,17 @@ from jaxnn.errors import Error
 from jaxnn.loaders.rounding import sampled
 
 TAGS = {"fp32": 0, "fp16": 0x01306B47, "bf16": 0x01348B83}
-_INT8 = 0x000D4B38
+INT8 = 0x000D4B38
+PACKED = -1
+"""In place of a tag, for bare bytes."""
 _TYPES: dict[int | None, np.dtype] = {
     None: np.dtype("<f4"),
     TAGS["fp32"]: np.dtype("<f4"),
     0x0002C056: np.dtype("<f4"),
     TAGS["fp16"]: np.dtype("<f2"),
     TAGS["bf16"]: np.dtype(ml_dtypes.bfloat16),
+    INT8: np.dtype("i1"),
+    PACKED: np.dtype("u1"),
 }
 """Any other tag announces a table of 256 floats, and a byte for each weight."""
 
@@ -42,7 +46,9 @@ def remaining(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size - file.tell()
 
 
-def read(file: BinaryIO, count: int, *, tagged: bool) -> tuple[np.ndarray, Storage]:
+def read(
+    file: BinaryIO, count: int, *, tagged: bool, packed: bool = False
+) -> tuple[np.ndarray, Storage]:
     """The next array, in its stored type."""
 
     def take(size: int) -> bytes:
@@ -53,9 +59,7 @@ def read(file: BinaryIO, count: int, *, tagged: bool) -> tuple[np.ndarray, Stora
             )
         return file.read(size)
 
-    tag = int.from_bytes(take(4), "little") if tagged else None
-    if tag == _INT8:
-        raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
+    tag = int.from_bytes(take(4), "little") if tagged else PACKED if packed else None
     if tag in _TYPES:
         values = np.frombuffer(take(count * _TYPES[tag].itemsize), _TYPES[tag])
         sample = sampled(values).tobytes() if values.itemsize == 2 else b""
@@ -74,6 +78,22 @@ def encode(values: np.ndarray, storage: Storage) -> tuple[bytes, np.ndarray]:
         with np.errstate(over="ignore", invalid="ignore"):
             values = values.astype(_TYPES[storage.tag])
         payload = values.tobytes()
-    tag = b"" if storage.tag is None else storage.tag.to_bytes(4, "little")
+    tag = b"" if storage.tag is None or storage.tag == PACKED else storage.tag.to_bytes(4, "little")
     missing = -len(payload) % 4
     return tag + payload + storage.padding.ljust(missing, b"\0")[:missing], values
+
+
+def packed_size(shape: tuple[int, ...], bits: int) -> int:
+    return shape[0] * -(-shape[1] * bits // 8)
+
+
+def unpack(data: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarray:
+    """Signed numbers of a few bits, the lowest first. Each row starts with a new byte."""
+    rows = np.unpackbits(data.reshape(shape[0], -1), 1, shape[1] * bits, "little")
+    unsigned = np.packbits(rows.reshape(*shape, bits), -1, "little")[..., 0]
+    return (unsigned << (8 - bits)).view(np.int8) >> (8 - bits)
+
+
+def pack(steps: np.ndarray, bits: int) -> np.ndarray:
+    cells = np.unpackbits(steps.astype(np.int8).view(np.uint8)[..., None], -1, bits, "little")
+    return np.packbits(cells.reshape(len(steps), -1), 1, "little").ravel()

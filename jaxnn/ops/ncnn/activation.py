@@ -1,6 +1,7 @@
 """Activation functions, as layers and fused into other layers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Self
 
@@ -48,7 +49,7 @@ class Activated(Layer):
     def check(self) -> None:
         _, count = _FUSED[self.activation_type]
         if len(self.activation_params) < count:
-            raise Error(f"needs {count} numbers in parameter 10 for {self.activation_type.name}")
+            raise Error(f"needs {count} activation_params for {self.activation_type.name}")
 
     def activate(self, x: Array) -> Array:
         function, count = _FUSED[self.activation_type]
@@ -86,6 +87,10 @@ class Pointwise(Layer):
 
     needs = None
 
+    def fused(self) -> tuple[Activation, Floats] | None:
+        """How another layer can end in it."""
+        return None
+
 
 class _Rectifier(Pointwise):
     def output_power(self, *powers: float) -> float:
@@ -101,6 +106,15 @@ class ReLU(_Rectifier, index=26):
     """A rectifier, leaky where `slope` is not 0."""
 
     slope: float = param(0)
+
+    def fused(self) -> tuple[Activation, Floats]:
+        return (Activation.LEAKY_RELU, (self.slope,)) if self.slope else (Activation.RELU, ())
+
+    def gives_int8(self, takes_int8: bool) -> bool:
+        return takes_int8
+
+    def on_int8(self) -> Self:
+        return replace(self, slope=1.0) if self.slope else self  # ncnn skips a leaky one.
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return layers.relu(x, self.slope)
@@ -129,6 +143,9 @@ class Clip(Pointwise, index=54):
 
     min: float = param(0, -FLOAT_MAX)
     max: float = param(1, FLOAT_MAX)
+
+    def fused(self) -> tuple[Activation, Floats]:
+        return Activation.CLIP, (self.min, self.max)
 
     def output_power(self, *powers: float) -> float:
         return powers[0] / 2 if self.min == 0 else powers[0]
@@ -186,6 +203,9 @@ class HardSwish(_Rectifier, index=67):
 
     alpha: float = param(0, 0.2)
     beta: float = param(1, 0.5)
+
+    def fused(self) -> tuple[Activation, Floats]:
+        return Activation.HARD_SWISH, (self.alpha, self.beta)
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return layers.hard_swish(x, self.alpha, self.beta)

@@ -7,9 +7,12 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
+from jaxnn.layers import int8
+from jaxnn.layers.linear import matmul
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
+from jaxnn.ops.ncnn.int8 import BlockQuantizable, Quantizable, scale_of
 from jaxnn.ops.ncnn.linear import matrix
 
 
@@ -42,11 +45,11 @@ def _appended(caches: Sequence[Array], *current: Array) -> Sequence[Array]:
     return [jnp.concatenate(pair, axis=1) for pair in zip(caches, current)] or current
 
 
-class SDPA(_Attention, index=108):
+class SDPA(_Attention, Quantizable, index=108):
     """Scaled dot-product attention of a query, a key and a value, each `(heads, length, size)`."""
 
     scale: float = param(6)
-    int8_scale_term: int = param(18, int8=True)
+    int8_scale_term: int = param(18, int8=2)
 
     def arity(self) -> range:
         return exactly(3 + self.extras)
@@ -58,10 +61,11 @@ class SDPA(_Attention, index=108):
         (query, key, value), mask, caches = self.unpack(inputs)
         key, value = _appended(caches, key, value)
         scale = self.scale or query.shape[-1] ** -0.5
-        return layers.attention(query, key, value, mask, scale=scale), key, value
+        product = int8.dynamic_matmul if self.term else matmul
+        return layers.attention(query, key, value, mask, scale=scale, product=product), key, value
 
 
-class MultiHeadAttention(_Attention, index=79):
+class MultiHeadAttention(_Attention, BlockQuantizable, index=79):
     """Attention with its four projections, of one to three inputs `(length, features)`."""
 
     embed_dim: int = param(0, least=1)
@@ -70,13 +74,14 @@ class MultiHeadAttention(_Attention, index=79):
     kdim: int = param(3, like="embed_dim")
     vdim: int = param(4, like="embed_dim")
     scale: float = param(6, None)
-    quantize_term: int = param(18, int8=True)
+    quantize_term: int = param(18, int8=2)
 
     @property
     def qdim(self) -> int:
         return remaining_size(self.weight_data_size, self.embed_dim)
 
     def check(self) -> None:
+        super().check()
         if self.embed_dim % self.num_heads:
             raise Error(f"cannot split {self.embed_dim} features into {self.num_heads} heads")
 
@@ -84,23 +89,35 @@ class MultiHeadAttention(_Attention, index=79):
         return range(1 + self.extras, 4 + self.extras)
 
     def weights(self) -> Iterator[WeightSpec]:
+        kernels = []
         for name, inputs, outputs in [
             ("q", self.qdim, self.embed_dim),
             ("k", self.kdim, self.embed_dim),
             ("v", self.vdim, self.embed_dim),
             ("out", self.embed_dim, self.qdim),
         ]:
-            yield matrix(f"{name}_weight", inputs, outputs)
-            yield WeightSpec(f"{name}_bias", (outputs,))
+            kernels.append(self.on_grid(matrix(f"{name}_weight", inputs, outputs)))
+            yield from (kernels[-1], WeightSpec(f"{name}_bias", (outputs,)))
+        if self.blocks:
+            yield from self.block_scales(*kernels)
+        elif self.term:
+            yield from map(scale_of, kernels, [*[(self.embed_dim,)] * 3, (1,)])
+
+    def project(self, weights: Weights, name: str, x: Array) -> Array:
+        width = {"q": self.qdim, "k": self.kdim, "v": self.vdim, "out": self.embed_dim}[name]
+        x, kernel = x.reshape(mat.viewed(x.shape, "hw", w=width)), f"{name}_weight"
+        if self.blocks:
+            y = self.block_product(weights, kernel, x)
+        elif self.term:
+            steps = int8.dynamic(x, -1 if name == "out" else (0, 1))
+            y = int8.matmul(steps, self.kernel(weights, kernel))
+        else:
+            y = matmul(x, weights[kernel])
+        return y + weights[f"{name}_bias"]
 
     def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
-        def project(name: str, x: Array) -> Array:
-            kernel = weights[f"{name}_weight"]
-            x = x.reshape(mat.viewed(x.shape, "hw", w=len(kernel)))
-            return layers.dense(x, kernel, weights[f"{name}_bias"])
-
         def heads(name: str, x: Array) -> Array:
-            y = project(name, x)
+            y = self.project(weights, name, x)
             return y.reshape(len(y), self.num_heads, -1).swapaxes(0, 1)
 
         sequences, mask, caches = self.unpack(inputs)
@@ -110,8 +127,13 @@ class MultiHeadAttention(_Attention, index=79):
         else:
             key, value = _appended(caches, heads("k", k), heads("v", v))
         scale = key.shape[-1] ** -0.5 if self.scale is None else self.scale
-        y = layers.attention(heads("q", q), key, value, mask, scale=scale)
-        return project("out", y.swapaxes(0, 1).reshape(-1, self.embed_dim)), key, value
+        product = int8.dynamic_matmul if self.term and not self.blocks else matmul
+        y = layers.attention(heads("q", q), key, value, mask, scale=scale, product=product)
+        return (
+            self.project(weights, "out", y.swapaxes(0, 1).reshape(-1, self.embed_dim)),
+            key,
+            value,
+        )
 
 
 class RotaryEmbed(Layer, index=109):

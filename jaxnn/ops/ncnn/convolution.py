@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.layers import cpu, winograd
-from jaxnn.layers.windows import positions, spans
+from jaxnn.layers import cpu, int8, winograd
+from jaxnn.layers.windows import Sizes, positions, spans
 from jaxnn.op import Layout, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
+from jaxnn.ops.ncnn.int8 import REQUANTIZING, Calibrated, activation_scale, int8_padding
 from jaxnn.ops.ncnn.spatial import Window, Window1D, Window2D, Window3D
 
 
@@ -90,38 +92,74 @@ class _WinogradKernel:
         return rest | {"winograd": winograd.transform_kernel(weights["weight"], self.tile)}
 
 
-class _Convolution(Filter):
+class _Convolution(Filter, Calibrated):
     pad_value: float = param(18)
 
-    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+    @property
+    def term(self) -> int:
+        return 0 if self.dynamic else super().term
+
+    @property
+    def suits_winograd(self) -> bool:
         plain = not self.dynamic and self.groups == 1 and {*self.stride, *self.dilation} == {1}
-        if not plain or len(shapes[0]) != 3 or self.window != (3, 3):
-            return None
+        return plain and self.window == (3, 3)
+
+    @property
+    def weight_steps(self) -> int:
+        # ncnn2table leaves these kernels two spare bits, which ncnn's Winograd transforms take up.
+        return 31 if self.suits_winograd else super().weight_steps
+
+    @property
+    def weight_scales(self) -> int:
+        return self.num_output
+
+    def quantized(self) -> Self | None:
+        return None if self.dynamic else super().quantized()
+
+    def gives_int8(self, takes_int8: bool) -> bool:
+        return self.term > REQUANTIZING
+
+    def weights(self) -> Iterator[WeightSpec]:
+        if self.dynamic:
+            return
+        kernel, *bias = super().weights()
+        kernel = self.on_grid(kernel, self.num_output // self.weight_scales)
+        yield from (kernel, *bias, *self.stored_scales(kernel, self.weight_scales))
+        if self.term > REQUANTIZING:
+            yield activation_scale("output_scale")
+
+    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+        if self.term or not self.suits_winograd or len(shapes[0]) != 3:
+            return super().preparation(*shapes)
         size = shapes[0][1:]
         outputs = [n + sum(pair) - 2 for n, pair in zip(size, self.padding(size, self.window))]
         tile = cpu.winograd_tile(outputs, self.inputs_per_group, self.num_output)
         return _WinogradKernel(tile) if tile else None
 
+    def convolve(self, x: Array, kernel: Array) -> Array:
+        if x.ndim == 1:
+            return layers.dense(x, kernel[0, 0])
+        return layers.convolution(
+            x, kernel, stride=self.stride, dilation=self.dilation, groups=self.groups
+        )
+
+    def padded(self, x: Array, window: Sizes) -> Array:
+        value = int8_padding(self.pad_value) if self.term else self.pad_value
+        return x if x.ndim == 1 else layers.pad(x, self.padding(x.shape, window), value)
+
     def __call__(
         self, weights: Weights, x: Array, kernel: Array | None = None, bias: Array | None = None
     ) -> Array:
-        bias = weights.get("bias", bias)
-        if "winograd" in weights:
-            padded = layers.pad(x, self.padding(x.shape, self.window), self.pad_value)
-            y = winograd.convolution(padded, weights["winograd"])
-            return self.activate(layers.scale(y, None, bias))
-        kernel = weights["weight"] if kernel is None else self.kernel_from(kernel)
-        y = layers.convolution(
-            x,
-            kernel,
-            bias,
-            stride=self.stride,
-            dilation=self.dilation,
-            padding=self.padding(x.shape, kernel.shape[:-2]),
-            pad_value=self.pad_value,
-            groups=self.groups,
-        )
-        return self.activate(y)
+        if self.term:
+            steps = self.padded(self.steps(weights, x), self.window)
+            y = self.int8_product(weights, steps, self.convolve)
+        elif "winograd" in weights:
+            y = winograd.convolution(self.padded(x, self.window), weights["winograd"])
+        else:
+            kernel = weights["weight"] if kernel is None else self.kernel_from(kernel)
+            y = self.convolve(self.padded(x, kernel.shape[:-2]), kernel)
+        y = self.activate(layers.scale(y, None, weights.get("bias", bias)))
+        return int8.quantize(y, weights["output_scale"]) if self.term > REQUANTIZING else y
 
 
 class Convolution1D(Window1D, _Convolution, index=81):
@@ -133,18 +171,13 @@ class Convolution1D(Window1D, _Convolution, index=81):
 class Convolution(Window2D, _Convolution, index=6):
     """Convolves `(c, h, w)`. With a 1x1 kernel, it takes a vector as InnerProduct does."""
 
-    int8_scale_term: int = param(8, int8=True)
+    int8_scale_term: int = param(8, int8=2)
     dynamic_weight: bool = param(19)
 
     def conform(self, x: Shape, *dynamic: Shape) -> Sequence[Shape]:
         if not dynamic and self.window == (1, 1) and x == (self.inputs_per_group,):
             return [x]
         return super().conform(x, *dynamic)
-
-    def __call__(self, weights: Weights, x: Array, *dynamic: Array) -> Array:  # type: ignore[override]
-        if x.ndim == 1:
-            return self.activate(layers.dense(x, weights["weight"][0, 0], weights.get("bias")))
-        return super().__call__(weights, x, *dynamic)
 
 
 class Convolution3D(Window3D, _Convolution, index=84):
@@ -171,8 +204,17 @@ class ConvolutionDepthWise1D(Grouped, Convolution1D, index=83):
 class ConvolutionDepthWise(Grouped, Window2D, _Convolution, index=42):
     """Convolves each group of the channels of `(c, h, w)` on its own."""
 
-    int8_scale_term: int = param(8, int8=True)
+    int8_scale_term: int = param(8, int8=1)
     dynamic_weight: bool = param(19)
+
+    @property
+    def weight_scales(self) -> int:
+        return 1 if self.term % REQUANTIZING == 2 else self.group
+
+    def check(self) -> None:
+        super().check()
+        if self.term not in (0, 1, 2, 101, 102):
+            raise Error(f"has the int8_scale_term {self.term}, for which ncnn reads no scales")
 
 
 class ConvolutionDepthWise3D(Grouped, Convolution3D, index=85):

@@ -34,7 +34,8 @@ class Param:
     default: Any
     like: str | None
     least: int | None
-    int8: bool
+    int8: int
+    """For the parameter that switches to int8, the value that ncnn2int8 gives it."""
     type: Any = int
 
     def read(self, value: Value, complain: Complaint) -> Value | None:
@@ -62,8 +63,6 @@ class Param:
         return float(value) if self.type is float else value
 
     def check(self, value: Any) -> Any:
-        if self.int8 and value:
-            raise Error("asks for int8 arithmetic, which jaxnn does not have: use the float model")
         if self.least is not None and value < self.least:
             raise Error(f"must be at least {self.least}, not {value}")
         if isinstance(self.type, type(IntEnum)) and value not in list(self.type):
@@ -77,7 +76,7 @@ def param(
     *,
     like: str | None = None,
     least: int | None = None,
-    int8: bool = False,
+    int8: int = 0,
 ) -> Any:
     """Declares a parameter. One that is `like` another has that one's value as its default."""
     return field(metadata={"param": Param(id, default, like, least, int8)})

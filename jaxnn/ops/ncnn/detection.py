@@ -97,6 +97,7 @@ class Detector(Layer):
     """
 
     casts_inputs = False
+    selects = True
 
 
 class DetectionOutput(Detector, index=49):

@@ -11,11 +11,13 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
+from jaxnn.layers import int8
 from jaxnn.layers.linear import einsum, matmul
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Ints, Layer, exactly, param, remaining_size
+from jaxnn.ops.ncnn.int8 import BlockQuantizable, Calibrated, Quantizable, scale_of
 
 
 def matrix(name: str, inputs: int, outputs: int) -> WeightSpec:
@@ -23,22 +25,23 @@ def matrix(name: str, inputs: int, outputs: int) -> WeightSpec:
     return WeightSpec(name, (outputs, inputs), (1, 0), tagged=True, fan_in=inputs)
 
 
-class InnerProduct(Projection, index=15):
+class InnerProduct(Projection, Calibrated, index=15):
     """A dense layer on the flattened input, or on each row of a matrix."""
 
     num_output: int = param(0, least=1)
     bias_term: bool = param(1)
     weight_data_size: int = param(2)
-    int8_scale_term: int = param(8, int8=True)
+    int8_scale_term: int = param(8, int8=2)
 
     @property
     def num_input(self) -> int:
         return remaining_size(self.weight_data_size, self.num_output)
 
     def weights(self) -> Iterator[WeightSpec]:
-        yield matrix("weight", self.num_input, self.num_output)
+        yield (kernel := self.on_grid(matrix("weight", self.num_input, self.num_output)))
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
+        yield from self.stored_scales(kernel, self.num_output)
 
     def conform(self, x: Shape) -> Sequence[Shape]:
         if x[1:] == (self.num_input,):
@@ -48,10 +51,14 @@ class InnerProduct(Projection, index=15):
         return [(self.num_input,)]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return self.activate(layers.dense(x, weights["weight"], weights.get("bias")))
+        if self.term:
+            y = self.int8_product(weights, self.steps(weights, x), layers.dense)
+        else:
+            y = layers.dense(x, weights["weight"])
+        return self.activate(layers.scale(y, None, weights.get("bias")))
 
 
-class Embed(Layer, index=12):
+class Embed(Quantizable, index=12):
     """Looks up a stored row for each index in a vector."""
 
     casts_inputs = False
@@ -60,19 +67,25 @@ class Embed(Layer, index=12):
     input_dim: int = param(1)
     bias_term: bool = param(2)
     weight_data_size: int = param(3)
-    int8_scale_term: int = param(18, int8=True)
+    int8_scale_term: int = param(18, int8=2)
 
     def weights(self) -> Iterator[WeightSpec]:
         rows = remaining_size(self.weight_data_size, self.num_output)
-        yield WeightSpec("weight", (rows, self.num_output), tagged=True, std=1.0)
+        table = self.on_grid(WeightSpec("weight", (rows, self.num_output), tagged=True, std=1.0))
+        yield table
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
+        if self.term:
+            yield scale_of(table, (1,))
 
     def conform(self, ids: Shape) -> Sequence[Shape]:
         return [mat.viewed(ids, "w")]
 
     def __call__(self, weights: Weights, ids: Array) -> Array:
-        return layers.embed(ids, weights["weight"][: self.input_dim], weights.get("bias"))
+        table, scale = self.kernel(weights) if self.term else (weights["weight"], None)
+        rows = layers.embed(ids, table[: self.input_dim])
+        size = None if scale is None else int8.step_size(scale)
+        return layers.scale(rows, size, weights.get("bias"))
 
 
 class Broadcast(IntEnum):
@@ -84,7 +97,7 @@ class Broadcast(IntEnum):
     N = 4
 
 
-class Gemm(Layer, index=74):
+class Gemm(BlockQuantizable, index=74):
     """`alpha * (A @ B + beta * C)`. Each is stored (as `A`, `weight`, `bias`) or is an input."""
 
     alpha: float = param(0, 1.0)
@@ -100,7 +113,7 @@ class Gemm(Layer, index=74):
     constant_broadcast_type_C: Broadcast = param(10)
     output_N1M: bool = param(11)
     output_transpose: bool = param(14)
-    quantize_term: int = param(18, int8=True)
+    quantize_term: int = param(18, int8=2)
 
     @property
     def features(self) -> int:
@@ -109,37 +122,63 @@ class Gemm(Layer, index=74):
     def with_features(self, count: int) -> Self:
         return self.edited(constantN=count)
 
+    def check(self) -> None:
+        super().check()
+        if self.blocks and (self.constantA or not self.constantB or not self.transB):
+            raise Error(
+                "is quantised in blocks, which needs a stored, transposed B and no stored A"
+            )
+
     def arity(self) -> range:
         factors = 2 - self.constantA - self.constantB
         return range(factors, factors + 2 - self.constantC)
 
     def weights(self) -> Iterator[WeightSpec]:
         m, n, k = self.constantM, self.constantN, self.constantK
+        kernels = []
         for name, stored, shape, transposed in [
             ("A", self.constantA, (m, k), self.transA),
             ("weight", self.constantB, (k, n), self.transB),
         ]:
             if stored:
                 step = -1 if transposed else 1
-                yield WeightSpec(name, shape[::step], (0, 1)[::step], tagged=True, fan_in=k)
+                spec = WeightSpec(name, shape[::step], (0, 1)[::step], tagged=True, fan_in=k)
+                kernels.append(self.on_grid(spec))
+        yield from kernels
         if self.constantC and self.constant_broadcast_type_C is not Broadcast.NONE:
             shapes = [(1,), (m, 1), (m, 1), (m, n), (n,)]
             yield WeightSpec("bias", shapes[self.constant_broadcast_type_C], tagged=True)
+        if self.blocks:
+            yield from self.block_scales(*kernels)
+        elif self.term:
+            yield from (scale_of(each, (m, 1) if each.name == "A" else (1,)) for each in kernels)
+
+    def product(self, weights: Weights, a: Array | None, b: Array | None) -> Array:
+        """A factor that is None is the stored one."""
+        if self.blocks and a is not None:
+            return self.block_product(weights, "weight", a)
+        if self.term:
+            return int8.matmul(
+                self.kernel(weights, "A") if a is None else int8.dynamic(a),
+                self.kernel(weights) if b is None else int8.dynamic(b, (0, 1)),
+            )
+        return matmul(weights["A"] if a is None else a, weights["weight"] if b is None else b)
 
     def __call__(self, weights: Weights, *inputs: Array) -> Array:
         pending = list(inputs)
 
-        def factor(name: str, transposed: bool) -> Array:
-            if name in weights:
-                return weights[name]
+        def factor(transposed: bool) -> Array:
             x = pending.pop(0)
             x = x.reshape(mat.viewed(x.shape, "cw" if x.ndim == 3 else "hw"))
             return x.T if transposed else x
 
-        a, b = factor("A", self.transA), factor("weight", self.transB)
-        if a.shape[1] != b.shape[0]:
-            raise Error(f"cannot multiply {a.shape} by {b.shape}")
-        y = matmul(a, b)
+        a = None if self.constantA else factor(self.transA)
+        b = None if self.constantB else factor(self.transB)
+        left = (self.constantM, self.constantK) if a is None else a.shape
+        right = (self.constantK, self.constantN) if b is None else b.shape
+        if left[1] != right[0]:
+            raise Error(f"cannot multiply {left} by {right}")
+        y = self.product(weights, a, b)
         if (c := pending[0] if pending else weights.get("bias")) is not None:
             if c.shape == y.shape[:1] != y.shape[1:] and pending:
                 c = c[:, None]

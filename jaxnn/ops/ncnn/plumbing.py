@@ -98,6 +98,9 @@ class Cast(Movement, index=64):
     type_from: Element = param(0)
     type_to: Element = param(1)
 
+    def gives_int8(self, takes_int8: bool) -> bool:
+        return takes_int8 and self.type_from == self.type_to
+
     def __call__(self, weights: Weights, x: Array) -> Array:
         if self.type_from == self.type_to:
             return x

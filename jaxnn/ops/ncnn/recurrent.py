@@ -3,16 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import ClassVar
+from operator import itemgetter
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
+from jaxnn.layers import int8
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
-from jaxnn.ops.ncnn.declaration import Layer, param, remaining_size
+from jaxnn.ops.ncnn.declaration import param, remaining_size
+from jaxnn.ops.ncnn.int8 import Quantizable, scale_of
+
+_KERNELS = "weight", "recurrent"
 
 
 class Direction(IntEnum):
@@ -21,7 +27,7 @@ class Direction(IntEnum):
     BOTH = 2
 
 
-class _Recurrent(Layer):
+class _Recurrent(Quantizable):
     """Each weight has a leading axis for the directions, and so has each state."""
 
     gates: ClassVar[int]
@@ -29,7 +35,7 @@ class _Recurrent(Layer):
     num_output: int = param(0, least=1)
     weight_data_size: int = param(1)
     direction: Direction = param(2)
-    int8_scale_term: int = param(8, int8=True)
+    int8_scale_term: int = param(8, int8=2)
 
     @property
     def reversals(self) -> tuple[bool, ...]:
@@ -51,15 +57,23 @@ class _Recurrent(Layer):
     def arity(self) -> range:
         return range(1, 2 + len(self.state_sizes), len(self.state_sizes))
 
-    def kernel(self, name: str, inputs: int, outputs: int) -> WeightSpec:
+    def matrices(self, name: str, inputs: int, outputs: int) -> WeightSpec:
         shape = (len(self.reversals), outputs, inputs)
         return WeightSpec(name, shape, (0, 2, 1), tagged=True, fan_in=inputs)
 
     def weights(self) -> Iterator[WeightSpec]:
         width = self.gates * self.state_sizes[-1]
-        yield self.kernel("weight", self.num_input, width)
+        kernels = [
+            self.on_grid(self.matrices(name, inputs, width))
+            for name, inputs in zip(_KERNELS, (self.num_input, self.num_output))
+        ]
+        yield kernels[0]
         yield WeightSpec("bias", (len(self.reversals), self.bias_size), tagged=True)
-        yield self.kernel("recurrent", self.num_output, width)
+        yield kernels[1]
+        if self.state_sizes[-1] != self.num_output:
+            yield self.matrices("projection", self.state_sizes[-1], self.num_output)
+        for kernel in kernels if self.term else ():
+            yield scale_of(kernel, (len(self.reversals), 1, width))
 
     def conform(self, x: Shape, *states: Shape) -> Sequence[Shape]:
         for state, size in zip(states, self.state_sizes):
@@ -68,7 +82,7 @@ class _Recurrent(Layer):
         return [mat.viewed(x, "hw", w=self.num_input), *states]
 
     def scan(
-        self, weights: Weights, x: Array, states: Sequence[Array], reverse: bool
+        self, x: Array, states: Sequence[Array], *weights: Any, **settings: Any
     ) -> tuple[Array, ...]:
         """For one direction, the outputs and then the last states."""
         raise NotImplementedError
@@ -77,18 +91,21 @@ class _Recurrent(Layer):
         count = len(self.reversals)
         states = states or tuple(jnp.zeros((count, size), x.dtype) for size in self.state_sizes)
         rows = [state.reshape(-1, state.shape[-1]) for state in states]
-        runs = [
-            self.scan({k: w[i] for k, w in weights.items()}, x, [r[i] for r in rows], reverse)
-            for i, reverse in enumerate(self.reversals)
-        ]
+        kernels = (self.kernel(weights, n) if self.term else weights[n] for n in _KERNELS)
+        arrays = *kernels, weights["bias"], weights.get("projection")
+        product = _int8_product if self.term else layers.dense
+        runs = []
+        for i, reverse in enumerate(self.reversals):
+            first, own = jax.tree.map(itemgetter(i), (rows, arrays))
+            runs.append(self.scan(x, first, *own, reverse=reverse, product=product))
         outputs, *lasts = zip(*runs)
         # A state comes back in the shape that it was given in, with any spare rows unchanged.
         updated = (row.at[:count].set(jnp.stack(last)) for row, last in zip(rows, lasts))
         return jnp.hstack(outputs), *(new.reshape(old.shape) for new, old in zip(updated, states))
 
 
-def _in_order(weights: Weights) -> tuple[Array, Array, Array]:
-    return weights["weight"], weights["recurrent"], weights["bias"]
+def _int8_product(x: Array, kernel: int8.Quantized) -> Array:
+    return int8.dynamic_matmul(jnp.atleast_2d(x), kernel).reshape(*x.shape[:-1], -1)
 
 
 class RNN(_Recurrent, index=38):
@@ -97,9 +114,9 @@ class RNN(_Recurrent, index=38):
     gates = 1
 
     def scan(
-        self, weights: Weights, x: Array, states: Sequence[Array], reverse: bool
+        self, x: Array, states: Sequence[Array], *weights: Any, **settings: Any
     ) -> tuple[Array, ...]:
-        return layers.rnn(x, states[0], *_in_order(weights), reverse=reverse)
+        return layers.rnn(x, states[0], *weights[:3], **settings)
 
 
 class GRU(_Recurrent, index=78):
@@ -112,9 +129,9 @@ class GRU(_Recurrent, index=78):
         return 4 * self.num_output
 
     def scan(
-        self, weights: Weights, x: Array, states: Sequence[Array], reverse: bool
+        self, x: Array, states: Sequence[Array], *weights: Any, **settings: Any
     ) -> tuple[Array, ...]:
-        return layers.gru(x, states[0], *_in_order(weights), reverse=reverse)
+        return layers.gru(x, states[0], *weights[:3], **settings)
 
 
 class LSTM(_Recurrent, index=39):
@@ -128,19 +145,8 @@ class LSTM(_Recurrent, index=39):
     def state_sizes(self) -> tuple[int, ...]:
         return self.num_output, self.hidden_size
 
-    def weights(self) -> Iterator[WeightSpec]:
-        yield from super().weights()
-        if self.hidden_size != self.num_output:
-            yield self.kernel("projection", self.hidden_size, self.num_output)
-
     def scan(
-        self, weights: Weights, x: Array, states: Sequence[Array], reverse: bool
+        self, x: Array, states: Sequence[Array], *weights: Any, **settings: Any
     ) -> tuple[Array, ...]:
-        y, last = layers.lstm(
-            x,
-            (states[0], states[1]),
-            *_in_order(weights),
-            weights.get("projection"),
-            reverse=reverse,
-        )
+        y, last = layers.lstm(x, (states[0], states[1]), *weights, **settings)
         return y, *last

@@ -108,6 +108,8 @@ class CumulativeSum(Layer, AxisOp, index=98):
 class ArgMax(Layer, index=1):
     """The flat indices of the `topk` largest cells as one row, optionally below their values."""
 
+    selects = True
+
     out_max_val: bool = param(0)
     topk: int = param(1, 1, least=1)
 

@@ -22,6 +22,7 @@ _ANCHORS = len(_RATIOS) * len(_SCALES)
 class Proposal(Layer, index=24):
     """Faster R-CNN's `after_nms_topN` regions and their scores. Unused ones are zero."""
 
+    selects = True
     casts_inputs = False
 
     feat_stride: int = param(0, 16)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from jaxnn.errors import Error
 from jaxnn.op import AxisOp, Resizing, Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, param
+from jaxnn.ops.ncnn.int8 import int8_padding
 from jaxnn.ops.ncnn.reshaping import Movement
 
 Bounds = list[tuple[int, int]]
@@ -228,6 +230,9 @@ class Padding(Movement, AxisOp, index=43):
     def weights(self) -> Iterator[WeightSpec]:
         if self.per_channel_pad_data_size:
             yield WeightSpec("value", (self.per_channel_pad_data_size,), role=Role.CONSTANT)
+
+    def on_int8(self) -> Self:
+        return replace(self, value=int8_padding(self.value))
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         sides = [

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.tensor import Tensor, round_half_away
+from jaxnn.layers.quantization import round_half_away
+from jaxnn.tensor import Tensor
 
 Function = Callable[[Any], Any]
 

@@ -1,0 +1,102 @@
+"""`jaxnn quantize`."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from jaxnn import int8
+from jaxnn.cli.destination import Output, check_destination
+from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Size
+from jaxnn.cli.samples import Samples
+from jaxnn.errors import Error, located, printable
+from jaxnn.files import files_of, load, save
+from jaxnn.int8 import conversion
+from jaxnn.int8.distillation import smooth_part
+from jaxnn.net import Net, unpack
+
+Method = StrEnum("Method", ["minmax", "percentile", "kl"])
+
+_REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
+
+
+def quantize(
+    model: Model,
+    output: Output,
+    images: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Photos like those in use, folders of them, or .npy or .npz inputs."),
+    ] = None,
+    method: Annotated[Method, typer.Option(help="How much of each range to cover.")] = Method["kl"],
+    keep_float: Annotated[
+        list[str] | None, typer.Option(help="A pattern of layer names. It can be repeated.")
+    ] = None,
+    distill: Annotated[
+        bool, typer.Option("--distill", help="Then tune it toward the float model's outputs.")
+    ] = False,
+    steps: Annotated[int, typer.Option(min=1, help="How long --distill trains.")] = 300,
+    table: Annotated[
+        Path | None, typer.Option(help="A table of ncnn2table's, to use instead of calibrating.")
+    ] = None,
+    save_table: Annotated[Path | None, typer.Option(help="Also write the scales here.")] = None,
+    size: Size = None,
+    mean: Mean = None,
+    norm: Norm = None,
+    bgr: Bgr = False,
+) -> None:
+    """Make an int8 model for ncnn, and list the layers that lose most."""
+    net = load(model)
+    with located(model):
+        conversion.check_quantizable(unpack(net)[0])
+    check_destination(net, output, *filter(None, [save_table]))
+    if len(files_of(output)) == 1:
+        raise Error(f"{output}: int8 is made for ncnn, so the name must end in .param")
+    if not images and (distill or not table):
+        raise Error("give some images, as in `jaxnn quantize MODEL photos/ -o OUT.param`")
+    samples: Any = Samples.of(net, images, size, mean, norm, bgr) if images else None
+    source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
+    result = conversion.quantize(net, keep_float=keep_float or (), **source)
+    nodes = unpack(result)[0].nodes
+    print(f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8", flush=True)
+
+    if samples:
+        # Distilling holds out every eighth, so these also show what it does for other images.
+        shown = [samples[i] for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]]
+        _list_losses(result, shown)
+        print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
+        if distill:
+            result = int8.distill(result, net, samples, steps=steps)
+            print(f"output error after distilling: {_output_error(result, net, shown):.2%}")
+    save(result, output)
+    if save_table:
+        int8.save_table(result, save_table)
+    print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+
+
+def _list_losses(net: Net, samples: Sequence[Any]) -> None:
+    losses = int8.layer_losses(net, samples)[:_REPORT_LAYERS]
+    print("\nThe layers that lose most, and which --keep-float NAME leaves in float:")
+    print("  at the net's output   at its own   layer")
+    for layer, own, effect in losses:
+        print(f"  {effect:19.2%}   {own:10.2%}   {printable(layer)}")
+    print()
+
+
+def _output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
+    """The root mean square, as a fraction of the deviation of the logits or the like."""
+    names = smooth_part(unpack(net)[0]).outputs
+
+    def outputs(model: Net) -> list[Any]:
+        graph, weights = unpack(model)
+        run = Net(smooth_part(graph), weights).compile(outputs=names)
+        return [jax.tree.leaves(run(sample)) for sample in samples]
+
+    errors = []
+    for ours, theirs in zip(zip(*outputs(net)), zip(*outputs(reference))):
+        y, expected = (np.concatenate([np.ravel(x) for x in each]) for each in (ours, theirs))
+        errors.append(np.mean((y - expected) ** 2) / (expected.var() + 1e-12))
+    return float(np.sqrt(np.mean(errors)))

@@ -1,0 +1,173 @@
+"""What the layer types with int8 arithmetic share: their scales, and the products that use them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from jax import Array
+
+from jaxnn.errors import Error
+from jaxnn.grid import Grid
+from jaxnn.layers import int8
+from jaxnn.layers.int8 import Quantized
+from jaxnn.layers.linear import matmul
+from jaxnn.op import Role, Shape, Weights, WeightSpec
+from jaxnn.ops.ncnn.declaration import Layer
+
+REQUANTIZING = 100
+"""Added to a convolution's `int8_scale_term`, it makes the output int8 too."""
+
+_FIRST_BLOCK_TERM = 400
+_SEEDED_STEPS = 25.0
+"""With random weights, the steps in one standard deviation."""
+
+
+def activation_scale(name: str, size: int = 1) -> WeightSpec:
+    return WeightSpec(name, (size,), role=Role.ACTIVATION_SCALE, mean=_SEEDED_STEPS, std=0)
+
+
+def scale_of(kernel: WeightSpec, shape: Shape, axes: tuple[int, ...] | None = None) -> WeightSpec:
+    assert kernel.grid
+    mean = _SEEDED_STEPS * 2.0 ** (kernel.grid.bits - 8) * (kernel.fan_in or 1) ** 0.5
+    return WeightSpec(kernel.grid.scale, shape, axes, role=Role.WEIGHT_SCALE, mean=mean, std=0)
+
+
+def int8_padding(value: float) -> float:
+    """An int8 blob is padded with the value cast to a byte, and not scaled."""
+    return (math.trunc(value) + 128) % 256 - 128.0 if abs(value) < 2**31 else 0.0
+
+
+@dataclass(frozen=True)
+class _Rounding:
+    kernels: tuple[WeightSpec, ...]
+
+    def __call__(self, weights: Weights) -> Weights:
+        rest = dict(weights)
+        for spec in self.kernels:
+            assert spec.grid
+            rest[f"{spec.name}_steps"] = spec.grid.steps(rest.pop(spec.name), rest[spec.grid.scale])
+        return rest
+
+
+class Quantizable(Layer):
+    """A type with a parameter, declared with `int8=`, that switches to integer arithmetic."""
+
+    symmetric: bool = True
+    """ncnn's own rounding stops at -127, but it computes with a -128 that it finds in a file."""
+
+    @classmethod
+    def term_name(cls) -> str | None:
+        return next((name for name, param in cls.declared().items() if param.int8), None)
+
+    @property
+    def term(self) -> int:
+        return getattr(self, self.term_name() or "", 0)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.term != 0
+
+    @property
+    def weight_steps(self) -> int:
+        """The steps that quantising gives the largest weight."""
+        return int8.LARGEST
+
+    def with_term(self, term: int) -> Self:
+        return self if term == self.term else self.edited(**{str(self.term_name()): term})
+
+    def quantized(self) -> Self | None:
+        name = self.term_name()
+        return self.with_term(self.declared()[name].int8) if name else None
+
+    def dequantized(self) -> Self:
+        return self.with_term(0)
+
+    def on_grid(self, kernel: WeightSpec, run: int = 1) -> WeightSpec:
+        """The kernel's declaration, with a grid if the layer is quantised."""
+        grid = Grid(f"{kernel.name}_scale", run, symmetric=self.symmetric)
+        return replace(kernel, grid=grid) if self.term else kernel
+
+    def kernel(self, weights: Weights, name: str = "weight") -> Quantized:
+        grid = next(spec.grid for spec in self.weights() if spec.name == name)
+        assert grid
+        scale, steps = weights[grid.scale], weights.get(f"{name}_steps")
+        return Quantized(grid.steps(weights[name], scale) if steps is None else steps, scale)
+
+    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+        kernels = tuple(spec for spec in self.weights() if spec.grid)
+        return _Rounding(kernels) if kernels else None
+
+
+class Calibrated(Quantizable):
+    """A type that quantises its input by a stored scale, unless it gets int8 already."""
+
+    takes_steps: bool = False
+
+    def on_int8(self) -> Self:
+        return replace(self, takes_steps=True)
+
+    def stored_scales(self, kernel: WeightSpec, count: int) -> Iterator[WeightSpec]:
+        if self.term:
+            yield from (scale_of(kernel, (count,)), activation_scale("input_scale"))
+
+    def steps(self, weights: Weights, x: Array) -> Array:
+        return x if self.takes_steps else int8.quantize(x, weights["input_scale"])
+
+    def int8_product(
+        self, weights: Weights, steps: Array, product: Callable[[Array, Array], Array]
+    ) -> Array:
+        """The real value of a bilinear product of the input's steps and the kernel's."""
+        kernel, scale = self.kernel(weights), weights["input_scale"]
+        outputs = kernel.steps.shape[-1]
+        total = int8.exact(product, steps, kernel.steps, kernel.steps.size // outputs)
+        return total * int8.step_size(scale * kernel.scale).repeat(outputs // len(kernel.scale))
+
+
+class Blocks(NamedTuple):
+    """What the three digits of a `quantize_term` of 400 or more say."""
+
+    bits: int
+    scales_input: bool
+    size: int
+
+
+class BlockQuantizable(Quantizable):
+    """A type whose kernels `(in, out)` can also have few bits, and a scale for each few inputs."""
+
+    @property
+    def blocks(self) -> Blocks | None:
+        if self.term < _FIRST_BLOCK_TERM:
+            return None
+        return Blocks(self.term // 100, bool(self.term // 10 % 10), 32 << self.term % 10)
+
+    def check(self) -> None:
+        super().check()
+        known = self.term // 100 in (4, 6, 8) and self.term % 100 in (0, 1, 2, 10, 11, 12)
+        if self.term in (4, 5, 6) or (self.blocks and not known):
+            raise Error(f"has the quantize_term {self.term}, which ncnn does not know")
+
+    def on_grid(self, kernel: WeightSpec, run: int = 1) -> WeightSpec:
+        if not (blocks := self.blocks):
+            return super().on_grid(kernel, run)
+        grid = Grid(f"{kernel.name}_scale", blocks.size, blocks.bits, packed=True)
+        return replace(kernel, grid=grid, tagged=False)
+
+    def block_scales(self, *kernels: WeightSpec) -> Iterator[WeightSpec]:
+        blocks = self.blocks
+        assert blocks
+        for kernel in kernels:
+            inputs, outputs = kernel.shape
+            yield scale_of(kernel, (outputs, -(-inputs // blocks.size)), (1, 0))
+        for kernel in kernels if blocks.scales_input else ():
+            name = f"{kernel.name}_input_scale"
+            yield WeightSpec(name, kernel.shape[:1], role=Role.WEIGHT_SCALE, mean=1.0)
+
+    def block_product(self, weights: Weights, name: str, x: Array) -> Array:
+        blocks = self.blocks
+        assert blocks
+        kernel, x = self.kernel(weights, name), x * weights.get(f"{name}_input_scale", 1)
+        if blocks.bits == 8:
+            return int8.block_matmul(x, kernel, blocks.size)
+        sizes = int8.step_size(kernel.scale).repeat(blocks.size, 0)[: len(kernel.steps)]
+        return matmul(x, kernel.steps * sizes)

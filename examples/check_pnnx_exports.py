@@ -13,13 +13,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import ncnn
 import numpy as np
 import timm
 import torch
 import transformers
 
 import jaxnn
+from jaxnn.runtimes import Ncnn
 
 TOLERANCE = 1e-4
 
@@ -60,17 +60,6 @@ def export(model: torch.nn.Module, x: torch.Tensor) -> Path:
     return Path("model.ncnn.param")
 
 
-def run_in_ncnn(path: Path, x: np.ndarray) -> np.ndarray:
-    with ncnn.Net() as net:
-        for flag in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-            setattr(net.opt, f"use_{flag}", False)
-        net.load_param(str(path))
-        net.load_model(str(path.with_suffix(".bin")))
-        with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(x).clone())
-            return np.array(extractor.extract("out0")[1])
-
-
 def agrees(name: str) -> bool:
     create, shape = MODELS[name]
     model, x = create(name).eval(), np.random.default_rng(0).standard_normal(shape, np.float32)
@@ -78,7 +67,8 @@ def agrees(name: str) -> bool:
         batch = torch.from_numpy(x[None])  # pnnx drops PyTorch's batch axis.
         path = export(model, batch)
         ours = np.asarray(jaxnn.load(path)(x))
-        references = {"PyTorch": model(batch)[0].numpy(), "ncnn": run_in_ncnn(path, x)}
+        (theirs,) = Ncnn(path, path.with_suffix(".bin"))({"in0": x}, ["out0"])
+        references = {"PyTorch": model(batch)[0].numpy(), "ncnn": theirs}
     errors = {peer: np.abs(ours - y).max() / np.abs(y).max() for peer, y in references.items()}
     print(name, *(f"{error:.1e} from {peer}" for peer, error in errors.items()), sep="   ")
     return max(errors.values()) < TOLERANCE

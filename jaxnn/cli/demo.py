@@ -1,7 +1,6 @@
 """`jaxnn demo`."""
 
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -11,6 +10,7 @@ from flax import nnx
 
 from jaxnn.files import load, save
 from jaxnn.net import Net
+from jaxnn.runtimes import Ncnn
 from jaxnn.training.fit import fit
 
 FILES = Path(__file__).with_name("demo_files")
@@ -45,10 +45,11 @@ def demo() -> None:
     with tempfile.TemporaryDirectory() as folder:
         save(net, path := Path(folder, "tuned.param"))
         ours = _report(load(path), shifted[test], labels[test])
-        if not find_spec("ncnn"):
+        if not Ncnn.installed():
             print("With `pip install ncnn`, this demo also runs the saved file in ncnn itself.")
             return
-        theirs = _run_in_ncnn(path, shifted[test])
+        ncnn = Ncnn(path, path.with_suffix(".bin"))
+        theirs = np.concatenate([ncnn({"image": x}, ["prob"]) for x in shifted[test]])
     print(
         f"5. ncnn itself gets {np.mean(theirs.argmax(1) == labels[test]):.1%} from the same file."
     )
@@ -80,19 +81,3 @@ def _fine_tune(net: Net, images: np.ndarray, labels: np.ndarray) -> None:
     fit(logits, [(images[batch], labels[batch]) for batch in chosen], loss, optimizer)
     nnx.update(net, nnx.state(logits))
     print()
-
-
-def _run_in_ncnn(path: Path, images: np.ndarray) -> np.ndarray:
-    import ncnn
-
-    with ncnn.Net() as net:
-        for flag in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-            setattr(net.opt, f"use_{flag}", False)
-        net.load_param(str(path))
-        net.load_model(str(path.with_suffix(".bin")))
-        results = []
-        for image in images:
-            with net.create_extractor() as extractor:
-                extractor.input("image", ncnn.Mat(image).clone())
-                results.append(np.array(extractor.extract("prob")[1]))
-    return np.stack(results)

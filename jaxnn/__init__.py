@@ -12,6 +12,8 @@ from jaxnn.ops.ncnn.custom import register_layer
 from jaxnn.training.fit import fit
 from jaxnn.training.history import History
 from jaxnn.training.optimizer import relative_adam
+from jaxnn.verification.report import Verification
+from jaxnn.verification.verify import verify
 
 __all__ = [
     "Batch",
@@ -21,6 +23,7 @@ __all__ = [
     "Error",
     "History",
     "Net",
+    "Verification",
     "fit",
     "heads",
     "image",
@@ -32,5 +35,6 @@ __all__ = [
     "relative_adam",
     "save",
     "soft_nms",
+    "verify",
     "weighted_nms",
 ]

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -21,8 +20,8 @@ from jaxnn.files import load
 from jaxnn.graph import Names
 from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
+from jaxnn.verification import arrays
 
-_ARRAYS = (".npy", ".npz")
 Report = dict[str, Any]
 
 
@@ -51,7 +50,7 @@ def run(
     """Run a model: show its top classes, draw its boxes, or save its output image."""
     net, paths = load(model), list(_expanded(inputs))
     recipe = None
-    if any(path.suffix.lower() not in _ARRAYS for path in paths):
+    if any(not arrays.holds_arrays(path) for path in paths):
         recipe = Recipe.of(net, size, mean, norm, bgr)
         print(f"input: {recipe}", file=sys.stderr)
     with located(labels):
@@ -78,7 +77,7 @@ def _expanded(inputs: Sequence[Path]) -> Iterator[Path]:
             path.stat()
             if not path.is_dir():
                 yield path
-            elif found := image.files_in(path, also=_ARRAYS):
+            elif found := image.files_in(path, also=arrays.SUFFIXES):
                 yield from found
             else:
                 raise Error("holds no photos or arrays")
@@ -90,14 +89,9 @@ class _Unreadable(Error):
 
 def _read(path: Path) -> Any:
     try:
-        if path.suffix.lower() not in _ARRAYS:
-            return image.load(path)
-        data = np.load(path, allow_pickle=False)
-        return data if isinstance(data, np.ndarray) else dict(data)
+        return arrays.read_arrays(path) if arrays.holds_arrays(path) else image.load(path)
     except Error as error:
         raise _Unreadable(error) from None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        raise _Unreadable(f"{path}: is not a NumPy file of numbers") from None
 
 
 @dataclass
@@ -124,7 +118,7 @@ class _Runner:
 
     def report(self, path: Path) -> Report:
         data = _read(path)
-        if self.recipe and path.suffix.lower() not in _ARRAYS:
+        if self.recipe and not arrays.holds_arrays(path):
             return self.of_photo(path, data, self.recipe)
         outputs = self.outputs(data)
         if finder := self.finder(np.shape(data)):

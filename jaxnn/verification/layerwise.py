@@ -1,0 +1,62 @@
+"""The two ways to compute every blob: end to end, and each layer from someone else's blobs."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxnn import calling
+from jaxnn.execute import Feeds, execute, infer_shapes
+from jaxnn.graph import Graph, Names
+from jaxnn.op import Batch, NetWeights
+from jaxnn.verification.reference import Blobs, computed
+
+_execute = jax.jit(execute, static_argnums=(0, 3))
+
+
+def end_to_end(graph: Graph, weights: NetWeights, feeds: Feeds | Blobs) -> Blobs:
+    names = tuple(computed(graph))
+    arrays: Feeds = feeds  # type: ignore[assignment]
+    with calling.explained(graph, arrays, names):
+        return dict(zip(names, map(np.asarray, _execute(graph, weights, arrays, names))))
+
+
+def layer_by_layer(
+    graph: Graph, weights: NetWeights, feeds: Blobs, ours: Blobs, theirs: Blobs
+) -> Blobs:
+    """Every blob, where each layer reads those of `theirs` that there are in place of `ours`.
+
+    So a fault shows in its own layer alone, and rounding does not add up along the net.
+    """
+    names, varying = Names(graph.blobs), _varying(graph)
+    read = {name for node in graph.nodes for name in node.inputs} & varying
+    usable = [n for n, x in theirs.items() if n in read and x.shape == ours[n].shape]
+    if not usable:
+        return ours
+    stand_ins = {name: names.fresh(name) for name in usable}
+    given = feeds | {stand_ins[name]: theirs[name].astype(ours[name].dtype) for name in usable}
+    nodes = (
+        replace(node, inputs=tuple(stand_ins.get(name, name) for name in node.inputs))
+        for node in graph.nodes
+    )
+    inputs = tuple(dict.fromkeys([*graph.inputs, *given]))
+    shapes = tuple(given[name].shape if name in given else None for name in inputs)
+    severed = replace(graph, nodes=tuple(nodes), inputs=inputs, input_shapes=shapes)
+    batches = {stand_ins[name] for name in _batches(graph, feeds, ours) if name in stand_ins}
+    marked = {name: Batch(x) if name in batches else x for name, x in given.items()}  # type: ignore[arg-type]
+    return end_to_end(severed, weights, marked)  # type: ignore[arg-type]
+
+
+def _varying(graph: Graph) -> set[str]:
+    """The blobs that depend on the input's values. TFLite's sizes must remain constants."""
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        if not graph.tensors or not found.isdisjoint(node.op.data_inputs(node.inputs)):
+            found.update(node.outputs)
+    return found
+
+
+def _batches(graph: Graph, feeds: Blobs, ours: Blobs) -> list[str]:
+    """The blobs whose first axis is ncnn's own batch axis."""
+    samples = {} if graph.tensors else infer_shapes(graph, feeds, list(ours))
+    return [name for name, x in ours.items() if x.shape != samples.get(name, x.shape)]

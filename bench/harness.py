@@ -4,15 +4,16 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import ncnn
 import numpy as np
 
 import jaxnn
+from jaxnn.runtimes import Ncnn
 
 CLASSIFIERS = {
     "squeezenet": 227,
@@ -47,22 +48,11 @@ def machine() -> str:
     )
 
 
-@contextmanager
-def ncnn_function(path: Path, output: str) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-    """ncnn at its best in float32: packing and Winograd on, all cores."""
-    with ncnn.Net() as net:
-        for flag in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-            setattr(net.opt, f"use_{flag}", False)
-        net.opt.num_threads = os.cpu_count()
-        if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
-            raise SystemExit(f"ncnn cannot load {path}")
-
-        def run(x: np.ndarray) -> np.ndarray:
-            with net.create_extractor() as extractor:
-                extractor.input(net.input_names()[0], ncnn.Mat(x).clone())
-                return np.array(extractor.extract(output)[1])
-
-        yield run
+def ncnn_function(path: Path, output: str, **options: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """ncnn at its best: packing and Winograd on, all cores, and float32 unless asked otherwise."""
+    runtime = Ncnn(path, path.with_suffix(".bin"), **{"threads": os.cpu_count()} | options)
+    (source,) = jaxnn.load(path).inputs
+    return lambda x: runtime({source: x}, [output])[0]
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jaxnn.errors import Error, quoted, suggestion
-from jaxnn.op import Op, Shape
+from jaxnn.op import NetWeights, Op, Shape
 from jaxnn.tensor import Tensor
 
 
@@ -121,6 +121,9 @@ class Graph:
         """Refuses to go without inputs other than caches."""
         if needed := [name for name in missing if name not in self.caches]:
             raise Error(f"computing {quoted(wanted)} also needs the input {quoted(needed)}")
+
+
+Model = tuple[Graph, NetWeights]
 
 
 class Names:

@@ -18,7 +18,7 @@ from jaxnn.errors import Error, located, quoted, suggestion
 from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
-from jaxnn.passes import encoding, head, quantization
+from jaxnn.passes import encoding, head, quantization, requantizing
 from jaxnn.passes.cut import cut
 
 
@@ -239,4 +239,5 @@ def derived(graph: Graph, weights: NetWeights) -> Net:
 
 @partial(jax.jit, static_argnames="names")
 def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
-    return execute(*unpack(net), feeds, names)
+    graph, weights = unpack(net)
+    return execute(graph, requantizing.tied(graph, weights), feeds, names)

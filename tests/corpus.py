@@ -14,8 +14,8 @@ MANIFEST = (
 )
 
 
-def names(format, *, int8=False):
-    return [n for n, m in MANIFEST.items() if m["format"] == format and ("int8" in n) == int8]
+def names(format):
+    return [name for name, entry in MANIFEST.items() if entry["format"] == format]
 
 
 def path(name):

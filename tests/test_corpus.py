@@ -31,9 +31,10 @@ def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = net.cut(before_selection(net._graph))
     for run, grow in [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]:
         feeds = corpus.feeds(name, grow)
-        for actual, expected in zip(
-            run(feeds).values(), run_ncnn(corpus.path(name), feeds, net.outputs)
-        ):
+        # With packing, ncnn's int8 depthwise kernel divides by its scales to 12 bits only.
+        options = {"use_packing_layout": not net._graph.is_quantized}
+        theirs = run_ncnn(corpus.path(name), feeds, net.outputs, **options)
+        for actual, expected in zip(run(feeds).values(), theirs):
             assert_close(actual, expected)
 
 
@@ -88,6 +89,20 @@ def test_a_graph_has_ncnns_shapes(name):
     names = before_selection(graph)[:3]
     shapes = infer_shapes(graph, feeds, names)
     assert [shapes[name] for name in names] == [y.shape for y in run_ncnn(path, feeds, names)]
+
+
+INT8_GRAPHS = [name for name in GRAPHS if name.endswith("int8")]
+
+
+@pytest.mark.parametrize(
+    "name", INT8_GRAPHS if os.environ.get("JAXNN_ALL_CASES") else ["bench_squeezenet_int8"]
+)
+def test_an_int8_graph_agrees_with_ncnn_on_random_weights(name, tmp_path):
+    net, feeds = corpus.load(name, seed=0), corpus.feeds(name)
+    jaxnn.save(net := net.cut(before_selection(net._graph)), path := tmp_path / "a.param")
+    theirs = run_ncnn(path, feeds, net.outputs, use_packing_layout=False)
+    for name, expected in zip(net.outputs, theirs):
+        assert_close(net(feeds)[name], expected)
 
 
 SEEDED = ["bench_resnet50", "bench_mobilenet_v3", "bench_efficientnetv2_b0", "assets_yolo11n"]

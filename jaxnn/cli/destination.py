@@ -12,10 +12,11 @@ from jaxnn.net import Net, unpack
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 
 
-def check_destination(source: Net, output: Path) -> None:
+def check_destination(source: Net, output: Path, *others: Path) -> None:
+    """`others` are further files that are written."""
     with located(output):
         own = files_of(Path(unpack(source)[0].source), checked=False)
-        for path in files_of(output):
+        for path in [*files_of(output), *others]:
             if path.exists() and any(file.exists() and path.samefile(file) for file in own):
                 raise Error(f"would overwrite {path.name} of the source model: choose another name")
-        output.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)

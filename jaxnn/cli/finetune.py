@@ -20,7 +20,6 @@ from jaxnn.errors import Error, located, printable
 from jaxnn.files import load, save
 from jaxnn.loaders.labels import labels_path
 from jaxnn.net import ActivationScale, Net, unpack
-from jaxnn.passes import quantization
 from jaxnn.training import images
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
@@ -81,8 +80,7 @@ def finetune(
     for array in jax.tree.leaves(net):
         digest.update(np.asarray(array).tobytes())
     checkpoints = Path(f"{output}.checkpoints", digest.hexdigest()[:16])
-    graph, weights = quantization.unfused(*unpack(net))
-    logits = Net(graph, weights).without_softmax()
+    logits = net.without_softmax()
     fit(
         logits,
         lambda epoch: replace(batches, seed=(seed, epoch)),
@@ -95,7 +93,7 @@ def finetune(
         trainable=(nnx.Param, ActivationScale),
         checkpoints=checkpoints,
     )
-    save(Net(*quantization.fused(graph, {**weights, **unpack(logits)[1]})), output)
+    save(Net(unpack(net)[0], {**unpack(net)[1], **unpack(logits)[1]}), output)
     with located(labels := labels_path(output)):
         labels.write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
         shutil.rmtree(checkpoints.parent)

@@ -13,7 +13,7 @@ import typer
 from PIL import Image
 
 from jaxnn import image
-from jaxnn.cli import pictures, results
+from jaxnn.cli import pictures, results, samples
 from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load
@@ -48,11 +48,8 @@ def run(
     ] = False,
 ) -> None:
     """Run a model: show its top classes, draw its boxes, or save its output image."""
-    net, paths = load(model), list(_expanded(inputs))
-    recipe = None
-    if any(not arrays.holds_arrays(path) for path in paths):
-        recipe = Recipe.of(net, size, mean, norm, bgr)
-        print(f"input: {recipe}", file=sys.stderr)
+    net, paths = load(model), list(samples.expanded(inputs))
+    recipe = samples.recipe_for(net, paths, size, mean, norm, bgr)
     with located(labels):
         names = read_labels(labels) if labels else net.metadata.get("labels", ())
     runner = _Runner(net, recipe, names, top, threshold, output)
@@ -71,25 +68,13 @@ def run(
     raise typer.Exit(any("error" in report for report in reports))
 
 
-def _expanded(inputs: Sequence[Path]) -> Iterator[Path]:
-    for path in inputs:
-        with located(path):
-            path.stat()
-            if not path.is_dir():
-                yield path
-            elif found := image.files_in(path, also=arrays.SUFFIXES):
-                yield from found
-            else:
-                raise Error("holds no photos or arrays")
-
-
 class _Unreadable(Error):
     """One input is bad, and the others can still be run."""
 
 
 def _read(path: Path) -> Any:
     try:
-        return arrays.read_arrays(path) if arrays.holds_arrays(path) else image.load(path)
+        return samples.read(path)
     except Error as error:
         raise _Unreadable(error) from None
 

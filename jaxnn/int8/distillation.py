@@ -15,7 +15,7 @@ from jaxnn.execute import Feeds
 from jaxnn.graph import Graph
 from jaxnn.int8.conversion import check_int8
 from jaxnn.net import ActivationScale, Net, derived, unpack
-from jaxnn.passes import head, quantization
+from jaxnn.passes import head
 from jaxnn.passes.cut import before_selection, cut
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
@@ -56,8 +56,8 @@ def distill(
         samples: Inputs of one size. A sequence is read as needed, and another iterable into memory.
         rate: The size of a step, as a fraction of the size of a layer's weights.
     """
-    check_int8(unpack(net)[0])
-    graph, weights = quantization.unfused(*unpack(net))
+    graph, weights = unpack(net)
+    check_int8(graph)
     student = derived(smooth_part(graph), weights)
     pair = _Pair(student, derived(smooth_part(unpack(teacher)[0]), unpack(teacher)[1]))
     with located(graph.source):
@@ -96,7 +96,7 @@ def distill(
     )
     if min(epoch["val_loss"] for epoch in history.epochs) < before:
         weights = {**weights, **unpack(student)[1]}
-    return derived(*quantization.fused(graph, weights))
+    return derived(graph, weights)
 
 
 def _loss(pair: _Pair, batch: Feeds) -> Array:

@@ -17,7 +17,7 @@ from jaxnn.int8.conversion import check_int8
 from jaxnn.int8.distillation import smooth_part
 from jaxnn.net import Net, unpack
 from jaxnn.op import Layout, NetWeights, Op, Weights
-from jaxnn.passes import quantization
+from jaxnn.passes import quantization, requantizing
 
 _PROBES = 4
 
@@ -51,7 +51,7 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     reference is the weights that the net holds: the float ones if it is fresh from `quantize`.
     """
     check_int8(unpack(net)[0])
-    int8, weights = quantization.unfused(*unpack(net))
+    int8, weights = requantizing.unfused(*unpack(net))
     int8 = smooth_part(int8)
     with located(int8.source):
         graph, arrays, gates = _with_twins(int8, weights)

@@ -8,21 +8,19 @@ import numpy as np
 
 from jaxnn.errors import Error
 from jaxnn.execute import Feeds
-from jaxnn.graph import Graph, Node
+from jaxnn.graph import Graph, Model, Node
 from jaxnn.layers.int8 import LARGEST
 from jaxnn.op import NetWeights, Role
-from jaxnn.ops.ncnn.convolution import Convolution, ConvolutionDepthWise
-from jaxnn.ops.ncnn.int8 import REQUANTIZING, Calibrated, Quantizable
+from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable, int8_padding
 from jaxnn.ops.ncnn.normalization import Scale
 from jaxnn.ops.ncnn.plumbing import Split
 from jaxnn.ops.ncnn.quantization import Quantize
+from jaxnn.ops.ncnn.slicing import Padding
 from jaxnn.passes.calibration import activation_scales
+from jaxnn.passes.requantizing import fused, unfused
 
-Model = tuple[Graph, NetWeights]
 Scales = Mapping[str, Mapping[str, Any]]
 """Some of the scales of each layer, by the names of its weights."""
-
-_REQUANTIZERS = Convolution, ConvolutionDepthWise
 
 
 def candidates(graph: Graph) -> list[Node]:
@@ -37,7 +35,9 @@ def calibrated(
     """The input scales of those int8 layers that need one."""
     blobs = {node.name: node.inputs[0] for node in nodes if isinstance(node.op, Calibrated)}
     scales = activation_scales(graph, weights, samples, list(blobs.values()), method)
-    return {name: {"input_scale": np.array([scales[blob]], np.float32)} for name, blob in blobs.items()}
+    return {
+        name: {"input_scale": np.array([scales[blob]], np.float32)} for name, blob in blobs.items()
+    }
 
 
 def quantized(graph: Graph, weights: NetWeights, nodes: Iterable[Node], scales: Scales) -> Model:
@@ -51,6 +51,9 @@ def quantized(graph: Graph, weights: NetWeights, nodes: Iterable[Node], scales: 
             if spec.grid and spec.grid.scale not in own:
                 kernel, shape = np.asarray(own[spec.name]), specs[spec.grid.scale].shape
                 own[spec.grid.scale] = spec.grid.fitted(kernel, shape, node.op.weight_steps)
+        if value := getattr(node.op, "pad_value", 0):  # An int8 layer takes it in steps.
+            steps = np.clip(np.rint(value * own["input_scale"][0]), -LARGEST, LARGEST)
+            chosen[name] = replace(node, op=node.op.edited(pad_value=float(steps)))
         arrays[name] = own
     # A kernel that was stored in floats is now to be stored in steps.
     fresh = {name: replace(node, origin=_unstored(node)) for name, node in chosen.items()}
@@ -60,50 +63,6 @@ def quantized(graph: Graph, weights: NetWeights, nodes: Iterable[Node], scales: 
 def _unstored(node: Node) -> Any:
     origin: Any = node.origin
     return origin and replace(origin, storages=())
-
-
-def _readers(graph: Graph, blob: str) -> list[Node] | None:
-    """The int8 convolutions that take a blob, through any Splits, if nothing else does."""
-    pending, found = [blob], []
-    while pending:
-        if (name := pending.pop()) in graph.outputs:
-            return None
-        for node in graph.consumers[name]:
-            if isinstance(node.op, Split):
-                pending += node.outputs
-            elif isinstance(node.op, _REQUANTIZERS) and node.op.term:
-                found.append(node)
-            else:
-                return None
-    return found
-
-
-def fused(graph: Graph, weights: NetWeights) -> Model:
-    """A convolution gives int8 where all its readers would round by one scale, as in ncnn2int8."""
-    arrays, nodes = dict(weights), []
-    for node in graph.nodes:
-        if isinstance(op := node.op, _REQUANTIZERS) and 0 < op.term < REQUANTIZING:
-            readers = _readers(graph, node.outputs[0]) or ()
-            scales = [weights[reader.name]["input_scale"] for reader in readers]
-            if len(np.unique(scales)) == 1:
-                arrays[node.name] = {**weights[node.name], "output_scale": scales[0]}
-                node = replace(node, op=op.with_term(op.term + REQUANTIZING))
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes)), arrays
-
-
-def unfused(graph: Graph, weights: NetWeights) -> Model:
-    """The inverse of `fused`. With one scale for each rounding, training can move it freely."""
-    nodes = []
-    for node in graph.nodes:
-        if isinstance(op := node.op, _REQUANTIZERS) and op.term > REQUANTIZING:
-            readers, own = _readers(graph, node.outputs[0]), weights[node.name]["output_scale"]
-            if readers and all(
-                np.array_equal(weights[n.name]["input_scale"], own) for n in readers
-            ):
-                node = replace(node, op=op.with_term(op.term - REQUANTIZING))
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes)), weights
 
 
 def dequantized(graph: Graph, weights: NetWeights, *, rounded: bool = True) -> Model:
@@ -120,6 +79,13 @@ def dequantized(graph: Graph, weights: NetWeights, *, rounded: bool = True) -> M
         if isinstance(op, Quantizable) and op.term:
             arrays[node.name] = _real_weights(op, own, gain, rounded)
             node = replace(node, op=op.dequantized(), origin=_unstored(node))
+            if value := getattr(op, "pad_value", 0):
+                value = int8_padding(value) / (own["input_scale"] if gain is None else gain)
+                node = replace(node, op=op.dequantized().edited(pad_value=np.float32(value).item()))
+        elif isinstance(op, Padding) and gain is not None:
+            node = replace(
+                node, op=op.edited(value=np.float32(int8_padding(op.value) / gain).item())
+            )
         elif isinstance(op, Quantize) and op.scale_data_size > 1:
             node = replace(node, op=Scale.create({0: op.scale_data_size}, 1, 1, print))
         elif isinstance(op, Quantize):

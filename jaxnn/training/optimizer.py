@@ -1,8 +1,16 @@
 """An optimiser for nets whose BatchNorm has been folded away."""
 
+from typing import Any
+
+import jax
 import optax
+from flax import nnx
+
+from jaxnn.net import ActivationScale
 
 _LEAST_SCALE = 0.02
+_RANGE_RATE = 1e-2
+"""An int8 range may have to double, however gently the weights are tuned."""
 
 
 def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.GradientTransformation:
@@ -15,8 +23,17 @@ def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.Gradien
         schedule = optax.warmup_constant_schedule(rate / 20, rate, 20)
     else:
         schedule = optax.warmup_cosine_decay_schedule(rate / 20, rate, steps // 10, max(steps, 1))
+
+    def is_range(params: Any) -> Any:
+        return jax.tree.map(
+            lambda x: isinstance(x, ActivationScale),
+            params,
+            is_leaf=lambda x: isinstance(x, nnx.Variable),
+        )
+
     return optax.chain(
         optax.scale_by_adam(b2=0.99),
         optax.scale_by_param_block_rms(_LEAST_SCALE),
+        optax.masked(optax.scale(_RANGE_RATE / rate if rate else 0.0), is_range),
         optax.scale_by_learning_rate(schedule),
     )

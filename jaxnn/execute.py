@@ -80,6 +80,12 @@ def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -
     return {name: blob.shape for name, blob in found.items()}
 
 
+def apply(op: Op, weights: Weights, inputs: Sequence[Array | Batch]) -> list[Array | Batch]:
+    """One operation on its own, from and to the file's layout."""
+    outputs = _apply(op, weights, [_Blob.of(x) for x in inputs], jnp.float32)
+    return [Batch(y.to(Layout.FILE)) if y.batched else y.to(Layout.FILE) for y in outputs]
+
+
 def _run(
     graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str], dtype: DTypeLike | None
 ) -> dict[str, _Blob]:

@@ -1,14 +1,18 @@
 """Opening and saving models."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from jaxnn.errors import Error, located
+from jaxnn import summary
+from jaxnn.errors import Error, located, warn
+from jaxnn.graph import Graph
 from jaxnn.loaders import identify, ncnn, tflite
 from jaxnn.loaders.identify import Format
 from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
+from jaxnn.op import NetWeights
 from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.initialize import initialize
 from jaxnn.passes.to_ncnn import to_ncnn
@@ -25,29 +29,51 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
         weights: The `.bin`, if it is not the one beside `path`.
         seed: Reads no weights, and draws random ones that keep the activations near 1.
     """
-    path = Path(path)
     if weights is not None and seed is not None:
         raise Error(f"{path}: give either `weights` or a `seed` for random ones, not both")
+    path, graph, arrays = _open(Path(path))
+    if arrays is not None and weights is not None:
+        raise Error(f"{path}: holds its own weights, so `weights` cannot be given")
+    if seed is not None:
+        return Net(graph, initialize(graph, seed))
+    if arrays is None:
+        graph, arrays = ncnn.read_weights(graph, path, None if weights is None else Path(weights))
+    return Net(mark_constants(graph, arrays), arrays)
+
+
+def summarize(path: PathLike, *shapes: Sequence[int] | None) -> summary.Summary:
+    """`load(path).summary(*shapes)`, also where the weights are missing or unreadable."""
+    graph = read_graph(Path(path))
+    with located(graph.source):
+        return summary.summarize(graph, shapes)
+
+
+def read_graph(path: Path) -> Graph:
+    """A model's graph, which knows how the weights are stored if they can be read."""
+    path, graph, arrays = _open(path)
+    if arrays is None and ncnn.weights_path(path).exists():
+        try:
+            graph, arrays = ncnn.read_weights(graph, path, None)
+        except Error as error:
+            warn(f"the weights are left out: {error}")
+    return graph if arrays is None else mark_constants(graph, arrays)
+
+
+def _open(path: Path) -> tuple[Path, Graph, NetWeights | None]:
+    """The model that a path stands for, its graph, and the weights if they are in the same file."""
     with located(path):
         path = identify.model_in(path) if path.is_dir() else path
         file = next((parent for parent in path.parents if parent.is_file()), path)
     with located(file):
         format, arrays = identify.model_format(file), None
         if format in (Format.TFLITE, Format.BUNDLE):
-            if weights is not None:
-                raise Error("holds its own weights, so `weights` cannot be given")
             data = file.read_bytes()
             if format is Format.BUNDLE:
                 data = tflite.from_bundle(data, "/".join(path.parts[len(file.parts) :]))
             graph, arrays = tflite.read(path, data)
         else:
             graph = ncnn.read_graph(path, format)
-        graph = with_metadata(graph, file)
-    if seed is not None:
-        return Net(graph, initialize(graph, seed))
-    if arrays is None:
-        graph, arrays = ncnn.read_weights(graph, path, None if weights is None else Path(weights))
-    return Net(mark_constants(graph, arrays), arrays)
+        return path, with_metadata(graph, file), arrays
 
 
 def save(

@@ -20,6 +20,7 @@ from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Role, Shape
 from jaxnn.passes import encoding, head
 from jaxnn.passes.cut import cut
+from jaxnn.summary import Summary, overview_html, summarize
 
 
 class Constant(nnx.Variable):
@@ -184,6 +185,18 @@ class Net(nnx.Module):
                     raise Error(f"no layer with weights matches {pattern!r}{hint}")
                 names.update(found)
         return Selection(frozenset(names))
+
+    def summary(self, *shapes: Sequence[int] | None) -> Summary:
+        """Each layer's shapes, parameters, storage and FLOPs. It runs and compiles nothing.
+
+        Args:
+            shapes: One for each input, as in a call. By default, those that the file declares.
+        """
+        with located(self._graph.source):
+            return summarize(self._graph, shapes)
+
+    def _repr_html_(self) -> str:
+        return overview_html(self._graph)
 
     def __repr__(self) -> str:
         count = sum(w.size for w in jax.tree.leaves(self.weights) if hasattr(w, "size"))

@@ -147,6 +147,10 @@ class Op:
         """The operation in floats."""
         return self
 
+    def skeleton(self) -> "Op":
+        """What a summary traces for shapes and FLOPs: in floats, and equal for like layers."""
+        return self.dequantized()
+
     def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
         """Those of the inputs whose values matter, and not only their shapes."""
         return inputs

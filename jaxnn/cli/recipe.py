@@ -48,7 +48,7 @@ class Recipe:
         known = (_usual(net, tensor) if tensor else {}) | net.metadata
         if size is None and (not shape or len(shape) != (4 if tensor else 3)):
             raise Error("the model declares no image size: give one, as in --size 224")
-        chosen = shape[1:3] if size is None and shape else _size(str(size))
+        chosen = shape[1:3] if size is None and shape else parse_size(str(size))
         gray = tensor.shape[-1] == 1 if tensor else _takes_gray(net, chosen or (256, 256))
         order: image.Order = "bgr" if bgr else known.get("order", "rgb")
         recipe = cls(
@@ -84,7 +84,7 @@ def _usual(net: Net, tensor: Tensor) -> dict[str, Any]:
     return {}
 
 
-def _size(text: str) -> tuple[int, ...] | None:
+def parse_size(text: str) -> tuple[int, ...] | None:
     if text == OWN_SIZE:
         return None
     if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text.lower())):

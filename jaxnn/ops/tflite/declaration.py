@@ -149,6 +149,14 @@ class Operator(Op):
             self, operands=operands, results=tuple(map(plain, self.results)), intermediates=()
         )
 
+    def skeleton(self) -> Self:
+        def bare(t: Tensor) -> Tensor:
+            return replace(t, name=b"", sample=b"")
+
+        op = self.dequantized()
+        operands = tuple(t and bare(t) for t in op.operands)
+        return replace(op, operands=operands, results=tuple(map(bare, op.results)))
+
     def following(
         self, changes: Sequence[Resizing], widths: Sequence[int | None]
     ) -> tuple[Self, Sequence[Resizing]]:

@@ -1,0 +1,56 @@
+"""`jaxnn inspect`."""
+
+import json
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from jaxnn.cli.recipe import Model, Size, parse_size
+from jaxnn.errors import Error, located
+from jaxnn.files import read_graph
+from jaxnn.graph import Graph
+from jaxnn.op import Shape
+from jaxnn.summary import Summary, summarize
+
+
+def inspect(
+    model: Model,
+    size: Size = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(help="Instead of --size, a whole shape such as 8,1024. One for each input."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """List a model's layers with their shapes, parameters, storage and FLOPs. Needs no weights."""
+    if size is not None and shape:
+        raise Error("give either --size or --shape, not both")
+    shapes = list(map(_parse_shape, shape or ()))
+    graph = read_graph(model)
+    with located(graph.source):
+        summary = summarize(graph, shapes) if size is None else _at_size(graph, size)
+    print(json.dumps(summary.to_dict()) if as_json else summary)
+
+
+def _parse_shape(text: str) -> Shape:
+    try:
+        return tuple(map(int, text.replace("x", ",").split(",")))
+    except ValueError:
+        raise Error(f"--shape must be like 3,224,224, not {text!r}") from None
+
+
+def _at_size(graph: Graph, text: str) -> Summary:
+    if not (size := parse_size(text)):
+        raise Error("there is no photo here to take the size of: give one, as in --size 224")
+    declared = graph.input_shapes[0] if graph.inputs else None
+    if len(graph.inputs) != 1 or (declared and len(declared) != (4 if graph.tensors else 3)):
+        raise Error("--size is for a model that takes one image: give --shape for each input")
+    if declared:
+        return summarize(graph, [(*size, declared[-1]) if graph.tensors else (declared[0], *size)])
+    try:
+        return summarize(graph, [(3, *size)])
+    except Error:
+        with suppress(Error):  # Few files declare their channels, and this one may take gray.
+            return summarize(graph, [(1, *size)])
+        raise

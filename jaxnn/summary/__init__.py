@@ -1,0 +1,53 @@
+"""What a model consists of, found from its graph alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxnn.graph import Graph, Node
+from jaxnn.op import Role
+from jaxnn.summary import storage, tables, tracing
+from jaxnn.summary.report import LayerSummary, Summary, WeightSummary, overview
+
+
+def summarize(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> Summary:
+    """The summary at the given input shapes, or at those that the file declares."""
+    trace = tracing.trace(graph, shapes)
+    layers = (
+        replace(
+            _layer(node),
+            input_shapes=tuple(map(trace.shapes.get, node.inputs)),
+            output_shapes=tuple(map(trace.shapes.get, node.outputs)),
+            flops=trace.flops.get(node.name),
+            problem=trace.problems.get(node.name),
+        )
+        for node in graph.nodes
+    )
+    return _summary(graph, tuple(layers), trace.shapes)
+
+
+def overview_html(graph: Graph) -> str:
+    """A few lines for a notebook, without the layers' shapes, which take time to find."""
+    declared = dict(zip(graph.inputs, graph.input_shapes))
+    return tables.as_html(overview(_summary(graph, tuple(map(_layer, graph.nodes)), declared)))
+
+
+def _summary(graph: Graph, layers: tuple[LayerSummary, ...], shapes: tracing.Shapes) -> Summary:
+    inputs, outputs = ({n: shapes.get(n) for n in side} for side in (graph.inputs, graph.outputs))
+    labels = dict(graph.metadata).get("labels")
+    return Summary(
+        graph.source, inputs, outputs, labels if isinstance(labels, tuple) else (), layers
+    )
+
+
+def _layer(node: Node) -> LayerSummary:
+    weights = tuple(
+        WeightSummary(
+            spec.name,
+            spec.shape,
+            storage.name_of(node, spec),
+            trainable=spec.role is Role.TRAINABLE and not node.constant,
+        )
+        for spec in node.op.weights()
+    )
+    unknown = (None,) * len(node.inputs), (None,) * len(node.outputs)
+    return LayerSummary(node.name, node.op.kind, node.inputs, node.outputs, *unknown, weights)

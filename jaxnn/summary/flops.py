@@ -1,0 +1,54 @@
+"""Counts the arithmetic of a layer in its jaxpr, so that no type of layer has to declare it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+
+def definitions() -> AbstractContextManager[Any]:
+    """Traces layers as for an accelerator, which need not exist, since nothing runs.
+
+    They then use `lax`'s convolution, where the CPU forms would hide it in plain products.
+    """
+    return jax.default_device("gpu")
+
+
+def count(jaxpr: Jaxpr) -> int:
+    """Two for each multiply-add of the convolutions and matrix products."""
+    total, spread = 0, None
+    for equation, repeats in _equations(jaxpr):
+        name, params = equation.primitive.name, equation.params
+        if name not in ("pad", "dot_general", "conv_general_dilated"):
+            continue
+        x, other, y = (_shape(v) for v in (*equation.invars, *equation.outvars))
+        if name == "pad":
+            if any(interior for _, _, interior in params["padding_config"]):
+                spread = math.prod(x)
+        elif name == "dot_general":
+            (contracted, _), _ = params["dimension_numbers"]
+            total += repeats * math.prod(y) * math.prod(x[axis] for axis in contracted)
+        else:
+            # A transposed convolution puts zeros between its cells, which are no work.
+            axes = params["dimension_numbers"]
+            places = (
+                spread // x[axes.lhs_spec[1]] if spread else math.prod(y) // y[axes.out_spec[1]]
+            )
+            total, spread = total + repeats * places * math.prod(other), None
+    return 2 * total
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return variable.aval.shape
+
+
+def _equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
+    """Every equation, nested or not, and how often it runs."""
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        steps = equation.params["length"] if equation.primitive.name == "scan" else 1
+        for inner in jaxprs_in_params(equation.params):
+            yield from _equations(inner, repeats * steps)

@@ -106,7 +106,8 @@ def overview(summary: Summary) -> Iterator[tables.Row]:
     for weight in (weight for layer in summary.layers for weight in layer.weights):
         stored[weight.storage or "not read"] += weight.size
         trainable += weight.size * weight.trainable
-    yield "Parameters", f"{summary.parameters:,}, of which {trainable:,} are trainable"
+    share = "" if trainable == summary.parameters else f", of which {trainable:,} are trainable"
+    yield "Parameters", f"{summary.parameters:,}{share}"
     if stored:
         yield "Storage", ", ".join(f"{count:,} {name}" for name, count in stored.most_common())
 
@@ -128,11 +129,11 @@ def _totals(summary: Summary) -> Iterator[tables.Row]:
 
 
 def _row(layer: LayerSummary) -> tables.Row:
-    sides = layer.input_shapes, layer.output_shapes
-    blobs = "" if layer.outputs == (layer.name,) else f" -> {_some(layer.outputs, 2)}"
+    blobs = "" if layer.outputs == (layer.name,) else f" -> {_some(layer.outputs, 1)}"
     return (
         layer.type,
-        *(_some(dict.fromkeys(map(_shape, shapes)), 2) for shapes in sides),
+        _some(map(_shape, layer.input_shapes), 2),
+        _some(dict.fromkeys(map(_shape, layer.output_shapes)), 2),  # A Split's are all alike.
         f"{layer.parameters:,}" if layer.weights else "",
         (layer.storage or _UNKNOWN) if layer.weights else "",
         _UNKNOWN if layer.flops is None else _amount(layer.flops) if layer.flops else "",

@@ -134,8 +134,10 @@ class CONCATENATION(Movement, Fused):
 class PACK(Movement):
     axis: int = 0
 
-    def compute(self, *xs: Array) -> Array:
-        return jnp.stack(xs, self.axis)
+    def compute(self, *xs: Any) -> Any:
+        # Keras packs the sizes of each Reshape, which is not worth compiling.
+        on_host = all(isinstance(x, np.ndarray) for x in xs)
+        return (np if on_host else jnp).stack(xs, self.axis)
 
 
 class UNPACK(Movement):

@@ -270,8 +270,8 @@ def test_a_net_shows_a_short_view_and_flax_still_shows_its_weights(net):
     text = Page(net._repr_html_()).text
     assert all(part in text for part in ("data (3x8x8)", "prob", "10: 1 Input", "189"))
     assert len(text.splitlines()) < 8
-    tree = treescope.render_to_text(net)  # What nnx.display shows.
-    assert all(part in tree for part in ("'fire/dw'", "Param", "BatchStat"))
+    tree = treescope.render_to_html(net, compressed=False)  # What nnx.display shows.
+    assert all(part in tree for part in ("fire/dw", "Param", "BatchStat"))
 
 
 def test_the_manual_runs_and_prints_the_table_that_it_shows(

@@ -15,7 +15,7 @@ def as_text(rows: Iterable[Row], right: Collection[int] = ()) -> str:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     aligned = [str.rjust if index in right else str.ljust for index in range(len(widths))]
-    lines = ("  ".join(f(*cell) for f, *cell in zip(aligned, row, widths)) for row in cells)
+    lines = ("  ".join(pad(x, n) for pad, x, n in zip(aligned, row, widths)) for row in cells)
     return "\n".join(line.rstrip() for line in lines)
 
 

@@ -50,8 +50,9 @@ class _Value:
         return jax.ShapeDtypeStruct(self.shape, self.dtype)
 
     def blob(self, tracer: Any) -> Any:
-        known = self.data is not None
-        x = np.frombuffer(self.data or b"", self.dtype).reshape(self.shape) if known else tracer
+        x = tracer
+        if self.data is not None:
+            x = np.frombuffer(self.data, self.dtype).reshape(self.shape)
         return Batch(x) if self.batched else x
 
 

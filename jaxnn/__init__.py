@@ -3,7 +3,7 @@
 from jaxnn import heads, image, int8, layers
 from jaxnn.blob import Blob, BlobShape
 from jaxnn.errors import Error
-from jaxnn.files import load, save
+from jaxnn.files import load, save, summarize
 from jaxnn.int8.conversion import quantize
 from jaxnn.layers.multiclass import Detections, multiclass_nms
 from jaxnn.layers.nms import nms, soft_nms, weighted_nms
@@ -38,6 +38,7 @@ __all__ = [
     "relative_adam",
     "save",
     "soft_nms",
+    "summarize",
     "verify",
     "weighted_nms",
 ]

@@ -8,13 +8,14 @@ import typer
 from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
 from jaxnn.cli.finetune import finetune
+from jaxnn.cli.inspect import inspect
 from jaxnn.cli.quantize import quantize
 from jaxnn.cli.run import run
 from jaxnn.cli.verify import verify
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, run, verify, convert, finetune, quantize):
+for command in (demo, inspect, run, verify, convert, finetune, quantize):
     app.command()(command)
 
 

@@ -8,7 +8,7 @@ from jaxnn.op import NetWeights
 from jaxnn.verification.differences import comparable, int8_blobs, peak, relative_error
 from jaxnn.verification.layerwise import layer_by_layer
 from jaxnn.verification.reference import Blobs
-from jaxnn.verification.report import Rounding
+from jaxnn.verification.report import Rounding, described
 
 
 def _rounded(x: np.ndarray) -> np.ndarray:
@@ -44,10 +44,11 @@ def roundings(graph: Graph, weights: NetWeights, feeds: Blobs, ours: Blobs) -> t
     for node in graph.nodes:
         for name, array in stored.get(node.name, {}).items():
             w = np.asarray(array)
-            loss = relative_error(rounded_weights[node.name][name], w)  # type: ignore[arg-type]
+            loss = relative_error(rounded_weights[node.name][name], w)
             found.append(Rounding(f"the {name} of {node}", peak(w), loss))
         for name in node.outputs:
             if name in floats and name in ours:
                 loss = relative_error(*comparable(node, name, results, ours))
-                found.append(Rounding(f"blob {name!r} from {node}", peak(ours[name]), loss))
+                subject = described(name, node.name, node.op.kind)
+                found.append(Rounding(subject, peak(ours[name]), loss))
     return tuple(found)

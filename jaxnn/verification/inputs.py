@@ -42,6 +42,12 @@ def random_feeds(graph: Graph, seed: int) -> tuple[Blobs, list[str]]:
 
 def given_feeds(graph: Graph, arguments: Sequence[Any]) -> tuple[Blobs, list[str]]:
     """Feeds in the net's shapes and types, with a note on each that came in another shape."""
+    for named in (each for each in arguments if isinstance(each, Mapping)):
+        if unknown := [name for name in named if name not in graph.inputs]:
+            raise Error(
+                f"has no input {quoted(unknown)}, only {quoted(graph.inputs)}; "
+                "activations to compare with go in `against`, or --against"
+            )
     bound = calling.bind(graph, arguments)
     graph.require((name for name in graph.inputs if name not in bound), graph.outputs)
     if batches := [name for name, x in bound.items() if isinstance(x, Batch)]:

@@ -11,6 +11,13 @@ from jaxnn.op import Shape
 HALF_MAX = 65504
 _SHOWN = 5
 _HEADER = ("blob", "layer", "type", "shape", "own error", "end to end", "")
+_WIDEST = 32
+
+
+def described(blob: str, layer: str, kind: str) -> str:
+    """A blob for a message. In TFLite, a layer has its output's name, which can fill a line."""
+    subject = "the output" if blob == layer else f"blob {blob!r}"
+    return f"{subject} of layer {layer!r} ({printable(kind)})"
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,7 @@ class Verification:
     def text(self, *, every_blob: bool = False) -> str:
         """The findings, and a table of every blob or of the outputs and the worst."""
         rows = [_HEADER, *(blob.cells() for blob in (self.blobs if every_blob else self._notable))]
+        rows = rows if every_blob else [tuple(map(_shortened, row)) for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows)]
         table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         parts = [self._findings(), table if self.blobs else (), self._half(), [self._verdict]]
@@ -118,30 +126,32 @@ class Verification:
     @property
     def _verdict(self) -> str:
         if first := self.first_difference:
-            where = f"{first.blob!r}, from layer {first.layer!r} ({first.kind})"
-            return f"FAILED: the first blob that differs is {where}: {first.problem}"
+            where = described(first.blob, first.layer, first.kind)
+            return f"FAILED: the first to differ is {where}: {first.problem}"
         if self.failure:
             return f"FAILED: {self.failure}"
         if self.overflows:
             return f"FAILED: the first to pass {HALF_MAX:,} is {self.overflows[0].subject}"
         if not self.blobs:
             return "FAILED: nothing was compared"
-        return f"PASSED: jaxnn agrees with {self.reference}"
+        return f"PASSED: every compared blob agrees with {self.reference}"
 
     def _findings(self) -> Iterator[str]:
         total = len(self.blobs) + len(self.not_compared)
         yield (
             f"{self.source} against {self.reference}: {len(self.blobs)} of {total} blobs compared, "
-            f"{len(self.differences)} beyond the tolerance of {self.tolerance:g}."
+            f"{len(self.differences)} different, with a tolerance of {self.tolerance:g}."
         )
         if self.failure and self.differences:
             yield self.failure
         if self.not_compared and self.blobs:
             yield f"Not compared: {quoted(self.not_compared, _SHOWN)}."
+            if self.differences and not self.failure:
+                yield "So a fault may lie in a layer before the blob where it shows."
         yield from self.notes
         drift = max((blob.end_to_end for blob in self.blobs if blob.is_output), default=0)
         if drift > self.tolerance and not self.differences:
-            yield f"Each layer agrees, but rounding grows to {drift:.1e} at the outputs."
+            yield f"Each layer agrees, but the difference grows to {drift:.1e} at the outputs."
 
     def _half(self) -> Iterator[str]:
         if self.fp16 is None:
@@ -163,6 +173,11 @@ class Verification:
         if worst := sorted(losses, key=lambda each: -each.loss)[:_SHOWN]:
             yield "These lose most, as a fraction of their largest value:"
             yield from (f"  {each.loss:8.1e}  {each.subject}" for each in worst)
+
+
+def _shortened(text: str) -> str:
+    half = _WIDEST // 2
+    return text if len(text) <= _WIDEST else f"{text[: half - 1]}...{text[2 - half :]}"
 
 
 def _escaped(text: str) -> str:

@@ -20,6 +20,7 @@ Key = str | int
 Arrays = Mapping[Any, np.ndarray]
 
 _BINARY_MAGIC = (7767517).to_bytes(4, "little")
+_INTEGERS = (np.int32, np.int8)
 _HALF_PRECISION = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
 
 
@@ -81,11 +82,11 @@ class Ncnn(Runtime):
         return int(name) if self._by_index else name
 
     def blobs(self, feeds: Arrays, names: Iterable[Key]) -> Iterator[np.ndarray]:
-        """Feeds go in as float32, bar the int32 that Embed reads. An empty blob is `(0,)`."""
+        """Feeds go in as float32, bar int32 and int8. An empty blob is `(0,)`."""
         with self._net.create_extractor() as extractor:
             for name, x in feeds.items():
                 # A Mat borrows the memory, and ignores its strides.
-                x = np.ascontiguousarray(x, np.int32 if x.dtype == np.int32 else np.float32)
+                x = np.ascontiguousarray(x, x.dtype if x.dtype in _INTEGERS else np.float32)
                 if extractor.input(self._key(name), self._ncnn.Mat(x).clone()):
                     raise Error(f"ncnn has no blob {name!r}")
             for name in names:

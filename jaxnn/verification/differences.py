@@ -41,11 +41,6 @@ def relative_error(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(_gaps(ours, theirs).max(initial=0)) / (peak(theirs) or peak(ours) or 1)
 
 
-def int8_blobs(graph: Graph) -> frozenset[str]:
-    """The blobs of an ncnn net that hold integers, as floats."""
-    return getattr(graph, "int8_blobs", frozenset())
-
-
 def problem(
     graph: Graph, name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float, exact: bool
 ) -> str | None:
@@ -56,7 +51,7 @@ def problem(
         return f"its shape is {ours.shape}, against {theirs.shape}"
     gaps, tensor = _gaps(ours, theirs), graph.tensors.get(name)
     count = np.count_nonzero(gaps)
-    if name in int8_blobs(graph) and gaps.max() <= 1 and count <= math.ceil(_RARE * gaps.size):
+    if name in graph.int8_blobs and gaps.max() <= 1 and count <= math.ceil(_RARE * gaps.size):
         return None
     worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
     example = f"{float(ours[worst]):.7g} against {float(theirs[worst]):.7g} at {worst}"

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights
-from jaxnn.verification.differences import comparable, int8_blobs, peak, relative_error
+from jaxnn.verification.differences import comparable, peak, relative_error
 from jaxnn.verification.layerwise import layer_by_layer
 from jaxnn.verification.reference import Blobs
 from jaxnn.verification.report import Rounding, described
@@ -21,11 +21,13 @@ def roundings(graph: Graph, weights: NetWeights, feeds: Blobs, ours: Blobs) -> t
 
     A blob's loss is what its own layer makes of rounded inputs and weights, summing in float32.
     """
-    integers = int8_blobs(graph) | {name for name, t in graph.tensors.items() if t.quantized}
+    integers = graph.int8_blobs | {name for name, t in graph.tensors.items() if t.quantized}
     floats = {n: x for n, x in (feeds | ours).items() if x.dtype.kind == "f" and n not in integers}
+    if not floats:
+        return ()
     halves = {name: _rounded(x) for name, x in floats.items()}
     # The weights of a quantised net stand for integers, which are not rounded again.
-    stored = {} if graph.is_quantized or integers else weights
+    stored = {} if graph.is_quantized else weights
     rounded_weights = {**weights, **jax.tree.map(_rounded, stored)}
     results = layer_by_layer(
         graph,

@@ -12,6 +12,7 @@ from jaxnn.execute import infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.op import Batch
 from jaxnn.ops.ncnn.linear import Embed
+from jaxnn.ops.ncnn.quantization import Dequantize, Requantize
 from jaxnn.verification.arrays import as_numbers, layouts
 from jaxnn.verification.reference import Blobs
 
@@ -21,7 +22,7 @@ _SMALL_INTEGERS = 2
 
 def random_feeds(graph: Graph, seed: int) -> tuple[Blobs, list[str]]:
     """Uniform over a quantised input's range, and otherwise from 0 to 1."""
-    rng, feeds, indices = np.random.default_rng(seed), {}, _indices(graph)
+    rng, feeds, integers = np.random.default_rng(seed), {}, _int32_blobs(graph)
     for name, shape in zip(graph.inputs, graph.input_shapes):
         if name in graph.caches:
             continue
@@ -33,7 +34,7 @@ def random_feeds(graph: Graph, seed: int) -> tuple[Blobs, list[str]]:
         tensor = graph.tensors.get(name)
         if tensor and tensor.quantized:
             feeds[name] = tensor.real(rng.integers(*tensor.limits(), shape, endpoint=True))
-        elif name in indices or (tensor and not tensor.is_real):
+        elif name in integers or (tensor and not tensor.is_real):
             feeds[name] = rng.integers(_SMALL_INTEGERS, size=shape)
         else:
             feeds[name] = rng.random(shape, np.float32)
@@ -59,20 +60,23 @@ def given_feeds(graph: Graph, arguments: Sequence[Any]) -> tuple[Blobs, list[str
         for name, x in given.items()
         if x.squeeze().shape != feeds[name].squeeze().shape
     ]
-    indices = _indices(graph)
+    integers = _int32_blobs(graph)
     for name, x in feeds.items():
         if tensor := graph.tensors.get(name):
             feeds[name] = np.asarray(typed.decoded(name, tensor, x))  # type: ignore[arg-type]
+        elif name in graph.int8_inputs:
+            feeds[name] = x.astype(np.int8)
         else:
-            feeds[name] = x.astype(np.int32 if name in indices else np.float32)
+            feeds[name] = x.astype(np.int32 if name in integers else np.float32)
     return feeds, notes
 
 
-def _indices(graph: Graph) -> set[str]:
-    """The blobs of an ncnn net whose bits are read as integers."""
+def _int32_blobs(graph: Graph) -> set[str]:
+    """The blobs of an ncnn net whose bits are read as int32."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
-        if isinstance(node.op, Embed) or (node.op.only_moves and found.intersection(node.outputs)):
+        passes_on = node.op.only_moves and not found.isdisjoint(node.outputs)
+        if passes_on or isinstance(node.op, Embed | Dequantize | Requantize):
             found.update(node.inputs)
     return found
 

@@ -29,10 +29,8 @@ def layer_by_layer(
     So a fault shows in its own layer alone, and rounding does not add up along the net.
     """
     names, varying = Names(graph.blobs), _varying(graph)
-    read = {name for node in graph.nodes for name in node.inputs} & varying
+    read = {name for name in varying if graph.consumers[name]}
     usable = [n for n, x in theirs.items() if n in read and x.shape == ours[n].shape]
-    if not usable:
-        return ours
     stand_ins = {name: names.fresh(name) for name in usable}
     given = feeds | {stand_ins[name]: theirs[name].astype(ours[name].dtype) for name in usable}
     nodes = (
@@ -41,7 +39,10 @@ def layer_by_layer(
     )
     inputs = tuple(dict.fromkeys([*graph.inputs, *given]))
     shapes = tuple(given[name].shape if name in given else None for name in inputs)
-    severed = replace(graph, nodes=tuple(nodes), inputs=inputs, input_shapes=shapes)
+    int8 = graph.int8_inputs | {stand_ins[name] for name in usable if name in graph.int8_blobs}
+    severed = replace(
+        graph, nodes=tuple(nodes), inputs=inputs, input_shapes=shapes, int8_inputs=int8
+    )
     batches = {stand_ins[name] for name in _batches(graph, feeds, ours) if name in stand_ins}
     marked = {name: Batch(x) if name in batches else x for name, x in given.items()}  # type: ignore[arg-type]
     return end_to_end(severed, weights, marked)  # type: ignore[arg-type]

@@ -77,6 +77,8 @@ def _ncnn_job(net: Net, folder: Path, as_loaded: bool) -> _Job:
         keys = {name: index for index, name in enumerate(dict.fromkeys(names))}
     # Light mode frees blobs, and Winograd's convolution has ten times the rounding error.
     options = {"lightmode": False, "use_winograd_convolution": False}
+    if graph.is_quantized:  # On x86, packed int8 depthwise layers use a reciprocal of 12 bits.
+        options["use_packing_layout"] = False
     return _Job(Ncnn.name, [path, ncnn.weights_path(path) if arrays else None], keys, options)
 
 

@@ -62,7 +62,10 @@ def verify(
             reference = from_model(graph, other, feeds, ours)
         else:
             reference = from_recording(graph, title, other, feeds, ours)
-        alone = layer_by_layer(graph, weights, feeds, ours, reference.blobs)
+        alone, theirs = ours, reference.blobs
+        # Integer nets mostly agree to the bit, which saves compiling a second program.
+        if not all(np.array_equal(ours[n], x) for n, x in theirs.items() if graph.consumers[n]):
+            alone = layer_by_layer(graph, weights, feeds, ours, theirs)
         roundings = half.roundings(graph, weights, feeds, ours) if fp16 else None
     if lost := [name for name, x in (feeds | ours).items() if np.isnan(x).any()]:
         notes.append(f"There is NaN in {quoted(lost, 3)}, which hides differences.")

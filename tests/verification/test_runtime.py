@@ -115,6 +115,7 @@ def both(path):
     ("lines", "inputs"),
     [
         (["Input in 0 1 x", "Split s 1 1 x i", "Embed e 1 1 i y 0=4 1=5 3=20"], [[4, 0, 2]]),
+        (["Input in 0 1 x", "Dequantize d 1 1 x y"], [[400, -3, 70000]]),
         (["Input in 0 1 x 0=8", "Cast a 1 1 x h 0=1 1=2", "Cast b 1 1 h y 0=2 1=1"], []),
         (
             ["Input in 0 4 x m k v", "MultiHeadAttention a 4 3 x m k v y K V 0=8 1=2 2=64 5=1 7=1"],
@@ -130,7 +131,7 @@ def both(path):
             [],
         ),
     ],
-    ids=["indices", "halves", "caches", "batches"],
+    ids=["indices", "sums", "halves", "caches", "batches"],
 )
 def test_blobs_that_are_not_plain_floats_pass(tmp_path, lines, inputs):
     report = jaxnn.verify(jaxnn.load(write_model(tmp_path, *lines), seed=0), *inputs)
@@ -190,11 +191,24 @@ def test_a_missing_runtime_says_what_to_install(model, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("cells", "steps", "passes"), [(2, 1, True), (3, 1, False), (1, 2, False)])
-def test_ncnns_int8_may_rarely_be_one_step_off(net, monkeypatch, cells, steps, passes):
-    monkeypatch.setattr(differences, "int8_blobs", lambda graph: {"conv1"})
+def test_ncnns_int8_may_rarely_be_one_step_off(tmp_path, cells, steps, passes):
+    net = jaxnn.load(write_model(tmp_path, "Input in 0 1 x", "Quantize q 1 1 x y"), seed=0)
     theirs = np.full(2000, 100, np.float32)
     ours = theirs + steps * (np.arange(2000) < cells)
-    assert (differences.problem(net._graph, "conv1", ours, theirs, 1e-4, True) is None) == passes
+    assert (differences.problem(net._graph, "y", ours, theirs, 1e-4, True) is None) == passes
+
+
+def test_an_int8_net_passes_with_integers_between_its_layers(tmp_path):
+    lines = [
+        "Input in 0 1 x",
+        "Convolution a 1 1 x a 0=8 1=3 5=1 6=216 8=101",
+        "ReLU r 1 1 a r",
+        "Convolution b 1 1 r b 0=4 1=1 5=1 6=32 8=1",
+    ]
+    net, x = jaxnn.load(write_model(tmp_path, *lines), seed=0), normal(3, 8, 8)
+    assert net._graph.int8_blobs == {"a", "r"}
+    assert jaxnn.verify(net, x, fp16=True)
+    assert jaxnn.verify(net.cut("b", "a"), net.extract({"x": x}, "a"))
 
 
 RUNNABLE = [
@@ -202,7 +216,7 @@ RUNNABLE = [
     for name, entry in corpus.MANIFEST.items()
     if entry["format"] in ("ncnn", "tflite") and entry["runs_in_reference"]
 ]
-SAMPLE = ["wechat_qr_detect_parambin", "dtln_1", "selfie_segmentation_f16", "kws_dscnn_int8"]
+SAMPLE = ["yolo_fastest_1_1", "dtln_1", "selfie_segmentation_f16", "micro_speech_int8"]
 
 
 @needs_data

@@ -9,7 +9,7 @@ from jaxnn import calling
 from jaxnn.execute import Feeds, execute, infer_shapes
 from jaxnn.graph import Graph, Names
 from jaxnn.op import Batch, NetWeights
-from jaxnn.verification.reference import Blobs, computed
+from jaxnn.verification.reference import Blobs, computed, real_values
 
 _execute = jax.jit(execute, static_argnums=(0, 3))
 
@@ -18,7 +18,9 @@ def end_to_end(graph: Graph, weights: NetWeights, feeds: Feeds | Blobs) -> Blobs
     names = tuple(computed(graph))
     arrays: Feeds = feeds  # type: ignore[assignment]
     with calling.explained(graph, arrays, names):
-        return dict(zip(names, map(np.asarray, _execute(graph, weights, arrays, names))))
+        blobs = _execute(graph, weights, arrays, names)
+    # With any integer among its feeds, a TFLite net gives integers.
+    return {name: real_values(graph, name, np.asarray(x)) for name, x in zip(names, blobs)}
 
 
 def layer_by_layer(

@@ -81,6 +81,14 @@ def test_one_changed_weight_is_blamed_on_its_tflite_layer_alone(
     assert [blob.layer for blob in report.differences] == ["t6"]
 
 
+def test_a_quantised_net_may_take_plain_integers(tmp_path):
+    table = T(np.int8([-7, 3, 90]), 0.5, 3, stored=True)
+    picked, real = T(np.zeros(4, np.int8), 0.5, 3), T(np.zeros(4, np.float32))
+    model = Model().add("GATHER", [table, T(np.zeros(4, np.int32))], [picked], "Gather")
+    path = model.add("DEQUANTIZE", [picked], [real]).write(tmp_path / "m.tflite")
+    assert jaxnn.verify(path, np.int32([2, 0, 1, 2]), fp16=True)
+
+
 def test_a_file_that_ncnn_reads_otherwise_is_caught(tmp_path):
     lines = "Input in 0 1 x 0=4", "BinaryOp cap 1 1 x y 0=5 1=1 2=inf", "Sigmoid s 1 1 y z"
     with pytest.warns(UserWarning, match="inf"):

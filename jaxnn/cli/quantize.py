@@ -61,15 +61,11 @@ def quantize(
     source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
     result = conversion.quantize(net, keep_float=keep_float or (), **source)
     nodes = unpack(result)[0].nodes
-    print(
-        f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8", flush=True
-    )
+    print(f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8", flush=True)
 
     if samples:
         # Distilling holds out every eighth, so these also show what it does for other images.
-        shown = [
-            samples[i] for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]
-        ]
+        shown = [samples[i] for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]]
         _list_losses(result, shown)
         print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
         if distill:

@@ -37,9 +37,7 @@ def calibrated(
     """The input scales of those int8 layers that need one."""
     blobs = {node.name: node.inputs[0] for node in nodes if isinstance(node.op, Calibrated)}
     scales = activation_scales(graph, weights, samples, list(blobs.values()), method)
-    return {
-        name: {"input_scale": np.array([scales[blob]], np.float32)} for name, blob in blobs.items()
-    }
+    return {name: {"input_scale": np.array([scales[blob]], np.float32)} for name, blob in blobs.items()}
 
 
 def quantized(graph: Graph, weights: NetWeights, nodes: Iterable[Node], scales: Scales) -> Model:

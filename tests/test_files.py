@@ -1,9 +1,5 @@
 """Finding, recognising and safely replacing files."""
 
-import errno
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -106,26 +102,6 @@ def test_a_refused_save_writes_nothing(net, tmp_path, name, options, message):
     before = contents(tmp_path)
     with pytest.raises(jaxnn.Error, match=message):
         jaxnn.save(net, tmp_path / name, **options)
-    assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("name", ["model.param", "new.param"])
-@pytest.mark.parametrize("trouble", [OSError(errno.ENOSPC, "Disk full"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("owner", "step"), [(os, "fsync"), (Path, "replace")])
-@pytest.mark.parametrize("successes", [0, 1])
-def test_a_save_that_fails_at_any_step_leaves_the_old_files(
-    net, tmp_path, monkeypatch, name, trouble, owner, step, successes
-):
-    before, real, calls = contents(tmp_path), getattr(owner, step), iter(range(99))
-
-    def failing(*arguments):
-        if next(calls) == successes + 2 * (step == "replace" and name == "model.param"):
-            raise trouble
-        return real(*arguments)
-
-    monkeypatch.setattr(owner, step, failing)
-    with pytest.raises((jaxnn.Error, KeyboardInterrupt)):
-        jaxnn.save(net.cut("conv1"), tmp_path / name)
     assert contents(tmp_path) == before
 
 

@@ -2,39 +2,69 @@
 
 import os
 import shutil
+import signal
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from jaxnn.errors import Error
 
 
 def write_together(contents: Mapping[Path, Iterable[bytes]]) -> None:
-    with ExitStack() as cleanup:
+    """Ctrl-C stops it while it writes. Once it has begun to replace files, it finishes first."""
+    with _held_interrupts() as interruptible, ExitStack() as cleanup:
         staged = []
         for path, chunks in contents.items():
-            target = path.resolve()
+            target = Path(os.path.realpath(path))
             if target.exists() and not target.is_file():
                 raise Error(f"cannot replace {path}, which is not a file")
-            scratch = tempfile.TemporaryDirectory(prefix=".jaxnn-", dir=target.parent)
-            folder = Path(cleanup.enter_context(scratch))
+            folder = Path(tempfile.mkdtemp(prefix=".jaxnn-", dir=target.parent))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             with (folder / "new").open("wb") as file:
-                file.writelines(chunks)
+                for chunk in chunks:
+                    interruptible()
+                    file.write(chunk)
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, folder / "new")
             staged.append((target, folder / "new", folder / "old"))
+        interruptible()
         try:
             for target, new, old in staged:
                 if target.exists():
                     target.replace(old)
                 new.replace(target)
         except BaseException:
+            postponed = cleanup.pop_all()  # If an old file cannot go back, its folder must stay.
             for target, new, old in staged:
                 if old.exists():
                     old.replace(target)
                 elif not new.exists():
                     target.unlink()
+            postponed.close()
             raise
+
+
+@contextmanager
+def _held_interrupts() -> Iterator[Callable[[], None]]:
+    """Holds Ctrl-C back until the end, or until the function that it gives is called."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield lambda: None  # Python raises KeyboardInterrupt only from a handler, in that thread.
+        return
+    held: list[Any] = []
+
+    def release() -> None:
+        if held:
+            handler(*held.pop())
+
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield release
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        release()

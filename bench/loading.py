@@ -1,16 +1,22 @@
-"""The time and the added peak memory of loading resnet50, in a fresh process. Linux only."""
+"""The CPU time and the added peak memory of loading and saving, in fresh processes. Linux only."""
 
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import jax
-from harness import machine, with_random_weights
+import numpy as np
+from harness import corpus, machine, with_random_weights
 
 import jaxnn
+from jaxnn.net import unpack
+
+DEPTHS = 1000, 10_000
 
 
 def megabytes(field: str) -> float:
@@ -20,11 +26,43 @@ def megabytes(field: str) -> float:
 
 
 def measure(path: Path) -> None:
-    before, start = megabytes("VmRSS"), time.perf_counter()
-    jax.block_until_ready(jaxnn.load(path))
-    seconds, added = time.perf_counter() - start, megabytes("VmHWM") - before
-    size = path.with_suffix(".bin").stat().st_size / 1e6
-    print(f"{size:.0f} MB in {seconds:.2f} s, with {added:.0f} MB more ({added / size:.2f}x)")
+    jax.device_put(np.zeros(1))  # Starts JAX's backend, which is no part of loading.
+    before, start = megabytes("VmRSS"), time.process_time()
+    net = jax.block_until_ready(jaxnn.load(path))
+    loaded, to_load = time.process_time(), megabytes("VmHWM") - before
+    jaxnn.save(net, path)
+    saved, to_save = time.process_time(), megabytes("VmHWM") - before
+    print(
+        f"{path.name:18} load {loaded - start:5.2f} s, {to_load:4.0f} MB; "
+        f"save {saved - loaded:5.2f} s, {to_save:4.0f} MB for both"
+    )
+
+
+def deep_ncnn(path: Path, depth: int) -> Path:
+    """A chain of small convolutions."""
+    rows = ["7767517", f"{depth} {depth}", "Input in 0 1 0 0=4 1=4 2=8"]
+    rows += [f"Convolution c{i} 1 1 {i - 1} {i} 0=8 1=1 5=1 6=64" for i in range(1, depth)]
+    path.write_text("\n".join(rows))
+    jaxnn.save(jaxnn.load(path, seed=0), path)
+    return path
+
+
+def deep_tflite(path: Path, depth: int) -> Path:
+    """A chain of copies of a real model's first convolution that keeps its input's shape."""
+    net = jaxnn.load(corpus() / "tflite" / "blazeface_short_f16.tflite")
+    graph, weights = unpack(net)
+    node = next(
+        node
+        for node in graph.nodes
+        if node.op.kind == "CONV_2D"
+        and graph.tensors[node.inputs[0]].shape == graph.tensors[node.outputs[0]].shape
+    )
+    graph = unpack(net.cut(node.outputs, node.inputs))[0]
+    names = [*node.inputs, *map(str, range(depth))]
+    nodes = [replace(node, name=y, inputs=(x,), outputs=(y,)) for x, y in pairwise(names)]
+    chain = replace(graph, nodes=tuple(nodes), outputs=(names[-1],))
+    jaxnn.save(jaxnn.Net(chain, dict.fromkeys(names, weights[node.name])), path, storage="fp32")
+    return path
 
 
 if __name__ == "__main__":
@@ -33,5 +71,9 @@ if __name__ == "__main__":
     else:
         print(machine(), flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            model = with_random_weights("resnet50", scratch)
-            subprocess.run([sys.executable, __file__, model], check=True)
+            models = [with_random_weights("resnet50", scratch)]
+            makers = {"param": deep_ncnn, "param.bin": deep_ncnn, "tflite": deep_tflite}
+            for suffix, make in makers.items():
+                models += [make(Path(scratch, f"{depth}.{suffix}"), depth) for depth in DEPTHS]
+            for model in models:
+                subprocess.run([sys.executable, __file__, model], check=True)

@@ -5,11 +5,40 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from enum import Enum
 from pathlib import Path
 
 
 class Error(Exception):
     """Something is wrong with a model file, a graph or an input."""
+
+
+class Limit(Enum):
+    """What a file may ask for: far above real models, and below what would exhaust a machine."""
+
+    LAYERS = 100_000, "layers"
+    BLOBS = 1_000_000, "blobs"
+    GRAPH_BYTES = 2**26, "bytes of graph"
+    LINES = 1_000_000, "lines"
+    LINE_BYTES = 2**20, "bytes in a line"
+    EXPRESSION_TERMS = 1000, "terms in an expression"
+    CELLS = 2**31, "cells in a declared shape"
+    AXIS = 2**24, "cells along a resized axis, in a frame or in a hop"
+    RANDOM_WEIGHTS = 2**31, "weights to draw"
+    TABLES = 1_000_000, "entries in a list"
+    UNPACKED = 2**33, "numbers to unpack"
+    EXPANSION = 256, "numbers to unpack for each byte of the file"
+    UNZIPPED_BYTES = 2**31, "bytes to unzip"
+    COMPRESSION = 100, "bytes to unzip for each byte of the file"
+    LABEL_BYTES = 2**24, "bytes of labels"
+    YAML_BYTES = 2**20, "bytes of YAML"
+
+    def __init__(self, most: int, unit: str) -> None:
+        self.most, self.unit = most, unit
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise Error(f"has {count:,} {self.unit}, but the limit is {self.most:,}")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 
 
 def labels_path(model: Path) -> Path:
@@ -13,6 +13,7 @@ def labels_path(model: Path) -> Path:
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
+    Limit.LABEL_BYTES.check(path.stat().st_size)
     try:
         return parse_labels(path.read_text(encoding="utf-8-sig"))
     except UnicodeError:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from jaxnn.errors import Error, warn
+from jaxnn.errors import Error, Limit, printable, warn
 from jaxnn.graph import Graph
 from jaxnn.loaders.labels import labels_path, read_labels
 
@@ -25,7 +25,7 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
             try:
                 return read(graph, path)
             except (Error, OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-                warn(f"{path}: is ignored: {error}")
+                warn(f"{path}: is ignored: {printable(error)}")
     return graph
 
 
@@ -36,27 +36,31 @@ def _label_list(graph: Graph, path: Path) -> Graph:
 
 
 def _ultralytics(graph: Graph, path: Path) -> Graph:
-    match document := yaml.safe_load(path.read_bytes()):
-        case {"names": dict(names), "imgsz": [int(height), int(width)]}:
-            labels = [names.get(index) for index in range(len(names))]
-        case {"names": list(labels), "imgsz": [int(height), int(width)]}:
+    Limit.YAML_BYTES.check(path.stat().st_size)
+    # This loader gives only strings, and merges no aliases, which can take exponential time.
+    match document := yaml.load(path.read_bytes(), yaml.BaseLoader):
+        case {"names": dict(names), "imgsz": [rows, columns]}:
+            labels = [names.get(str(index)) for index in range(len(names))]
+        case {"names": list(labels), "imgsz": [rows, columns]}:
             pass
         case _:
             raise ValueError("it lacks the `names` and `imgsz` of an Ultralytics export")
-    channels, task = document.get("channels", 3), document.get("task", "detect")
-    if not all(isinstance(label, str | int | float) for label in [*labels, task]):
-        raise ValueError("its `names` are not a list of labels")
+    sizes, task = [document.get("channels", "3"), rows, columns], document.get("task", "detect")
+    if not all(isinstance(item, str) for item in [*labels, *sizes, task]):
+        raise ValueError("its `names` are not a list of labels, or its sizes are not numbers")
+    channels, height, width = map(int, sizes)
     if channels not in range(1, 1025) or min(height, width) < 1:
         raise ValueError("its input size is impossible")
+    Limit.CELLS.check(channels * height * width)
     metadata: dict[str, Hashable] = {
-        "labels": tuple(map(str, labels)),
-        "task": str(task),
+        "labels": tuple(labels),
+        "task": task,
         "input_size": (height, width),
         "order": "rgb",
-        "mean": (0.0,) * int(channels),
-        "norm": (1 / 255,) * int(channels),
+        "mean": (0.0,) * channels,
+        "norm": (1 / 255,) * channels,
     }
     shapes = graph.input_shapes
     if shapes == (None,):
-        shapes = ((int(channels), height, width),)
+        shapes = ((channels, height, width),)
     return replace(graph, input_shapes=shapes, metadata=tuple(metadata.items()))

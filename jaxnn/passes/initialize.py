@@ -1,8 +1,11 @@
 """Random weights that keep the activations of a deep net near 1."""
 
+import math
+
 import jax
 import numpy as np
 
+from jaxnn.errors import Limit, located
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, WeightSpec
 
@@ -18,6 +21,9 @@ def random_array(spec: WeightSpec, rng: np.random.Generator, power: float = 1.0)
 
 def initialize(graph: Graph, seed: int) -> NetWeights:
     """Needs no input shape: the mean square of each blob is estimated from layer to layer."""
+    with located(graph.source):  # No file vouches for these sizes.
+        specs = (spec for node in graph.nodes for spec in node.op.weights())
+        Limit.RANDOM_WEIGHTS.check(sum(math.prod(spec.shape) for spec in specs))
     rng = np.random.default_rng(seed)
     powers: dict[str, float] = {}
     weights = {}

@@ -122,6 +122,8 @@ def test_arrays_and_mistyped_numbers_are_read_as_in_ncnn(tmp_path, recwarn, arra
         ("Convolution c 1 1 x y 0=4 1=3 6=35", "35 weights.*4 x 3 x 3"),
         ("Convolution c 1 1 x y 0=4 1=3 6=36 9=3", "needs 2 numbers"),
         ("Scale c 2 1 x x y 0=-233 1=1", "no bias to add"),
+        ("Eltwise c 2 1 x x y 0=1 -23301=1,0.5", "one coefficient"),
+        ("Yolov3DetectionOutput c 1 1 x y", "needs a scale and a mask"),
         ("Bias c 1 1 x y 0=-4", "impossible shape"),
     ],
 )

@@ -5,29 +5,14 @@ import zipfile
 import jax
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
 import jaxnn
 from tests.litert import Model, T, assert_same_outputs, const, run_litert
-from tests.ops.tflite_cases import Draw
+from tests.loaders.tflite_models import classifier, with_sparse_kernel
 from tests.oracle import assert_close, assert_converts, normal
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
-
-
-def classifier(dtype):
-    d = Draw("classifier", dtype, 0)
-    features, flat, logits = d.y(), d.y(), d.y(30)
-    x, probabilities = (
-        d.x(1, 4, 4, 3),
-        d.y(encoding=None if dtype == "float32" else (1 / 256, -128)),
-    )
-    window = {"strideW": 2, "strideH": 2}
-    model = Model().add("CONV_2D", [x, *d.filter(4, 3, 3, 3)], [features], "Conv2D", **window)
-    model.add("RESHAPE", [features, const([1, 16])], [flat])
-    model.add("FULLY_CONNECTED", [flat, *d.filter(5, 16)], [logits], "FullyConnected")
-    return model.add("SOFTMAX", [logits], [probabilities], "Softmax", beta=1.0)
 
 
 @pytest.fixture(params=["float32", "int8"])
@@ -110,15 +95,7 @@ def test_float16_weights_stay_float16(tmp_path):
 
 
 def test_block_sparse_weights_are_read_as_litert_reads_them(tmp_path):
-    sparse, dense = T(normal(3, 2), stored=True), T(normal(2, 6))
-    model = Model().add("DENSIFY", [sparse], [dense])
-    model.add("FULLY_CONNECTED", [T(normal(1, 6)), dense, None], [T(normal(1))], "FullyConnected")
-    rows = schema.DimensionMetadataT(
-        1, 0, 1, schema.Int32VectorT([0, 2, 3]), 1, schema.Int32VectorT([0, 2, 1])
-    )
-    levels = [schema.DimensionMetadataT(0, 2), rows, schema.DimensionMetadataT(0, 2)]
-    tensor = model.graph.tensors[0]
-    tensor.shape, tensor.sparsity = [2, 6], schema.SparsityParametersT([0, 1, 2], [1], levels)
+    model = with_sparse_kernel()
     path = model.write(tmp_path / "a.tflite")
     assert_same_outputs(jaxnn.load(path)(*model.feeds), run_litert(path.read_bytes(), model.feeds))
 
@@ -152,18 +129,3 @@ def test_a_bundle_opens_its_one_model_or_lists_them(small, tmp_path):
     with pytest.raises(jaxnn.Error, match=r"holds 'detector\.tflite', 'mesh\.tflite'"):
         jaxnn.load(bundle)
     assert jaxnn.load(bundle / "mesh.tflite").input_shapes == ((1, 4, 4, 3),)
-
-
-def test_a_damaged_file_is_a_net_or_an_error(small):
-    path, rng, refused = small[0], np.random.default_rng(0), 0
-    clean = path.read_bytes()
-    for trial in range(400):
-        data = bytearray(clean if trial % 8 else clean[: rng.integers(8, len(clean))])
-        for place in rng.integers(8, len(data) + 1, 3) - 1:
-            data[place] = rng.choice([0, 1, 127, 255, rng.integers(256)])
-        path.write_bytes(data)
-        try:
-            jaxnn.load(path)
-        except jaxnn.Error:
-            refused += 1
-    assert refused > 100

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from jaxnn.errors import Error, located, quoted, warn
+from jaxnn.errors import Error, Limit, located, quoted, warn
 from jaxnn.graph import Graph
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.identify import Format, check_weights
@@ -25,6 +25,7 @@ def read_graph(path: Path, format: Format) -> Graph:
     def complain(message: str) -> None:
         warn(f"{path}: {message}")
 
+    Limit.GRAPH_BYTES.check(path.stat().st_size)
     parse = text.parse if format is Format.NCNN_TEXT else binary.parse
     return wiring.to_graph(str(path), parse(path.read_bytes(), complain), complain)
 

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from jaxnn.errors import Error, located
+from jaxnn.errors import Error, Limit, located
 from jaxnn.loaders.identify import NCNN_MAGIC
 from jaxnn.loaders.ncnn.line import ARRAY_ID, Line, blob_slots, checked_id
 from jaxnn.ops.ncnn import LAYER_TYPES
@@ -14,6 +14,8 @@ from jaxnn.ops.ncnn.declaration import Complaint, Floats, Value
 _STRING_ID = -23400
 _END = -233
 _CUSTOM_BIT = 256
+_LEAST_WORDS = 4
+"""A layer has its type, two counts and the end of its parameters."""
 _NAMES = {layer.index: name for name, layer in LAYER_TYPES.items()}
 
 
@@ -34,8 +36,10 @@ class _Words:
 def parse(data: bytes, complain: Complaint) -> list[Line]:
     words = _Words(data)
     _, layers, blobs = words.take(3).tolist()
-    if layers < 1:
-        raise Error(f"declares {layers} layers")
+    Limit.LAYERS.check(layers)
+    Limit.BLOBS.check(blobs)
+    if not 0 < layers <= len(words.unread) // _LEAST_WORDS:
+        raise Error(f"declares {layers} layers in {len(data)} bytes: is it cut short?")
     lines: list[Line] = []
     seen: set[int] = set()
     for number in range(layers):
@@ -66,7 +70,7 @@ def _params(words: _Words, kind: str) -> dict[int, Value]:
     while (key := words.next()) != _END:
         if key <= _STRING_ID:
             length = words.next()
-            text = words.take(-(-length // 4)).tobytes()[:length]
+            text = words.take(-(-length // 4) if length >= 0 else length).tobytes()[:length]
             params[checked_id(_STRING_ID - key)] = text.decode(errors="surrogateescape")
             continue
         is_array = key <= ARRAY_ID

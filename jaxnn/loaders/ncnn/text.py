@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxnn.errors import Error, located
+from jaxnn.errors import Error, Limit, located
 from jaxnn.loaders.identify import NCNN_MAGIC
 from jaxnn.loaders.ncnn.line import ARRAY_ID, Line, blob_slots, checked_id
 from jaxnn.ops.ncnn.declaration import Complaint, Value
@@ -16,6 +16,7 @@ _PAIR = re.compile(r'([-+]?\d{1,9})=("[^"]*"|\S+)(?:\s+|$)', re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _REAL = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?f?|inf(inity)?)", re.ASCII | re.I)
 _COMMA_HINT = "if its numbers have decimal commas, replace them with points"
+_BINARY_HINT = "which a text .param cannot hold: save it as a .param.bin"
 _LARGEST = 3.402823e38
 
 _decode = partial(bytes.decode, errors="surrogateescape")
@@ -23,6 +24,7 @@ _encode = partial(str.encode, errors="surrogateescape")
 
 
 def parse(data: bytes, complain: Complaint) -> list[Line]:
+    Limit.LINES.check(max(data.count(b"\n"), data.count(b"\r")))
     rows = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
     _, *body = [(number, row) for number, row in rows if row.strip()]
     header = body.pop(0)[1].split() if body else []
@@ -30,6 +32,8 @@ def parse(data: bytes, complain: Complaint) -> list[Line]:
         raise Error("needs the numbers of its layers and blobs after its first line")
     with located("the header"):
         layers, blobs = map(_count, header)
+    Limit.LAYERS.check(layers)
+    Limit.BLOBS.check(blobs)
     if not 0 < layers <= len(body):
         raise Error(f"declares {layers} layers, but has {len(body)}: is it cut short?")
     if len(body) > layers:
@@ -39,6 +43,7 @@ def parse(data: bytes, complain: Complaint) -> list[Line]:
         with located(where := f"line {number}"):
             lines.append(_line(row, where, partial(_at, complain, where)))
     if (used := len(blob_slots(lines))) > blobs:
+        Limit.BLOBS.check(used)
         complain(f"declares {blobs} blobs but has {used}, which ncnn refuses; save() corrects it")
     return lines
 
@@ -54,6 +59,7 @@ def _count(token: bytes) -> int:
 
 
 def _line(row: bytes, where: str, complain: Complaint) -> Line:
+    Limit.LINE_BYTES.check(len(row))
     if len(head := row.split(None, 4)) < 4:
         raise Error("needs a type, a name, and the numbers of inputs and outputs")
     kind, name, inputs, outputs = _decode(head[0]), head[1], _count(head[2]), _count(head[3])
@@ -125,13 +131,16 @@ def serialize(lines: list[Line]) -> bytes:
     for line in lines:
         head = b"%-24s %-24s" % (_encode(line.kind), line.name)
         counts = b"%d %d" % (len(line.inputs), len(line.outputs))
-        pairs = (_encode(_pair(id, value)) for id, value in line.params.items())
+        with located(f"layer {_decode(line.name)!r}"):
+            pairs = [_encode(_pair(id, value)) for id, value in line.params.items()]
         rows.append(b" ".join([head, counts, *line.inputs, *line.outputs, *pairs]))
     return b"\n".join(rows) + b"\n"
 
 
 def _pair(id: int, value: Value) -> str:
     if isinstance(value, str):
+        if re.search(r'["\r\n]', value):
+            raise Error(f"has the string {value!r}, {_BINARY_HINT}")
         return f'{id}="{value}"'
     if isinstance(value, tuple):  # With its length, which every version of ncnn reads.
         return f"{ARRAY_ID - id}=" + ",".join(map(_spelling, (len(value), *value)))
@@ -142,6 +151,8 @@ def _spelling(number: int | float) -> str:
     """At most 15 characters and 9 decimals, which is all that older versions parse."""
     if isinstance(number, int):
         return str(int(number))
+    if math.isnan(number):
+        raise Error(f"has a parameter that is not a number, {_BINARY_HINT}")
     if math.isinf(number):
         number = math.copysign(_LARGEST, number)
     short = f"{number:e}"

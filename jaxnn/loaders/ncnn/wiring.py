@@ -1,9 +1,10 @@
 """Between the lines of a `.param` and a graph, whose names are unique and valid Unicode."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.graph import Graph, Names, Node, unique_keys
 from jaxnn.loaders.ncnn.line import Line, blob_slots
 from jaxnn.loaders.ncnn.storage import Storage
@@ -56,7 +57,10 @@ def _layer(line: Line, key: str, complain: Complaint) -> Layer:
     subject = f"{line.where}: layer {key!r} ({repr(line.kind)[1:-1]})"
     try:
         counts = len(line.inputs), len(line.outputs)
-        return create_layer(line.kind, line.params, *counts, lambda s: complain(f"{subject} {s}"))
+        op = create_layer(line.kind, line.params, *counts, lambda s: complain(f"{subject} {s}"))
+        if isinstance(op, Input):
+            Limit.CELLS.check(math.prod(op.shape))
+        return op
     except Error as error:
         raise Error(f"{subject} {error}") from None
 

@@ -1,22 +1,22 @@
 """TFLite models, on their own or in MediaPipe's `.task` bundles."""
 
-import io
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxnn.errors import Error, quoted
 from jaxnn.execute import infer_shapes
 from jaxnn.graph import Graph
 from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.tflite.archives import Unzipper
 from jaxnn.loaders.tflite.reader import Reader
 from jaxnn.loaders.tflite.writer import Writer
 from jaxnn.op import NetWeights
 from jaxnn.typed import declared_feeds
 
 SUFFIX = ".tflite"
-_MOST_BYTES = 2**31
 _DAMAGE = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
     *(struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
@@ -47,17 +47,14 @@ def from_bundle(data: bytes, inner: str) -> bytes:
     raise Error(f"holds {quoted(models, len(models))}: name one of them, as in {example!r}")
 
 
-def _models(data: bytes, nested: bool = False) -> list[tuple[str, bytes]]:
-    found = []
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > min(_MOST_BYTES, 100 * len(data)):
-            raise Error("declares far more than it holds")
-        for name in archive.namelist():
-            if name.endswith(SUFFIX):
-                found.append((name, archive.read(name)))
-            elif name.endswith(".task") and not nested:
-                found += [(f"{name}/{n}", model) for n, model in _models(archive.read(name), True)]
-    return found
+def _models(data: bytes) -> Iterator[tuple[str, bytes]]:
+    unzipper = Unzipper(len(data))
+    for name, content in unzipper.files(data).items():
+        if name.endswith(SUFFIX):
+            yield name, content
+        elif name.endswith(".task"):
+            inner = unzipper.files(content).items()
+            yield from ((f"{name}/{n}", model) for n, model in inner if n.endswith(SUFFIX))
 
 
 def write(graph: Graph, weights: NetWeights, path: Path, storage: str | None) -> None:

@@ -1,20 +1,19 @@
 """TFLite's metadata: a flatbuffer that describes the tensors, and a zip of files such as labels."""
 
-import io
-import zipfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from jaxnn.errors import Limit
 from jaxnn.loaders.labels import parse_labels
+from jaxnn.loaders.tflite import archives
 from jaxnn.loaders.tflite.origin import ModelOrigin
 
 # The fields of the metadata's schema, by their place in their table.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS, _FILES = 3, 2, 3, 4, 6
 _NORMALIZATION, _LABEL_FILES = 1, (2, 3)
-_MOST_LABEL_BYTES = 2**26
 
 
 def _field(table: Table, place: int) -> int:
@@ -41,14 +40,8 @@ def _described(origin: ModelOrigin, side: int) -> list[Table]:
 
 def _label_files(origin: ModelOrigin) -> list[str]:
     files = (file for tensor in _described(origin, _OUTPUTS) for file in _tables(tensor, _FILES))
-    return [f.String(f.Pos + _field(f, 0)).decode() for f in files if _byte(f, 2) in _LABEL_FILES]
-
-
-def appended_archive(data: bytes) -> bytes:
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        return b""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return data[min((entry.header_offset for entry in archive.infolist()), default=len(data)) :]
+    names = (f.String(f.Pos + _field(f, 0)).decode() for f in files if _byte(f, 2) in _LABEL_FILES)
+    return list(filter(dict(origin.files).__contains__, names))
 
 
 def understood(origin: ModelOrigin) -> tuple[tuple[str, Hashable], ...]:
@@ -64,24 +57,19 @@ def understood(origin: ModelOrigin) -> tuple[tuple[str, Hashable], ...]:
                 for i in (0, 1)
             )
             found |= {"mean": tuple(mean.tolist()), "norm": tuple(1 / x for x in std.tolist())}
-    if origin.archive:
-        with zipfile.ZipFile(io.BytesIO(origin.archive)) as archive:
-            for name in [name for name in _label_files(origin) if name in archive.namelist()][:1]:
-                with archive.open(name) as file:
-                    found["labels"] = parse_labels(
-                        file.read(_MOST_LABEL_BYTES).decode("utf-8-sig", "replace")
-                    )
+    if origin.files and (names := _label_files(origin)):
+        content = dict(origin.files)[names[0]]
+        Limit.LABEL_BYTES.check(len(content))
+        found["labels"] = parse_labels(content.decode("utf-8-sig", "replace"))
     return tuple(found.items())
 
 
-def with_archive(model: bytes, origin: ModelOrigin, labels: Sequence[str]) -> bytes:
-    """Appends the files again. Those of labels get new ones, if the labels have changed."""
-    if not origin.archive:
+def with_files(model: bytes, origin: ModelOrigin, labels: Any, classes: int) -> bytes:
+    """Appends the files again. If the labels have changed, theirs get the new ones, or numbers."""
+    if not (files := dict(origin.files)):
         return model
-    stale = _label_files(origin) if dict(understood(origin)).get("labels") != labels else []
-    result = io.BytesIO(model)
-    with zipfile.ZipFile(io.BytesIO(origin.archive)) as old, zipfile.ZipFile(result, "a") as new:
-        for entry in old.infolist():
-            text = "".join(f"{label}\n" for label in labels)
-            new.writestr(entry, text if entry.filename in stale else old.read(entry))
-    return result.getvalue()
+    if (names := _label_files(origin)) and dict(understood(origin))["labels"] != labels:
+        Limit.LINES.check(len(labels) if labels else classes)
+        text = "".join(f"{label}\n" for label in labels or range(classes))
+        files |= dict.fromkeys(names, text.encode(errors="replace"))
+    return archives.append(model, files)

@@ -27,5 +27,5 @@ class ModelOrigin:
     name: bytes
     signatures: tuple[Signature, ...]
     metadata: Named = field(repr=False)
-    archive: bytes = field(repr=False)
-    """The zip of labels and other files that follows the flatbuffer."""
+    files: tuple[tuple[str, bytes], ...] = field(repr=False)
+    """The labels and other files in the zip that follows the flatbuffer."""

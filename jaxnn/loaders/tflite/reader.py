@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 import tflite
 
-from jaxnn.errors import Error, quoted
+from jaxnn.errors import Error, Limit, quoted
 from jaxnn.graph import Graph, Node, unique_keys
-from jaxnn.loaders.tflite import metadata, schema, tensors
+from jaxnn.loaders.tflite import archives, metadata, schema, tensors
 from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin, Signature
 from jaxnn.loaders.tflite.schema import children, vector
+from jaxnn.loaders.tflite.tensors import OBJECT_COST
 from jaxnn.op import NetWeights
 from jaxnn.ops.tflite import OPERATORS, Operator
 from jaxnn.tensor import Source, Tensor
 
 _UNPACKERS = ("DENSIFY", "DEQUANTIZE")
-MOST_EXPANSION = 256
-"""How many stored numbers, shared or sparse, there may be for each byte of a file."""
+_SLACK = 2**20
+"""So few numbers may come from a file of any size."""
 
 
 class Reader:
@@ -28,18 +30,25 @@ class Reader:
         self._model = tflite.Model.GetRootAs(data, 0)
         self._buffers = children(self._model, "Buffers")
         self._main = children(self._model, "Subgraphs")[0]
-        self._tables = children(self._main, "Tensors")
+        self._tables = tables = children(self._main, "Tensors", Limit.BLOBS)
+        self._spent = 0
+        for table in self._tables:  # All of them, before any is unpacked.
+            self._spend(tensors.cost(table, self._buffer(table.Buffer())))
         self._keys = unique_keys(table.Name() or b"tensor" for table in self._tables)
+        self._declared = cache(lambda index: tensors.declared(tables[index]))
         self._known: dict[int, tuple[Tensor, np.ndarray | None]] = {}
-        self._allowance = MOST_EXPANSION * len(data) + 2**20
 
     def read(self) -> tuple[Graph, NetWeights]:
-        operators, codes = children(self._main, "Operators"), children(self._model, "OperatorCodes")
-        kinds = [_kind(codes[operator.OpcodeIndex()]) for operator in operators]
+        operators = children(self._main, "Operators", Limit.LAYERS)
+        codes = children(self._model, "OperatorCodes")
+        named = [self._kind(code) for code in codes]
+        kinds = [named[operator.OpcodeIndex()] for operator in operators]
         if unknown := [k for k in dict.fromkeys(kinds) if k not in OPERATORS and k != "DENSIFY"]:
             raise Error(f"has operators that jaxnn does not run: {quoted(unknown, len(unknown))}")
         inputs, outputs = (self._indices(self._main, side) for side in ("Inputs", "Outputs"))
-        available, nodes, weights = set(inputs), [], {}
+        available, nodes, stored = set(inputs), [], {}
+        if len(available) < len(inputs):
+            raise Error("is damaged: it lists an input twice")
         for kind, operator in zip(kinds, operators):
             sources, targets = (self._indices(operator, side) for side in ("Inputs", "Outputs"))
             if (
@@ -58,10 +67,11 @@ class Reader:
             nodes.append(replace(node, inputs=self._names(computed)))
             assert isinstance(node.op, Operator)
             if own := {
-                w.name: self._real(sources[i], w.order)
+                w.name: (*self._known[sources[i]], w.order)
                 for i, w in zip(node.op.stored, node.op.weights())
             }:
-                weights[node.name] = own
+                self._spend(sum(math.prod(tensor.shape) for tensor, _, _ in own.values()))
+                stored[node.name] = own
         if not outputs or not available.issuperset(outputs):
             raise Error("has an output that nothing computes")
         origin = self._origin()
@@ -74,11 +84,15 @@ class Reader:
             metadata=metadata.understood(origin),
             origin=origin,
         )
-        return graph, weights
+        # Only now is it known that the copies of shared tensors stay within the limits.
+        return graph, {
+            layer: {name: _real(*each) for name, each in own.items()}
+            for layer, own in stored.items()
+        }
 
     def _indices(self, table: Any, field: str) -> list[int]:
         indices = vector(table, field)
-        self._spend(64 * len(indices))
+        self._spend(OBJECT_COST * len(indices))
         if (
             (indices < -(field == "Inputs" and table is not self._main))
             | (indices >= len(self._tables))
@@ -90,9 +104,10 @@ class Reader:
         return tuple(self._keys[index] for index in indices)
 
     def _spend(self, cells: int) -> None:
-        self._allowance -= cells
-        if self._allowance < 0:
-            raise Error("is damaged: it declares far more than it holds")
+        """Sparse tensors, and tables that point to the same bytes, unpack to more than the file."""
+        self._spent += cells
+        Limit.UNPACKED.check(self._spent)
+        Limit.EXPANSION.check((self._spent - _SLACK) // len(self._data))
 
     def _buffer(self, index: int) -> np.ndarray:
         buffer = self._buffers[index]
@@ -104,12 +119,11 @@ class Reader:
         if index not in self._known:
             table = self._tables[index]
             try:
-                tensor, data = tensors.declared(table), self._buffer(table.Buffer())
+                tensor, data = self._declared(index), self._buffer(table.Buffer())
                 self._known[index] = tensor, None
                 if tensor.source is Source.COMPUTED and (
                     data.size or table.Sparsity() or 0 in tensor.shape
                 ):
-                    self._spend(math.prod(tensor.shape))
                     self._known[index] = tensors.stored(tensor, table, data)
             except Error as error:
                 raise Error(f"tensor {self._keys[index]!r} {error}") from None
@@ -125,13 +139,6 @@ class Reader:
             self._known[targets[0]] = unpacked, values
         return values is not None
 
-    def _real(self, index: int, order: tuple[int, ...]) -> jax.Array:
-        tensor, values = self._known[index]
-        assert values is not None
-        self._spend(values.size)
-        real = tensor.real(values - tensor.zero_point) if tensor.quantized else values
-        return jax.device_put(np.array(real.transpose(order), np.float32, order="C"))
-
     def _node(
         self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]
     ) -> Node:
@@ -145,6 +152,8 @@ class Reader:
 
         options_type, options = schema.read_options(table)
         custom = vector(table, "CustomOptions").tobytes()
+        texts = (value for value in options.values() if isinstance(value, bytes))
+        self._spend(OBJECT_COST * len(custom) + sum(map(len, texts)))
         settings = options | (declaration.custom_options(custom) if custom else {})
         op = declaration(
             operands=tuple(
@@ -164,34 +173,41 @@ class Reader:
             raise Error(f"{node} {error}") from None
         return node
 
-    def _declared(self, index: int) -> Tensor:
-        return tensors.declared(self._tables[index])
+    def _kind(self, code: Any) -> str:
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        if number == schema.CUSTOM:
+            return self._text(code.CustomCode()).decode(errors="backslashreplace") or "CUSTOM"
+        return schema.names(tflite.BuiltinOperator).get(number, f"builtin {number}")
+
+    def _text(self, text: bytes | None) -> bytes:
+        self._spend(OBJECT_COST * (1 + len(text or b"")))
+        return text or b""
 
     def _origin(self) -> ModelOrigin:
         signatures = []
         for table in children(self._model, "SignatureDefs"):
             if table.SubgraphIndex() == 0:
+                # Saving lists every input and output in each.
+                self._spend(OBJECT_COST * (self._main.InputsLength() + self._main.OutputsLength()))
                 entries = children(table, "Inputs") + children(table, "Outputs")
                 aliases = tuple(
-                    (self._keys[entry.TensorIndex()], entry.Name() or b"") for entry in entries
+                    (self._keys[entry.TensorIndex()], self._text(entry.Name())) for entry in entries
                 )
-                signatures.append(Signature(table.SignatureKey() or b"", aliases))
+                signatures.append(Signature(self._text(table.SignatureKey()), aliases))
         buffers = [
-            (entry.Name() or b"", self._buffer(entry.Buffer()))
+            (self._text(entry.Name()), self._buffer(entry.Buffer()))
             for entry in children(self._model, "Metadata")
         ]
-        self._spend(MOST_EXPANSION // 2 * sum(buffer.size for _, buffer in buffers))
+        self._spend(OBJECT_COST * sum(buffer.size for _, buffer in buffers))
         return ModelOrigin(
             self._model.Description() or b"",
             self._main.Name() or b"",
             tuple(signatures),
             tuple((name, buffer.tobytes()) for name, buffer in buffers),
-            metadata.appended_archive(self._data),
+            tuple(archives.appended_to(self._data).items()),
         )
 
 
-def _kind(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    if number == schema.CUSTOM:
-        return (code.CustomCode() or b"CUSTOM").decode(errors="backslashreplace")
-    return schema.names(tflite.BuiltinOperator).get(number, f"builtin {number}")
+def _real(tensor: Tensor, values: Any, order: tuple[int, ...]) -> jax.Array:
+    real = tensor.real(values - tensor.zero_point) if tensor.quantized else values
+    return jax.device_put(np.array(real.transpose(order), np.float32, order="C"))

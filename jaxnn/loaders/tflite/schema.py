@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 from flatbuffers import Builder
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 
 TYPES = {
     0: "float32",
@@ -44,9 +44,10 @@ def vector(table: Any, field: str) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else np.zeros(0, np.uint8)
 
 
-def children(table: Any, field: str) -> list[Any]:
+def children(table: Any, field: str, limit: Limit = Limit.TABLES) -> list[Any]:
     if (count := getattr(table, f"{field}Length")()) > len(table._tab.Bytes) // 4:
         raise Error("is damaged: it declares more than it holds")
+    limit.check(count)
     return [getattr(table, field)(index) for index in range(count)]
 
 

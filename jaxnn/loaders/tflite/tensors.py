@@ -7,14 +7,26 @@ from typing import Any
 import numpy as np
 import tflite
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.loaders.rounding import sampled
 from jaxnn.loaders.tflite.schema import TYPES, children, names, vector
 from jaxnn.tensor import Source, Tensor
 
 MOST_AXES = 8
+OBJECT_COST = 64
+"""A number that Python handles on its own counts as so many in an array."""
 _SMALL = 8
 """So few stored numbers may be part of a computation on shapes."""
+
+
+def cost(table: Any, data: np.ndarray) -> int:
+    """About how many numbers reading a tensor takes. Others may share what it points to."""
+    quantization = table.Quantization()
+    encoding = quantization.ScaleLength() + quantization.ZeroPointLength() if quantization else 0
+    cells = 0
+    if data.size or table.Sparsity():
+        cells = abs(math.prod(vector(table, "Shape")[:MOST_AXES].tolist()))
+    return cells + OBJECT_COST * encoding + len(table.Name() or b"")
 
 
 def declared(table: Any) -> Tensor:
@@ -24,6 +36,7 @@ def declared(table: Any) -> Tensor:
     shape, signature = vector(table, "Shape"), vector(table, "ShapeSignature")
     if max(len(shape), len(signature)) > MOST_AXES or (shape < 0).any():
         raise Error("has an impossible shape")
+    Limit.CELLS.check(math.prod(shape.tolist()))
     tensor = Tensor(
         tuple(shape.tolist()),
         TYPES[table.Type()],
@@ -66,7 +79,10 @@ def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.nda
         tensor.dtype == "int8" and not any(tensor.zero_points) and values.min(initial=0) > -128
     )
     tensor = replace(
-        tensor, source=Source.STORED, data=values.tobytes() * kept, symmetric=bool(symmetric)
+        tensor,
+        source=Source.STORED,
+        data=values.tobytes() if kept else b"",
+        symmetric=bool(symmetric),
     )
     if tensor.dtype == "float16":
         tensor = replace(tensor, sample=sampled(values).tobytes())
@@ -75,10 +91,9 @@ def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.nda
 
 def _densified(values: np.ndarray, sparsity: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Each level is dense, or lists which children each parent has. The last ones may be blocks."""
-    order, blocked = (
-        vector(sparsity, "TraversalOrder").tolist(),
-        vector(sparsity, "BlockMap").tolist(),
-    )
+    order, blocked = (vector(sparsity, field).tolist() for field in ("TraversalOrder", "BlockMap"))
+    if len(blocked) > len(shape) or sorted(order) != list(range(len(shape) + len(blocked))):
+        raise Error("has sparse axes that do not fit its shape")
     levels = children(sparsity, "DimMetadata")
     blocks = [levels[order.index(len(shape) + i)].DenseSize() for i in range(len(blocked))]
     outer = [
@@ -94,7 +109,8 @@ def _densified(values: np.ndarray, sparsity: Any, shape: tuple[int, ...]) -> np.
             continue
         segments = _indices(level.ArraySegmentsType(), level.ArraySegments())
         indices = _indices(level.ArrayIndicesType(), level.ArrayIndices())
-        if segments[0] != 0 or segments[-1] != len(indices) or len(indices) > len(places) * size:
+        covered = segments[0] == 0 and segments[-1] == len(indices) <= len(places) * size
+        if not covered or ((indices < 0) | (indices >= size)).any():
             raise Error("has damaged sparse indices")
         places = np.repeat(places, np.diff(segments)) * size + indices
     dense = np.zeros(math.prod(sizes), values.dtype)

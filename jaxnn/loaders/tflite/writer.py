@@ -64,9 +64,9 @@ class Writer:
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
         self._watch.warn()
-        classes = range(max(self._shapes[graph.outputs[0]], default=0))
-        labels: Any = dict(graph.metadata).get("labels") or tuple(map(str, classes))
-        return metadata.with_archive(bytes(builder.Output()), origin, labels)
+        classes = max(self._shapes[graph.outputs[0]], default=0)
+        labels = dict(graph.metadata).get("labels")
+        return metadata.with_files(bytes(builder.Output()), origin, labels, classes)
 
     def _signature(self, key: bytes, aliases: Mapping[str, bytes]) -> Table:
         def entries(names: Sequence[str]) -> list[Table]:

@@ -104,6 +104,10 @@ class Eltwise(Pointwise, index=10):
     op_type: Combination = param(0)
     coeffs: Floats = param(1, ())
 
+    def check(self) -> None:
+        if self.op_type is Combination.SUM and len(self.coeffs) == 1:
+            raise Error("has one coefficient, but needs one for each input")
+
     def arity(self) -> range:
         weighted = self.op_type is Combination.SUM and self.coeffs
         return range(2, (len(self.coeffs) if weighted else MANY) + 1)

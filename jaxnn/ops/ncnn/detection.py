@@ -218,6 +218,8 @@ class Yolov3DetectionOutput(YoloDetectionOutput, index=59):
     def check(self) -> None:
         if not all(0 <= index < len(self.biases) // 2 for index in self.mask):
             raise Error("has a mask that names an anchor which it lacks")
+        if not self.arity():
+            raise Error(f"needs a scale and a mask of {self.num_box} anchors for each input")
 
     def arity(self) -> range:
         return range(1, min(len(self.anchors_scale), len(self.mask) // self.num_box) + 1)

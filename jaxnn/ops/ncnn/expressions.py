@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 
 Number = int | np.float32
 
@@ -77,7 +77,8 @@ _BINARY: dict[str, Callable[..., Number]] = {
 
 def check(expression: str) -> None:
     """Refuses a malformed expression."""
-    _reduce(expression, lambda *_: 1, lambda *_: 1)
+    with np.errstate(over="ignore"):
+        _reduce(expression, lambda *_: 1, lambda *_: 1)
 
 
 def evaluate(expression: str, blobs: Sequence[Mapping[str, int]]) -> list[int]:
@@ -99,8 +100,10 @@ def evaluate(expression: str, blobs: Sequence[Mapping[str, int]]) -> list[int]:
 def _reduce(
     expression: str, size: Callable[[int, str], int], call: Callable[..., Number]
 ) -> list[Number]:
+    tokens = re.findall(r"[^(),]+", expression)
+    Limit.EXPRESSION_TERMS.check(len(tokens))  # And so its depth.
     stack: list[Number] = []
-    for token in reversed(re.findall(r"[^(),]+", expression)):
+    for token in reversed(tokens):
         if match := _SIZE.fullmatch(token):
             stack.append(size(int(match[1]), match[2]))
         elif match := _LITERAL.match(token):  # Like C's scanf, ncnn ignores what follows a number.

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.layers.arithmetic import sqrt, wide
 from jaxnn.layers.padding import halves
 from jaxnn.op import Shape, Weights
@@ -53,6 +53,7 @@ class _Framed(Layer):
     def check(self) -> None:
         if self.winlen > self.n_fft or self.hop < 1:
             raise Error("needs a window within n_fft, and a positive hop")
+        Limit.AXIS.check(max(self.n_fft, self.hop))
 
     @property
     def hop(self) -> int:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jaxnn
+from jaxnn.loaders.ncnn import binary
+from jaxnn.loaders.ncnn.line import Line
 from tests.oracle import assert_close, normal, run_ncnn, write_model
 
 X = normal(3, 8, 8)
@@ -27,6 +29,14 @@ def test_a_binary_graph_that_is_cut_short_is_refused(net, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(jaxnn.Error, match=r"layer 9: .*cut short"):
         jaxnn.load(path)
+
+
+@pytest.mark.parametrize("value", [float("nan"), 'a"b', "a\nb"])
+def test_what_only_a_binary_graph_can_hold_is_not_saved_as_text(tmp_path, value):
+    line = Line("Clip", b"clip", (b"0",), (b"1",), {9 * isinstance(value, str): value})
+    (path := tmp_path / "a.param.bin").write_bytes(binary.serialize([line]))
+    with pytest.raises(jaxnn.Error, match=r"layer 'Clip_0': .*save it as a \.param\.bin"):
+        jaxnn.save(jaxnn.load(path), tmp_path / "b.param")
 
 
 @pytest.mark.parametrize(

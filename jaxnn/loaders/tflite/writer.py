@@ -1,5 +1,6 @@
 """A graph of TFLite operators and its weights to a flatbuffer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import tflite
 from flatbuffers import Builder
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.graph import Graph, Node
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.loaders.tflite import metadata, schema
@@ -83,6 +84,7 @@ class Writer:
         return len(self._buffers) - 1
 
     def _tensor(self, tensor: Tensor, data: bytes | None = None) -> int:
+        Limit.CELLS.check(max(math.prod(tensor.shape), *tensor.shape, 0))
         quantization = {
             "scale": np.array(tensor.scales, np.float32),
             "zero_point": np.array(tensor.zero_points, np.int64),

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.padding import Padding
 from jaxnn.layers.windows import Sizes
@@ -49,6 +49,7 @@ class Pooling1D(Spatial, index=82):
     def check(self) -> None:
         if self.global_pooling:
             return
+        Limit.AXIS.check(max(*self.stride, *self.per_axis("out"), *map(max, self.pads)))
         if self.adaptive_pooling:
             if any(size < 1 and size != UNSET for size in self.per_axis("out")):
                 raise Error("needs a positive output size")

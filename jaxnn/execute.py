@@ -17,6 +17,9 @@ from jaxnn.op import Batch, Layout, NetWeights, Op, Shape, Weights
 Feeds = Mapping[str, Array | Batch]
 
 
+_FAILURES = Error, ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError
+
+
 class LayerError(Error):
     """A layer cannot take the shapes that reach it."""
 
@@ -97,7 +100,7 @@ def _run(
         try:
             with jax.named_scope(node.name):
                 outputs = _apply(node.op, own, inputs, dtype)
-        except (Error, ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        except _FAILURES as error:
             cause = error if isinstance(error, Error) else f"failed ({error})"
             got = " and ".join(str(blob.shape) for blob in inputs)
             raise LayerError(f"{node} {cause}; it got {got or 'no input'}") from error

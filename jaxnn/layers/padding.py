@@ -6,7 +6,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 
 Padding = Sequence[tuple[int, int]]
 """The number of cells before and after, for each axis."""
@@ -30,6 +30,12 @@ def same_padding(
     return halves(max(last_start + window - size, 0), extra_first=extra_first)
 
 
+def check_reflections(x: Array, padding: Padding) -> None:
+    """`jnp.pad` traces a step for each time that it reflects an axis."""
+    for size, widths in zip(x.shape, padding):
+        Limit.REFLECTIONS.check(max(widths) // max(size, 1))
+
+
 def pad(
     x: Array,
     padding: Padding,
@@ -48,6 +54,8 @@ def pad(
         return x
     if any(size + before + after < 1 for size, (before, after) in zip(x.shape, widths)):
         raise Error("crops away a whole axis")
+    if mode == "reflect":
+        check_reflections(x, widths)
     if mode != "constant":
         x = jnp.pad(x, [(max(before, 0), max(after, 0)) for before, after in widths], mode)
         return pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.errors import Limit
+
 Method = Literal["nearest", "linear", "cubic"]
 Fraction = TypeVar("Fraction", np.ndarray, Array)
 
@@ -38,6 +40,7 @@ def resize(
     >>> resize(jnp.array([0.0, 4.0]), [4]).tolist()
     [0.0, 1.0, 3.0, 4.0]
     """
+    Limit.AXIS.check(max(size))  # The host computes a table for each axis.
     steps = steps or [old / new for old, new in zip(x.shape, size)]
     for axis in reversed(range(len(size))):
         old, index = x.shape[axis], np.arange(size[axis])

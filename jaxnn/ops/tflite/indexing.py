@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxnn.errors import Error
 from jaxnn.ops.tflite.declaration import Movement, Operator, static
 from jaxnn.ops.tflite.shaping import scalar
 
@@ -56,6 +57,8 @@ class GATHER(Movement):
 
     def compute(self, x: Array, indices: Array) -> Array:
         shared = self.batch_dims + indices.ndim * (self.batch_dims < 0)
+        if shared > indices.ndim:
+            raise Error(f"has {shared} batch axes, which is more than its indices have")
         axis = self.axis % x.ndim - shared
 
         def take(x: Array, indices: Array) -> Array:

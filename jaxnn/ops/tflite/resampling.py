@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.layers.resize import take
 from jaxnn.ops.tflite.declaration import Movement, Operator, static
 from jaxnn.tensor import round_half_away
@@ -21,6 +21,7 @@ class Resize(Operator, abstract=True):
         wanted = static(size)
         if x.ndim != 4 or len(wanted) != 2 or min(wanted) < 1:
             raise Error(f"cannot resize to {wanted}")
+        Limit.AXIS.check(max(wanted))
         return zip((1, 2), x.shape[1:], wanted)
 
     def ratio(self, old: int, new: int) -> tuple[int, int]:

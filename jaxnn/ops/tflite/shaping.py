@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxnn import layers
 from jaxnn.errors import Error
+from jaxnn.layers.padding import check_reflections
 from jaxnn.op import Resizing, Weights
 from jaxnn.ops.resizing import carrier
 from jaxnn.ops.tflite.convolution import per_sample
@@ -170,6 +171,7 @@ class MIRROR_PAD(Movement):
     mode: int = 0
 
     def compute(self, x: Array, widths: Array) -> Array:
+        check_reflections(x, static(widths))
         return jnp.pad(x, static(widths), "symmetric" if self.mode else "reflect")
 
 

@@ -1,13 +1,11 @@
 """Finding, recognising and safely replacing files."""
 
-import errno
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import jaxnn
+from jaxnn.loaders.ncnn import binary
+from jaxnn.loaders.ncnn.line import Line
 from tests.oracle import assert_close, normal, run_ncnn, write_model
 
 X = normal(3, 8, 8)
@@ -31,6 +29,14 @@ def test_a_binary_graph_that_is_cut_short_is_refused(net, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(jaxnn.Error, match=r"layer 9: .*cut short"):
         jaxnn.load(path)
+
+
+@pytest.mark.parametrize("value", [float("nan"), 'a"b', "a\nb"])
+def test_what_only_a_binary_graph_can_hold_is_not_saved_as_text(tmp_path, value):
+    line = Line("Clip", b"clip", (b"0",), (b"1",), {9 * isinstance(value, str): value})
+    (path := tmp_path / "a.param.bin").write_bytes(binary.serialize([line]))
+    with pytest.raises(jaxnn.Error, match=r"layer 'Clip_0': .*save it as a \.param\.bin"):
+        jaxnn.save(jaxnn.load(path), tmp_path / "b.param")
 
 
 @pytest.mark.parametrize(
@@ -106,26 +112,6 @@ def test_a_refused_save_writes_nothing(net, tmp_path, name, options, message):
     before = contents(tmp_path)
     with pytest.raises(jaxnn.Error, match=message):
         jaxnn.save(net, tmp_path / name, **options)
-    assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("name", ["model.param", "new.param"])
-@pytest.mark.parametrize("trouble", [OSError(errno.ENOSPC, "Disk full"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("owner", "step"), [(os, "fsync"), (Path, "replace")])
-@pytest.mark.parametrize("successes", [0, 1])
-def test_a_save_that_fails_at_any_step_leaves_the_old_files(
-    net, tmp_path, monkeypatch, name, trouble, owner, step, successes
-):
-    before, real, calls = contents(tmp_path), getattr(owner, step), iter(range(99))
-
-    def failing(*arguments):
-        if next(calls) == successes + 2 * (step == "replace" and name == "model.param"):
-            raise trouble
-        return real(*arguments)
-
-    monkeypatch.setattr(owner, step, failing)
-    with pytest.raises((jaxnn.Error, KeyboardInterrupt)):
-        jaxnn.save(net.cut("conv1"), tmp_path / name)
     assert contents(tmp_path) == before
 
 

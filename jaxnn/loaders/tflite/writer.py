@@ -1,5 +1,6 @@
 """A graph of TFLite operators and its weights to a flatbuffer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import tflite
 from flatbuffers import Builder
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit
 from jaxnn.graph import Graph, Node
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.loaders.tflite import metadata, schema
@@ -64,9 +65,9 @@ class Writer:
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
         self._watch.warn()
-        classes = range(max(self._shapes[graph.outputs[0]], default=0))
-        labels: Any = dict(graph.metadata).get("labels") or tuple(map(str, classes))
-        return metadata.with_archive(bytes(builder.Output()), origin, labels)
+        classes = max(self._shapes[graph.outputs[0]], default=0)
+        labels = dict(graph.metadata).get("labels")
+        return metadata.with_files(bytes(builder.Output()), origin, labels, classes)
 
     def _signature(self, key: bytes, aliases: Mapping[str, bytes]) -> Table:
         def entries(names: Sequence[str]) -> list[Table]:
@@ -83,6 +84,7 @@ class Writer:
         return len(self._buffers) - 1
 
     def _tensor(self, tensor: Tensor, data: bytes | None = None) -> int:
+        Limit.CELLS.check(max(math.prod(tensor.shape), *tensor.shape, 0))
         quantization = {
             "scale": np.array(tensor.scales, np.float32),
             "zero_point": np.array(tensor.zero_points, np.int64),

@@ -3,8 +3,7 @@
 import os
 import platform
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -53,18 +52,3 @@ def ncnn_function(path: Path, output: str, **options: Any) -> Callable[[np.ndarr
     runtime = Ncnn(path, path.with_suffix(".bin"), **{"threads": os.cpu_count()} | options)
     (source,) = jaxnn.load(path).inputs
     return lambda x: runtime({source: x}, [output])[0]
-
-
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
-    """Seconds for a call: each one's mean over its best round, with the rounds alternating."""
-    best = dict.fromkeys(contenders, np.inf)
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            time.sleep(0.1)  # The other's threads spin for a while after their work.
-            jax.block_until_ready(call())
-            start, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - start) < 0.2:
-                jax.block_until_ready(call())
-                calls += 1
-            best[name] = min(best[name], elapsed / calls)
-    return best

@@ -18,6 +18,7 @@ from flax import nnx
 from harness import corpus, machine, ncnn_function
 
 import jaxnn
+from jaxnn.cli.process import use_a_device_for_each_core
 
 SIZE, BATCH = 64, 32
 FLOAT_STEPS, INT8_STEPS = 1500, 500
@@ -58,7 +59,9 @@ def train(net: jaxnn.Net, norm: float, rate: float, steps: int, seed: int) -> ja
 
     result, logits = nnx.clone(net), net.without_softmax()
     trainable = nnx.Param, jaxnn.int8.ActivationScale
-    jaxnn.fit(logits, batches(), loss, jaxnn.relative_adam(rate, steps), trainable=trainable)
+    jaxnn.fit(
+        logits, batches(), loss, jaxnn.relative_adam(rate, steps), trainable=trainable, chunked=True
+    )
     nnx.update(result, nnx.state(logits))
     return result
 
@@ -92,6 +95,7 @@ def compare(name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    use_a_device_for_each_core(BATCH)
     (scratch := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     print(machine())
     print(f"{'':36}{'accuracy':>9}{'MSE of logits':>16}{'of outputs':>16}")

@@ -28,7 +28,9 @@ def _pooling(op: Any) -> Layer:
 _LAYERS: dict[str, Callable[..., Layer]] = {
     "Convolution": _convolution,
     "ConvolutionDepthWise": _convolution,
-    "InnerProduct": lambda op, weight, bias: lambda x: functional.linear(x.flatten(1), weight, bias),
+    "InnerProduct": lambda op, weight, bias: (
+        lambda x: functional.linear(x.flatten(1), weight, bias)
+    ),
     "Pooling": _pooling,
     "Split": lambda op: lambda x: x,
     "Concat": lambda op: lambda *xs: torch.cat(xs, 1),

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
@@ -22,8 +22,6 @@ from jaxnn.passes.cut import cut
 from jaxnn.passes.prepare import Preparer
 
 _ARRAYS = np.ndarray, Array
-_CHUNK_CELLS = 2**17
-"""On a CPU, the input cells to run at once: more, and the activations fall out of the cache."""
 
 
 class Compiled:
@@ -40,15 +38,14 @@ class Compiled:
     ) -> None:
         if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
             raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
-        if dtype is not None and jnp.finfo(dtype).bits < 32 and graph.is_quantized:
+        self._half = dtype is not None and jnp.finfo(dtype).bits < 32
+        if dtype is not None and self._half and graph.is_quantized:
             raise Error(f"is quantised: to compute in {jnp.dtype(dtype)}, use net.dequantized()")
         needed = cut(graph, outputs)
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         # A copy, since a training step may donate the net's own buffers.
         own = {node.name: weights[node.name] for node in needed.nodes if node.name in weights}
-        self._weights = jax.tree.map(
-            lambda w: w.astype(dtype or w.dtype), jax.device_put(own, may_alias=False)
-        )
+        self._weights = jax.device_put(jax.tree.map(partial(_copy, dtype=dtype), own))
         self._prepare = Preparer(needed, self._weights)
         self._programs: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
 
@@ -77,15 +74,16 @@ class Compiled:
 
         if any(isinstance(x, jax.core.Tracer) for x in arrays):
             return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
+        options = partial(cpu.compiler_options, half=self._half)
         if self._batched and len(devices := jax.local_devices()) > 1:
             mesh = Mesh(devices, "batch")
             leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
-            spread = jax.jit(partial(_spread, run, mesh), compiler_options=cpu.compiler_options())
+            spread = jax.jit(partial(_spread, run, mesh), compiler_options=options(busy=True))
             return lambda arrays: spread(leaves, jax.device_get(arrays))
         abstract = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
         ]
-        return partial(jax.jit(run).lower(leaves, abstract).compile(cpu.compiler_options()), leaves)
+        return partial(jax.jit(run).lower(leaves, abstract).compile(options()), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:
         """Checks the input shapes, and prepares the weights for them."""
@@ -97,7 +95,7 @@ class Compiled:
         )
         with calling.explained(self._graph, sample, self._outputs):
             shapes = infer_shapes(self._graph, sample, self._outputs)
-        if self._dtype is not None and jnp.finfo(self._dtype).bits < 32:
+        if self._half:
             return self._weights  # Winograd's transforms lose too much in half precision.
         with jax.ensure_compile_time_eval():
             return self._prepare(shapes)
@@ -107,6 +105,12 @@ class Compiled:
         if self._dtype is None:
             return outputs
         return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]
+
+
+def _copy(array: Array, dtype: DTypeLike | None) -> Any:
+    """On the host, where nothing has to be compiled for it."""
+    xp: Any = jnp if isinstance(array, jax.core.Tracer) else np
+    return xp.array(array, dtype or array.dtype)
 
 
 def _is_value(x: Any) -> bool:
@@ -119,12 +123,8 @@ Run = Callable[[Any, Any], list[Array]]
 def _in_chunks(run: Run, weights: NetWeights, feeds: Feeds) -> list[Array]:
     arrays = jax.tree.leaves(feeds)
     count, cells = len(arrays[0]), sum(math.prod(x.shape[1:]) for x in arrays)
-    most = max(_CHUNK_CELLS // cells, 1) if cpu.in_use() else count
-    if most >= count:
-        return jax.vmap(partial(run, weights))(feeds)
-    # Equal chunks, since a remainder would be compiled again.
-    size = max(n for n in range(1, most + 1) if count % n == 0)
-    return lax.map(partial(run, weights), feeds, batch_size=size if size > 1 else None)
+    most = cpu.CHUNK_CELLS // cells if cpu.in_use() else count
+    return cpu.in_chunks(jax.vmap(partial(run, weights)), feeds, most)
 
 
 def _spread(run: Run, mesh: Mesh, weights: list[Array], feeds: list[Array]) -> list[Array]:

@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from jaxnn.compiled import Compiled
 from jaxnn.errors import Error, located, quoted, suggestion
 from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
+from jaxnn.layers import cpu
 from jaxnn.op import NetWeights, Role, Shape
 from jaxnn.passes import encoding, head, quantization, requantizing
 from jaxnn.passes.cut import cut
@@ -117,7 +118,8 @@ class Net(nnx.Module):
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
         with located(self._graph.source), calling.explained(self._graph, feeds, names):
-            return _forward(self, feeds, names)
+            outermost = jax.core.trace_ctx.is_top_level()  # Only that `jit` can have options.
+            return _jitted(tuned=outermost and cpu.in_use())(self, feeds, names)
 
     def compile(
         self,
@@ -250,7 +252,12 @@ def derived(graph: Graph, weights: NetWeights) -> Net:
     return Net(graph, jax.device_put(used, may_alias=False))
 
 
-@partial(jax.jit, static_argnames="names")
+@cache
+def _jitted(*, tuned: bool) -> Callable[..., list[Array]]:
+    options = cpu.compiler_options() if tuned else None
+    return jax.jit(_forward, static_argnames="names", compiler_options=options)
+
+
 def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
     graph, weights = unpack(net)
     return execute(graph, requantizing.tied(graph, weights), feeds, names)

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import settings
 
 import jaxnn
-from jaxnn.cli import main
+from jaxnn.cli import main, process
 from tests.oracle import write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # Child processes leave no cache behind.
 
 CLASSIFIER = [
     "Input data 0 1 data 0=8 1=8 2=3",
@@ -61,6 +63,8 @@ def net(model):
 def jaxnn_command(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, from a temporary folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "keep_compiled_programs", lambda: None)
+    jax.devices()  # Once JAX runs, a command leaves the number of devices alone.
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 
     def run(*arguments):

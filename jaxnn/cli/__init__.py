@@ -5,6 +5,8 @@ import warnings
 
 import typer
 
+from jaxnn.cli import process
+from jaxnn.cli.bench import bench
 from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
 from jaxnn.cli.finetune import finetune
@@ -15,7 +17,7 @@ from jaxnn.cli.verify import verify
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, inspect, run, verify, convert, finetune, quantize):
+for command in (demo, inspect, run, verify, convert, finetune, quantize, bench):
     app.command()(command)
 
 
@@ -26,6 +28,7 @@ def about() -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
+    process.keep_compiled_programs()
     try:
         app(prog_name="jaxnn")
     except Error as error:

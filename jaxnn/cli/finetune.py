@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxnn import image
 from jaxnn.cli.destination import Output, check_destination
+from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load, save
@@ -48,6 +49,7 @@ def finetune(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Train a classifier on your own images. If it is stopped, the same command resumes it."""
+    use_a_device_for_each_core(batch_size)
     net = load(model)
     check_destination(net, output)
     recipe = Recipe.of(net, size, mean, norm, bgr)
@@ -92,6 +94,7 @@ def finetune(
         frozen=frozen,
         trainable=(nnx.Param, ActivationScale),
         checkpoints=checkpoints,
+        chunked=True,
     )
     save(Net(unpack(net)[0], {**unpack(net)[1], **unpack(logits)[1]}), output)
     with located(labels := labels_path(output)):

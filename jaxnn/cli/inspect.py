@@ -14,23 +14,29 @@ from jaxnn.op import Shape
 from jaxnn.summary import Summary, summarize
 
 
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(help="Instead of --size, a whole shape such as 8,1024. One for each input."),
+]
+
+
 def inspect(
     model: Model,
     size: Size = None,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(help="Instead of --size, a whole shape such as 8,1024. One for each input."),
-    ] = None,
+    shape: Shapes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """List a model's layers with their shapes, parameters, storage and FLOPs. Needs no weights."""
+    summary = summary_at(read_graph(model), size, shape)
+    print(json.dumps(summary.to_dict()) if as_json else summary)
+
+
+def summary_at(graph: Graph, size: str | None, shape: list[str] | None) -> Summary:
     if size is not None and shape:
         raise Error("give either --size or --shape, not both")
     shapes = list(map(_parse_shape, shape or ()))
-    graph = read_graph(model)
     with located(graph.source):
-        summary = summarize(graph, shapes) if size is None else _at_size(graph, size)
-    print(json.dumps(summary.to_dict()) if as_json else summary)
+        return summarize(graph, shapes) if size is None else _at_size(graph, size)
 
 
 def _parse_shape(text: str) -> Shape:

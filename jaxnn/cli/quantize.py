@@ -11,12 +11,13 @@ import typer
 
 from jaxnn import int8
 from jaxnn.cli.destination import Output, check_destination
+from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Size
 from jaxnn.cli.samples import Samples
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
 from jaxnn.int8 import conversion
-from jaxnn.int8.distillation import smooth_part
+from jaxnn.int8.distillation import BATCH_SIZE, smooth_part
 from jaxnn.net import Net, unpack
 
 Method = StrEnum("Method", ["minmax", "percentile", "kl"])
@@ -49,6 +50,7 @@ def quantize(
     bgr: Bgr = False,
 ) -> None:
     """Make an int8 model for ncnn, and list the layers that lose most."""
+    use_a_device_for_each_core(BATCH_SIZE if distill else 1)
     net = load(model)
     with located(model):
         conversion.check_quantizable(unpack(net)[0])

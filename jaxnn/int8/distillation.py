@@ -20,6 +20,7 @@ from jaxnn.passes.cut import before_selection, cut
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 
+BATCH_SIZE = 8
 _ROUNDS = 5
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
 
@@ -30,8 +31,11 @@ def smooth_part(graph: Graph) -> Graph:
 
 
 class _Pair(nnx.Module):
-    def __init__(self, student: Net, teacher: Net) -> None:
+    def __init__(self, student: Net, teacher: Net, batch: Feeds) -> None:
         self.student, self.teacher = student, teacher
+        self.variances = tuple(
+            float(y.var()) + 1e-12 for y in jax.tree.leaves(jax.vmap(teacher)(batch))
+        )
 
 
 def distill(
@@ -40,7 +44,7 @@ def distill(
     samples: Iterable[Any],
     *,
     steps: int = 300,
-    batch_size: int = 8,
+    batch_size: int = BATCH_SIZE,
     rate: float = 3e-4,
     seed: int = 0,
     progress: bool = True,
@@ -59,9 +63,9 @@ def distill(
     graph, weights = unpack(net)
     check_int8(graph)
     student = derived(smooth_part(graph), weights)
-    pair = _Pair(student, derived(smooth_part(unpack(teacher)[0]), unpack(teacher)[1]))
+    teacher = derived(smooth_part(unpack(teacher)[0]), unpack(teacher)[1])
     with located(graph.source):
-        if (teacher.inputs, pair.teacher.outputs) != (net.inputs, student.outputs):
+        if (teacher.inputs, teacher.outputs) != (net.inputs, student.outputs):
             raise Error("has other inputs or outputs than its teacher")
         if min(steps, batch_size) < 1 or not rate > 0:
             raise Error("needs a positive number of steps, batch size and rate")
@@ -82,7 +86,7 @@ def distill(
     validation = list(batches(np.resize(held, -(-len(held) // batch_size) * batch_size)))
     rounds = min(_ROUNDS, steps)
     count = steps // rounds * batch_size
-    measure = jax.jit(_loss)
+    pair, measure = _Pair(student, teacher, validation[0]), jax.jit(_loss)
     before = np.mean([measure(pair, batch) for batch in validation])
     history = fit(
         pair,
@@ -92,6 +96,7 @@ def distill(
         epochs=rounds,
         validation=validation,
         trainable=nnx.All(nnx.PathContains("student"), (nnx.Param, ActivationScale)),
+        chunked=True,
         progress=progress,
     )
     if min(epoch["val_loss"] for epoch in history.epochs) < before:
@@ -101,6 +106,6 @@ def distill(
 
 def _loss(pair: _Pair, batch: Feeds) -> Array:
     """The mean squared error of each output as a fraction of its variance, averaged."""
-    ours, theirs = (jax.vmap(net)(batch) for net in (pair.student, pair.teacher))
-    errors = [jnp.mean((ours[name] - y) ** 2) / (y.var() + 1e-12) for name, y in theirs.items()]
+    ours, theirs = (jax.tree.leaves(jax.vmap(net)(batch)) for net in (pair.student, pair.teacher))
+    errors = [jnp.mean((a - b) ** 2) / spread for a, b, spread in zip(ours, theirs, pair.variances)]
     return jnp.mean(jnp.stack(errors))

@@ -1,12 +1,25 @@
 """Convolution and its transpose, over any number of spatial axes."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxnn.layers import cpu
-from jaxnn.layers.linear import PRECISION
+from jaxnn.errors import Error
+from jaxnn.layers import cpu, cpu_convolution
 from jaxnn.layers.padding import Padding, pad
-from jaxnn.layers.windows import Sizes, per_axis, positions, spans
+from jaxnn.layers.trilinear import Geometry, Part, definition, primitive
+from jaxnn.layers.windows import Sizes, per_axis, spans
+
+_on_cpu = primitive("convolution", cpu_convolution.form)
+
+
+def _computed(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
+    dtype = jnp.result_type(a, b)
+    fast = cpu.in_use() and jnp.issubdtype(dtype, jnp.floating)
+    return (_on_cpu if fast else definition)(a.astype(dtype), b.astype(dtype), geometry, part)
+
+
+def _pairs(padding: Padding, rank: int) -> tuple[tuple[int, int], ...]:
+    return (*((before, after) for before, after in padding), *[(0, 0)] * (rank - len(padding)))
 
 
 def convolution(
@@ -19,19 +32,28 @@ def convolution(
     padding: Padding = (),
     pad_value: float = 0.0,
     groups: int = 1,
+    exact: bool = False,
 ) -> Array:
     """Cross-correlates `x`, `(*spatial, in)`, with a kernel `(*window, in / groups, out)`.
+
+    `exact` keeps to plain sums, for whole numbers: Winograd's form is off by about 1e-6.
 
     >>> convolution(jnp.ones((8, 8, 3)), jnp.ones((3, 3, 3, 16)), stride=2).shape
     (3, 3, 16)
     """
-    stride, dilation = per_axis(stride, x.ndim - 1), per_axis(dilation, x.ndim - 1)
-    x = pad(x, padding, pad_value)
-    positions(x.shape, spans(kernel.shape[:-2], dilation), stride)  # Refuses too small an input.
-    if form := cpu.convolution_form(kernel.shape, groups):
-        y = form(x, kernel, stride, dilation)
-    else:
-        y = _definition(x, kernel, stride, dilation, groups)
+    rank = x.ndim - 1
+    if (
+        kernel.ndim != rank + 2
+        or x.shape[-1] != kernel.shape[-2] * groups
+        or kernel.shape[-1] % groups
+    ):
+        raise Error(f"cannot convolve {x.shape} with a kernel {kernel.shape} in {groups} groups")
+    if pad_value:
+        x, padding = pad(x, padding, pad_value), ()
+    steps = per_axis(stride, rank), per_axis(dilation, rank)
+    geometry = Geometry(x.shape, kernel.shape, *steps, _pairs(padding, rank), exact)
+    geometry.output  # noqa: B018 (It refuses too small an input.)
+    y = _computed(x[None], kernel, geometry, Part.OUTPUT)[0]
     return y if bias is None else y + bias
 
 
@@ -44,6 +66,7 @@ def deconvolution(
     dilation: int | Sizes = 1,
     crop: Padding = (),
     groups: int = 1,
+    exact: bool = False,
 ) -> Array:
     """Adds a copy of the kernel, `(*window, in / groups, out)`, for each cell of `x`.
 
@@ -54,25 +77,26 @@ def deconvolution(
     """
     rank = x.ndim - 1
     stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
-    span = spans(kernel.shape[:-2], dilation)
-    padding = [
-        (extent - 1 - before, extent - 1 - after)
-        for extent, (before, after) in zip(span, crop or [(0, 0)] * rank)
+    *window, inputs, outputs = kernel.shape
+    cuts = _pairs(crop, rank)
+    full = [
+        (n - 1) * step + span for n, step, span in zip(x.shape, stride, spans(window, dilation))
     ]
-    spread = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, step - 1) for step in (*stride, 1)])
-    flipped = jnp.flip(kernel, range(rank))
-    return convolution(spread, flipped, bias, dilation=dilation, padding=padding, groups=groups)
-
-
-def _definition(x: Array, kernel: Array, stride: Sizes, dilation: Sizes, groups: int) -> Array:
-    spatial = "DHW"[4 - x.ndim :]
-    return lax.conv_general_dilated(
+    size = [n - sum(pair) for n, pair in zip(full, cuts)]
+    if min(size) < 1:
+        raise Error("crops away a whole axis")
+    if x.shape[-1] != inputs * groups or outputs % groups:
+        raise Error(f"cannot spread {x.shape} by a kernel {kernel.shape} in {groups} groups")
+    # It is the transpose of the convolution that goes the other way.
+    back = (
+        kernel.reshape(*window, inputs, groups, -1)
+        .swapaxes(-1, -3)
+        .reshape(*window, -1, x.shape[-1])
+    )
+    y = _computed(
+        back,
         x[None],
-        kernel,
-        stride,
-        "VALID",
-        rhs_dilation=dilation,
-        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
-        feature_group_count=groups,
-        precision=PRECISION,
+        Geometry((*size, outputs), back.shape, stride, dilation, cuts, exact),
+        Part.INPUT,
     )[0]
+    return y if bias is None else y + bias

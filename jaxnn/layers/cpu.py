@@ -1,8 +1,4 @@
-"""Forms of convolution and pooling that XLA runs faster on a CPU, and the rules that choose them.
-
-Each `*_form` function returns one, or None where the `lax` definition is the best. The choice
-depends on shapes and on the platform only. All forms take an input that is already padded.
-"""
+"""What XLA needs in order to run fast on a CPU. Its convolutions are in `cpu_convolution`."""
 
 import math
 from collections.abc import Callable
@@ -13,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.layers.linear import dense, einsum
-from jaxnn.layers.windows import Sizes, taps, unfold
+from jaxnn.layers.linear import matmul
+from jaxnn.layers.windows import Sizes, taps
 
+CHUNK_CELLS = 2**17
+"""The input cells to run at once: more, and the activations fall out of the cache."""
 MOST_TAPS = 81
 """Beyond this, an expression with a term for each tap takes too long to compile."""
-
-ConvolutionForm = Callable[[Array, Array, Sizes, Sizes], Array]
 
 
 def in_use() -> bool:
@@ -28,9 +24,19 @@ def in_use() -> bool:
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 
 
-def compiler_options() -> dict[str, Any]:
-    """Options for an outermost `jit`. By default, XLA leaves the widest vector units unused."""
-    return {"xla_cpu_prefer_vector_width": 512} if in_use() else {}
+def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any]:
+    """Options for an outermost `jit`, which computes in half precision or has a device per core."""
+    if not in_use():
+        return {}
+    # Eigen's convolutions beat YNNPACK's. So do its float32 products, until YNNPACK learns to
+    # share a batch of them among cores.
+    products = half or jax.__version_info__ >= (0, 11)
+    kinds = ["REDUCE", "INDIVIDUAL_DOT"][: 1 + products]
+    options = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{x}" for x in kinds),
+    }
+    return options | ({"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if busy else {})
 
 
 def unfused(compute: Callable[[], Any]) -> Any:
@@ -45,55 +51,28 @@ def unfused(compute: Callable[[], Any]) -> Any:
     return jax.lax.cond(jax.lax.optimization_barrier(jnp.bool(True)), traced, zeros)
 
 
-def convolution_form(kernel_shape: Sizes, groups: int) -> ConvolutionForm | None:
-    *window, inputs, _ = kernel_shape
-    cells = math.prod(window)
-    if not in_use() or cells > MOST_TAPS:
-        return None
-    if groups > 1:
-        return _depthwise if inputs == 1 else _grouped
-    # With a photo's few channels, XLA's own convolution leaves most of each vector unused.
-    return _patch_product if cells == 1 or (inputs <= 4 and cells <= 25) else None
+def chunk_size(count: int, most: int) -> int:
+    """Chunks are equal, since a remainder would be compiled again."""
+    return max(n for n in range(1, min(max(most, 1), count) + 1) if count % n == 0)
 
 
-def winograd_tile(output_size: Sizes, inputs: int, outputs: int) -> int | None:
-    """The best tile for a dense 3x3 convolution with stride and dilation 1, if Winograd pays."""
-    if not in_use() or min(inputs, outputs) < 32:
-        return None
-    # The transformed kernel is larger, so enough tiles must share the cost of reading it.
-    for tile, fewest in ((4, 32), (2, 9)):
-        if math.prod(-(-size // tile) for size in output_size) >= fewest:
-            return tile
-    return None
+def in_chunks(function: Callable[[Any], Any], batch: Any, most: int) -> Any:
+    """A function of a batch, applied to at most so many samples at a time."""
+    count = len(jax.tree.leaves(batch)[0])
+    if (size := chunk_size(count, most)) == count:
+        return function(batch)
+    chunks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    return jax.tree.map(lambda y: y.reshape(count, *y.shape[2:]), jax.lax.map(function, chunks))
+
+
+def column_sums(x: Array) -> Array:
+    """Over all axes but the last. As a product, since XLA sums such axes one cell at a time."""
+    rows = x.reshape(-1, x.shape[-1])
+    return matmul(jnp.ones(len(rows), x.dtype), rows) if in_use() else rows.sum(0)
 
 
 def pooling_form(window: Sizes) -> Callable[..., Array] | None:
     return _pool_taps if in_use() and math.prod(window) <= MOST_TAPS else None
-
-
-def _patch_product(x: Array, kernel: Array, stride: Sizes, dilation: Sizes) -> Array:
-    patches = jnp.concatenate(list(taps(x, kernel.shape[:-2], stride, dilation)), axis=-1)
-    return dense(patches, kernel.reshape(-1, kernel.shape[-1]))
-
-
-def _depthwise(x: Array, kernel: Array, stride: Sizes, dilation: Sizes) -> Array:
-    *window, _, outputs = kernel.shape
-    if outputs > x.shape[-1]:
-        x = jnp.repeat(x, outputs // x.shape[-1], axis=-1)
-    factors = kernel.reshape(-1, outputs)
-    return reduce(jnp.add, map(jnp.multiply, taps(x, window, stride, dilation), factors))
-
-
-def _grouped(x: Array, kernel: Array, stride: Sizes, dilation: Sizes) -> Array:
-    *window, inputs, outputs = kernel.shape
-    groups = x.shape[-1] // inputs
-    patches = unfold(x, window, stride, dilation)
-    y = einsum(
-        "...tgi,tigo->...go",
-        patches.reshape(*patches.shape[:-1], groups, inputs),
-        kernel.reshape(-1, inputs, groups, outputs // groups),
-    )
-    return y.reshape(*y.shape[:-2], outputs)
 
 
 def _pool_taps(

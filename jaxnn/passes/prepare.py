@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+import jax
+import numpy as np
+
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights, Shape, Weights
 
@@ -20,6 +23,8 @@ class Preparer:
                 step := node.op.preparation(*(shapes[name] for name in node.inputs))
             ):
                 if (node.name, step) not in self._done:
-                    self._done[node.name, step] = step(prepared[node.name])
+                    # On the host, where nothing has to be compiled for it.
+                    on_host = jax.tree.map(np.asarray, prepared[node.name])
+                    self._done[node.name, step] = jax.device_put(step(on_host))
                 prepared[node.name] = self._done[node.name, step]
         return prepared

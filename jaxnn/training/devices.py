@@ -1,5 +1,6 @@
 """Data parallelism: every device has all the weights, and a part of each batch."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -30,6 +31,28 @@ def _uncommitted(x: jax.Array) -> jax.Array:
             _uncommitted(jax.random.key_data(x)), impl=jax.random.key_impl(x)
         )
     return jax.device_put(np.asarray(x))
+
+
+def on_each_part(function: Callable[..., tuple[Any, Any]], batch: Any) -> Callable[..., Any]:
+    """Runs a function of two trees and a batch on each device, and averages its second result."""
+    arrays = jax.tree.leaves(batch)
+    if len({np.shape(x)[:1] for x in arrays}) != 1 or not np.ndim(arrays[0]):
+        raise Error("to be taken in chunks, all arrays of a batch need the same leading axis")
+    if jax.device_count() == 1 or len(arrays[0]) % jax.device_count():
+        return function
+
+    def averaged(*arguments: Any) -> tuple[Any, Any]:
+        same, means = function(*arguments)
+        return same, jax.lax.pmean(means, "batch")
+
+    whole, split = PartitionSpec(), _sharding("batch")
+    return jax.shard_map(
+        averaged,
+        mesh=split.mesh,
+        in_specs=(whole, whole, split.spec),
+        out_specs=whole,
+        check_vma=False,
+    )
 
 
 def sharded(batch: Any) -> Any:

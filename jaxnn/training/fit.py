@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,14 +18,7 @@ from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.history import History
 from jaxnn.training.optimizer import relative_adam
 from jaxnn.training.progress import Display
-
-Loss = Callable[[Any, Any], Array | tuple[Array, Mapping[str, Array]]]
-
-
-class _State(NamedTuple):
-    trained: nnx.State
-    rest: nnx.State
-    optimizer: optax.OptState
+from jaxnn.training.steps import Loss, State, Steps
 
 
 def fit(
@@ -41,6 +33,7 @@ def fit(
     frozen: nnx.filterlib.Filter = None,
     trainable: nnx.filterlib.Filter = nnx.Param,
     checkpoints: str | os.PathLike[str] | None = None,
+    chunked: bool = False,
     progress: bool = True,
 ) -> History:
     """Trains a net, or any Flax module, in place. Each batch is split over all devices.
@@ -55,6 +48,8 @@ def fit(
         frozen: A Flax filter, such as `net.select(before="pool5")`, of what is not to be trained.
         trainable: A Flax filter of the variables to train.
         checkpoints: A folder to save each epoch to, and to resume from.
+        chunked: On a CPU, takes a few samples of each batch at a time, which is faster and needs
+            less memory. The steps are the same if the loss is a mean over independent samples.
 
     Raises:
         Error: The loss is no longer finite. The model then has the last weights with which it was.
@@ -66,11 +61,11 @@ def fit(
     trained, rest = nnx.split_state(variables, nnx.All(trainable, nnx.Not(frozen)), ...)
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
-    jit = partial(jax.jit, compiler_options=cpu.compiler_options())
-    step = jit(partial(_step, structure, loss, optimizer))
-    evaluate = jit(partial(_evaluate, structure, loss))
+    steps = Steps(structure, loss, optimizer, chunked and cpu.in_use())
+    options = cpu.compiler_options(busy=jax.local_device_count() > 1)
+    step, evaluate = (jax.jit(f, compiler_options=options) for f in (steps.train, steps.evaluate))
 
-    state, history = _State(trained, rest, optimizer.init(trained)), History()
+    state, history = State(trained, rest, optimizer.init(trained)), History()
     best = state[:2]
     store = Checkpoints(checkpoints)
     (state, best), history = store.restore((state, best), history)
@@ -107,39 +102,6 @@ def fit(
     finally:
         nnx.update(model, *devices.local(good))
     return history
-
-
-def _measure(model: nnx.Module, loss: Loss, batch: Any) -> dict[str, Array]:
-    result = loss(model, batch)
-    value, metrics = result if isinstance(result, tuple) else (result, {})
-    if np.shape(value):
-        raise Error(f"the loss must be one number, such as a mean, but has shape {value.shape}")
-    return {"loss": value, **{name: metric.mean() for name, metric in metrics.items()}}
-
-
-def _step(
-    structure: nnx.GraphDef,
-    loss: Loss,
-    optimizer: optax.GradientTransformation,
-    state: _State,
-    batch: Any,
-) -> tuple[_State, dict[str, Array]]:
-    # Only what is trained is an argument, so nothing is propagated back through frozen layers.
-    def objective(trained: nnx.State) -> tuple[Array, tuple[nnx.State, dict[str, Array]]]:
-        model = nnx.merge(structure, trained, state.rest, copy=True)
-        metrics = _measure(model, loss, batch)
-        rest = {path for path, _ in nnx.to_flat_state(state.rest)}
-        return metrics["loss"], (nnx.state(model, lambda path, _: path in rest), metrics)
-
-    gradients, (rest, metrics) = jax.grad(objective, has_aux=True)(state.trained)
-    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.trained)
-    return _State(optax.apply_updates(state.trained, updates), rest, optimizer_state), metrics
-
-
-def _evaluate(structure: nnx.GraphDef, loss: Loss, state: _State, batch: Any) -> dict[str, Array]:
-    model = nnx.merge(structure, state.trained, state.rest, copy=True)
-    model.eval()
-    return _measure(model, loss, batch)
 
 
 class _Means:

@@ -1,5 +1,7 @@
 """The faster CPU forms equal the `lax` definitions, which a GPU runs."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,22 +28,58 @@ def assert_same_in_both_forms(function, *arrays):
         assert_close(actual, expected, 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_convolution(seed):
+CHANNELS = [(1, 3, 4), (4, 1, 4), (2, 1, 6), (2, 3, 4), (17, 2, 34), (1, 6, 5), (17, 10, 17)]
+"""Groups, the inputs of each, and outputs."""
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("seed", range(210 if os.environ.get("JAXNN_ALL_CASES") else 14))
+def test_convolution(seed, transposed):
     rng = np.random.default_rng(seed)
-    rank = seed % 3 + 1
-    groups, inputs, outputs = [(1, 3, 4), (4, 1, 4), (2, 1, 6), (2, 3, 4)][seed % 4]
-    window, stride, dilation = rng.integers(1, [[4], [3], [3]], (3, rank)).tolist()
+    rank, (groups, inputs, outputs) = seed % 3 + 1, CHANNELS[seed % len(CHANNELS)]
+    window, stride, dilation = rng.integers(1, [[4], [4], [3]], (3, rank)).tolist()
+    function, edges = (
+        (layers.deconvolution, "crop") if transposed else (layers.convolution, "padding")
+    )
     settings = {
         "stride": stride,
         "dilation": dilation,
-        "padding": [(1, 2)] * rank,
-        "groups": groups,
+        edges: rng.integers(-1, 4, (rank, 2)).tolist(),
     }
     assert_same_in_both_forms(
-        lambda x, kernel: layers.convolution(x, kernel, **settings),
-        normal(*[6] * rank, groups * inputs),
+        lambda x, kernel: function(x, kernel, groups=groups, **settings),
+        normal(*[7] * rank, groups * inputs),
         normal(*window, inputs, outputs, seed=1),
+    )
+
+
+@pytest.mark.parametrize(("groups", "stride"), [(1, 1), (32, 2)])
+def test_convolution_under_every_transformation(groups, stride):
+    def convolve(x, kernel):
+        return jnp.tanh(
+            layers.convolution(x, kernel, stride=stride, padding=[(1, 1)] * 2, groups=groups)
+        )
+
+    def total(x, kernel):
+        return convolve(x, kernel).sum()
+
+    def transformed(xs, kernel):
+        return jnp.concatenate(
+            [
+                y.ravel()
+                for y in (
+                    jax.vmap(convolve, (1, None))(
+                        xs.swapaxes(0, 1), kernel
+                    ),  # Enough for Winograd.
+                    jax.vmap(convolve, (None, 0))(xs[0], jnp.stack([kernel, -kernel])),
+                    jax.vmap(jax.grad(total, 1), (0, None))(xs[:2], kernel),
+                    jax.jvp(convolve, (xs[0], kernel), (xs[1], kernel))[1],
+                )
+            ]
+        )
+
+    assert_same_in_both_forms(
+        transformed, normal(12, 9, 11, 32), normal(3, 3, 32 // groups, 32) / 20
     )
 
 
@@ -55,7 +93,7 @@ def test_pooling(pool, rank):
 @pytest.mark.parametrize("size", [(3, 3), (10, 13)])
 def test_winograd(tile, size):
     x, kernel = normal(*size, 5), normal(3, 3, 5, 4)
-    y = jax.jit(winograd.convolution)(x, winograd.transform_kernel(kernel, tile))
+    y = jax.jit(winograd.convolution)(x[None], winograd.transform_kernel(kernel, tile))[0]
     assert_close(y, layers.convolution(x, kernel), 2e-5)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import jax.numpy as jnp
@@ -10,7 +9,8 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.layers import cpu, int8, winograd
+from jaxnn.layers import int8, winograd
+from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, positions, spans
 from jaxnn.op import Layout, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
@@ -18,6 +18,7 @@ from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
 from jaxnn.ops.ncnn.int8 import REQUANTIZING, Calibrated, activation_scale, int8_padding
 from jaxnn.ops.ncnn.spatial import Window, Window1D, Window2D, Window3D
+from jaxnn.ops.winograd import preparation
 
 
 class Filter(Window, Projection):
@@ -83,15 +84,6 @@ class Grouped(Layer):
     group: int = param(7, 1, least=1)
 
 
-@dataclass(frozen=True)
-class _WinogradKernel:
-    tile: int
-
-    def __call__(self, weights: Weights) -> Weights:
-        rest = {name: array for name, array in weights.items() if name != "weight"}
-        return rest | {"winograd": winograd.transform_kernel(weights["weight"], self.tile)}
-
-
 class _Convolution(Filter, Calibrated):
     pad_value: float = param(18)
 
@@ -131,33 +123,43 @@ class _Convolution(Filter, Calibrated):
     def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
         if self.term or not self.suits_winograd or len(shapes[0]) != 3:
             return super().preparation(*shapes)
-        size = shapes[0][1:]
-        outputs = [n + sum(pair) - 2 for n, pair in zip(size, self.padding(size, self.window))]
-        tile = cpu.winograd_tile(outputs, self.inputs_per_group, self.num_output)
-        return _WinogradKernel(tile) if tile else None
+        channels, *size = shapes[0]
+        padding = tuple(self.padding(size, self.window))
+        kernel = (*self.window, channels, self.num_output)
+        return preparation(Geometry((*size, channels), kernel, self.stride, self.dilation, padding))
 
     def convolve(self, x: Array, kernel: Array) -> Array:
         if x.ndim == 1:
             return layers.dense(x, kernel[0, 0])
         return layers.convolution(
-            x, kernel, stride=self.stride, dilation=self.dilation, groups=self.groups
+            x,
+            kernel,
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=() if self.pad_value else self.padding(x.shape, kernel.shape[:-2]),
+            groups=self.groups,
+            exact=self.is_quantized,
         )
 
-    def padded(self, x: Array, window: Sizes) -> Array:
+    def bordered(self, x: Array, window: Sizes) -> Array:
+        """Padding by another value than 0 is not linear, and so is no part of `convolve`."""
+        if x.ndim == 1 or not self.pad_value:
+            return x
         value = int8_padding(self.pad_value) if self.term else self.pad_value
-        return x if x.ndim == 1 else layers.pad(x, self.padding(x.shape, window), value)
+        return layers.pad(x, self.padding(x.shape, window), value)
 
     def __call__(
         self, weights: Weights, x: Array, kernel: Array | None = None, bias: Array | None = None
     ) -> Array:
         if self.term:
-            steps = self.padded(self.steps(weights, x), self.window)
+            steps = self.bordered(self.steps(weights, x), self.window)
             y = self.int8_product(weights, steps, self.convolve)
-        elif "winograd" in weights:
-            y = winograd.convolution(self.padded(x, self.window), weights["winograd"])
+        elif "weight" in weights and weights["weight"].ndim < self.rank + 2:  # It is prepared.
+            x = layers.pad(x, self.padding(x.shape, self.window), self.pad_value)
+            y = winograd.convolution(x[None], weights["weight"])[0]
         else:
             kernel = weights["weight"] if kernel is None else self.kernel_from(kernel)
-            y = self.convolve(self.padded(x, kernel.shape[:-2]), kernel)
+            y = self.convolve(self.bordered(x, kernel.shape[:-2]), kernel)
         y = self.activate(layers.scale(y, None, weights.get("bias", bias)))
         return int8.quantize(y, weights["output_scale"]) if self.term > REQUANTIZING else y
 

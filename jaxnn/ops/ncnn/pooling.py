@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error, Limit
+from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.padding import Padding
 from jaxnn.layers.windows import Sizes
@@ -77,7 +78,8 @@ class Pooling1D(Spatial, index=82):
     def __call__(self, weights: Weights, x: Array) -> Array:
         reduction = jnp.max if self.pooling_type is Method.MAX else jnp.mean
         if self.global_pooling:
-            return reduction(x.reshape(-1, x.shape[-1]), axis=0)
+            cells = x.reshape(-1, x.shape[-1])
+            return cpu.column_sums(cells) / len(cells) if self.pooling_type else cells.max(0)
         if self.adaptive_pooling:
             size = [n if out == UNSET else out for n, out in zip(x.shape, self.per_axis("out"))]
             return layers.adaptive_pool(x, size, reduction)

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
@@ -12,12 +11,14 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
-from jaxnn.layers import cpu, winograd
+from jaxnn.layers import winograd
 from jaxnn.layers.padding import Padding, halves, same_padding
+from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, spans
 from jaxnn.op import Shape, Weights
 from jaxnn.ops.tflite.declaration import Operator, static
 from jaxnn.ops.tflite.linear import Filter, rounded_to_bytes
+from jaxnn.ops.winograd import preparation
 
 SAME, VALID = 0, 1
 
@@ -65,12 +66,11 @@ class CONV_2D(Strided, Filter):
 
     def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
         kernel = self.ins[1]
-        plain = {*self.stride, *self.dilation} == {1} and 1 in self.stored and not kernel.quantized
-        if not plain or kernel.shape[:-1] != (3, 3, shapes[0][-1]):
+        if 1 not in self.stored or kernel.quantized:
             return None
-        size = [n - 2 * (self.padding == VALID) for n in shapes[0][-3:-1]]
-        tile = cpu.winograd_tile(size, *kernel.shape[2:])
-        return _WinogradKernel(tile) if tile else None
+        x = shapes[0][1 - len(kernel.shape) :]
+        padding = tuple(self.pads(x, spans(kernel.shape[:-2], self.dilation)))
+        return preparation(Geometry(x, kernel.shape, self.stride, self.dilation, padding))
 
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         window = self.ins[1].shape[:-2]
@@ -82,19 +82,13 @@ class CONV_2D(Strided, Filter):
 
         def convolve(x: Array) -> Array:
             if kernel.shape[:-2] != window:  # It has been prepared.
-                return winograd.convolution(layers.pad(x, padding), kernel)
+                return winograd.convolution(layers.pad(x, padding)[None], kernel)[0]
             geometry: Any = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
-            return layers.convolution(x, kernel, groups=groups, **geometry)
+            return layers.convolution(
+                x, kernel, groups=groups, exact=self.out.quantized, **geometry
+            )
 
-        return per_sample(convolve, x, rank=kernel.ndim)
-
-
-@dataclass(frozen=True)
-class _WinogradKernel:
-    tile: int
-
-    def __call__(self, weights: Weights) -> Weights:
-        return {**weights, "weight": winograd.transform_kernel(weights["weight"], self.tile)}
+        return per_sample(convolve, x, rank=len(window) + 2)
 
 
 class DEPTHWISE_CONV_2D(CONV_2D):
@@ -136,7 +130,10 @@ class TRANSPOSE_CONV(Strided, Filter):
     def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
         crop = self.crop(x.shape[1:], kernel.shape[:2], operands)
         return per_sample(
-            lambda x: layers.deconvolution(x, jnp.asarray(kernel), stride=self.stride, crop=crop), x
+            lambda x: layers.deconvolution(
+                x, jnp.asarray(kernel), stride=self.stride, crop=crop, exact=self.out.quantized
+            ),
+            x,
         )
 
 

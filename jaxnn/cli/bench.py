@@ -1,0 +1,100 @@
+"""`jaxnn bench`."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import typer
+
+from jaxnn.cli import process
+from jaxnn.cli.inspect import Shapes, summary_at
+from jaxnn.cli.recipe import Model, Size
+from jaxnn.errors import Error, located, printable, warn
+from jaxnn.files import files_of, load, save
+from jaxnn.net import Net, unpack
+from jaxnn.runtimes import LiteRT, Ncnn, Runtime
+from jaxnn.timing import race
+from jaxnn.verification.inputs import random_feeds
+
+Feeds = dict[str, np.ndarray]
+
+
+def bench(
+    model: Model,
+    size: Size = None,
+    shape: Shapes = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="For the throughput.")] = 16,
+    bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
+    random_weights: Annotated[
+        bool, typer.Option("--random-weights", help="For a .param that has no .bin.")
+    ] = False,
+) -> None:
+    """Measure a model's latency, throughput and compile time, beside its runtime if installed."""
+    process.use_a_device_for_each_core(batch_size)
+    jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile time.
+    net = load(model, seed=0 if random_weights else None)
+    graph = unpack(net)[0]
+    shapes = tuple(blob.shape for blob in summary_at(graph, size, shape).inputs)
+    with located(graph.source):
+        feeds, _ = random_feeds(replace(graph, input_shapes=shapes), seed=0)
+    batch = {name: np.stack([x] * batch_size) for name, x in feeds.items()}
+    dtype, device = jnp.bfloat16 if bf16 else None, jax.devices()[0]
+    print(f"{printable(device.device_kind)}, {process.cores()} cores, jax {jax.__version__}")
+    for name, x in feeds.items():
+        print(f"input {printable(name)} {x.shape}", flush=True)
+
+    start = time.perf_counter()
+    jax.block_until_ready((single := net.compile(dtype=dtype))(feeds))
+    compiling = time.perf_counter() - start
+    batched = net.compile(batched=True, dtype=dtype)
+    contenders = {"jaxnn": (lambda: single(feeds), lambda: batched(batch))}
+    kind = LiteRT if graph.tensors else Ncnn
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(process.cores()) as pool:
+        try:
+            kind.require()
+            one, each = _in_runtime(net, feeds, Path(folder), bf16)
+            contenders[kind.name] = one, lambda: list(pool.map(each, range(batch_size)))
+        except Error as error:
+            warn(f"is measured alone: {error}")
+        latency, throughput = (race({k: v[i] for k, v in contenders.items()}) for i in (0, 1))
+    print(f"\n{'':8}{'one input, ms':>16}{f'inputs/s in {batch_size}s':>20}{'compiling, s':>15}")
+    for name in contenders:
+        # The runtime goes through a batch in whichever way is faster.
+        rate = max(batch_size / throughput[name], 0 if name == "jaxnn" else 1 / latency[name])
+        waited = f"{compiling:15.1f}" * (name == "jaxnn")
+        print(f"{name:8}{latency[name] * 1e3:16.3f}{rate:20.1f}{waited}")
+
+
+def _in_runtime(
+    net: Net, feeds: Feeds, folder: Path, bf16: bool
+) -> tuple[Callable[[], Any], Callable[[int], Any]]:
+    """A run on all cores, and a run on one that any thread may start."""
+    graph, weights = unpack(net)
+    path = folder / ("net.tflite" if graph.tensors else "net.param")
+    save(Net(replace(graph, spellings=()), weights), path)
+    saved = load(path)
+    tensors = (graph.tensors.get(name) for name in feeds)
+    arrays = [t.integers(x) if t and t.quantized else x for t, x in zip(tensors, feeds.values())]
+    arguments = dict(zip(saved.inputs if graph.tensors else feeds, arrays)), saved.outputs
+
+    def opened(threads: int) -> Runtime:
+        if graph.tensors:
+            return LiteRT(path, threads=threads)
+        return Ncnn(path, files_of(path)[1], threads=threads, use_bf16_storage=bf16)
+
+    whole, own = opened(process.cores()), threading.local()
+    whole(*arguments)
+
+    def on_one_core(_: int) -> Any:
+        own.runtime = getattr(own, "runtime", None) or opened(1)
+        return own.runtime(*arguments)
+
+    return lambda: whole(*arguments), on_one_core

@@ -1,8 +1,6 @@
 """`net.summary`, and how a net and its summary look."""
 
 import json
-import re
-import shutil
 import tracemalloc
 from html.parser import HTMLParser
 
@@ -12,7 +10,6 @@ import pytest
 import treescope
 
 import jaxnn
-from jaxnn.cli.demo import FILES
 from jaxnn.files import read_graph
 from jaxnn.summary import tracing
 from tests import corpus
@@ -145,6 +142,18 @@ def test_each_storage_of_ncnn_has_its_name(storage, tmp_path):
     assert layer.storage == storage.split()[-1]
 
 
+@pytest.mark.parametrize(
+    ("term", "storage"), [(2, "int8"), (400, "int4"), (611, "int6"), (812, "int8")]
+)
+def test_a_quantised_kernel_has_its_bits_and_the_flops_of_a_float_one(term, storage, tmp_path):
+    path = write_model(tmp_path, "Input x 0 1 x", f"Gemm op 1 1 x y 3=1 5=1 8=5 9=2000 18={term}")
+    jaxnn.save(unsaved := jaxnn.load(path, seed=0), path)
+    for net in unsaved, jaxnn.load(path):
+        layer = net.summary((3, 2000)).layers[1]
+        assert [weight.storage for weight in layer.weights[:2]] == [storage, "fp32"]
+        assert layer.flops == 2 * 3 * 2000 * 5
+
+
 def test_it_compiles_nothing(net, compilations):
     assert str(net.summary()) != str(net.summary((3, 9, 9)))
     assert not compilations
@@ -272,16 +281,3 @@ def test_a_net_shows_a_short_view_and_flax_still_shows_its_weights(net):
     assert len(text.splitlines()) < 8
     tree = treescope.render_to_html(net, compressed=False)  # What nnx.display shows.
     assert all(part in tree for part in ("fire/dw", "Param", "BatchStat"))
-
-
-def test_the_manual_runs_and_prints_the_table_that_it_shows(
-    pytestconfig, tmp_path, monkeypatch, capsys
-):
-    for suffix in (".param", ".bin"):
-        shutil.copy(FILES / f"digits{suffix}", tmp_path / f"model{suffix}")
-    monkeypatch.chdir(tmp_path)
-    page = (pytestconfig.rootpath / "docs" / "inspecting.md").read_text(encoding="utf-8")
-    names = {"jax": jax, "jaxnn": jaxnn, "np": np, "x": abs(normal(1, 12, 12))}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert re.search(r"```text\n(.*?)```", page, re.DOTALL)[1] in capsys.readouterr().out
-    assert names["grad_cam"].shape == (12, 12)

@@ -1,7 +1,7 @@
 """The names of the ways in which files store a weight."""
 
 from jaxnn.graph import Node
-from jaxnn.loaders.ncnn.storage import TAGS
+from jaxnn.loaders.ncnn.storage import INT8, PACKED, TAGS
 from jaxnn.loaders.ncnn.wiring import Origin
 from jaxnn.op import WeightSpec
 from jaxnn.ops.tflite import Operator
@@ -9,7 +9,7 @@ from jaxnn.ops.tflite import Operator
 _NCNN_TAGS: dict[int | None, str] = {
     **{tag: name for name, tag in TAGS.items()},
     0x0002C056: "fp32",
-    0x000D4B38: "int8",
+    INT8: "int8",
 }
 """Any other tag announces a table."""
 
@@ -19,7 +19,10 @@ def name_of(node: Node, spec: WeightSpec) -> str | None:
     if isinstance(node.op, Operator):
         index = next(index for index, name in node.op.stored.items() if name == spec.name)
         return node.op.ins[index].dtype.replace("float", "fp")
+    stored = dict(node.origin.storages) if isinstance(node.origin, Origin) else {}
+    how = stored.get(spec.name)
+    if spec.grid and (not how or how.tag == PACKED):  # Only a .bin can say that it is floats.
+        return f"int{spec.grid.bits}"
     if not spec.tagged:
         return "fp32"
-    stored = dict(node.origin.storages) if isinstance(node.origin, Origin) else {}
-    return _NCNN_TAGS.get(stored[spec.name].tag, "table") if spec.name in stored else None
+    return _NCNN_TAGS.get(how.tag, "table") if how else None

@@ -14,21 +14,36 @@ import numpy as np
 import pytest
 
 import jaxnn
+from jaxnn.loaders.ncnn import weights_path
 from tests.loaders.tflite_models import classifier, with_labels, with_sparse_kernel
 from tests.mutations import in_bytes, in_fields, in_layers, in_lines, in_tokens, in_words, pick
 from tests.ops import configurations, tflite_cases
+from tests.ops.test_int8 import KINDS as QUANTIZABLE
+from tests.oracle import write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 ALL_CASES = bool(os.environ.get("JAXNN_ALL_CASES"))
 ROUNDS, ORIGINALS, MUTANTS = (4, 30, 20) if ALL_CASES else (1, 8, 15)
 DEMO = Path(jaxnn.__file__).parent / "cli" / "demo_files"
+INT8_LINES = [
+    "Gemm op 1 1 x y 3=1 5=1 6=1 8=5 9=70 10=4 18=411",
+    "MultiHeadAttention op 1 1 x y 0=6 1=2 2=420 3=70 4=70 18=812",
+    "Requantize op 1 1 x y 1=3 2=3 3=2 4=0.1,",
+]
+"""What `jaxnn.quantize` does not make."""
 
 
-def use(path, feeds, thoroughly):
+def use(path, feeds, thoroughly, table=None):
     """Loads a model. Thoroughly, it is also traced and saved in each format."""
     net = jaxnn.load(path)
+    if table:
+        net = jaxnn.quantize(net, table=table)
     if thoroughly:
+        with suppress(jaxnn.Error):
+            jaxnn.int8.save_table(net, path.with_name("saved.table"))
+        with suppress(jaxnn.Error):
+            net.dequantized()
         with suppress(jaxnn.Error):
             jax.eval_shape(net, *feeds)
         for name in ("saved.param", "saved.param.bin", "saved.tflite"):
@@ -50,6 +65,39 @@ def binary_model(index, folder):
     path, feeds = ncnn_model(index, folder)
     jaxnn.save(jaxnn.load(path), folder / "binary.param.bin")
     return folder / "binary.param.bin", feeds
+
+
+def table_of(path):
+    return path.with_suffix(".table")
+
+
+def quantized(index, folder):
+    """The embedded model first, and then a layer of each type that has an int8 form."""
+    if index == 0:
+        path, feeds = ncnn_model(0, folder)
+    else:
+        _, path, named = configurations.build(spread(QUANTIZABLE, index), index, folder)
+        feeds = list(named.values())
+    try:
+        return jaxnn.quantize(jaxnn.load(path), [tuple(feeds)], method="minmax"), path, feeds
+    except jaxnn.Error:  # The kernel that was drawn is an input.
+        return quantized(index + 1, folder)
+
+
+def int8_model(index, folder):
+    if index % 3 == 1:
+        path = write_model(folder, "Input x 0 1 x", spread(INT8_LINES, index // 3))
+        net, feeds = jaxnn.load(path, seed=0), [np.zeros((3, 70), np.float32)]
+    else:
+        net, path, feeds = quantized(index, folder)
+    jaxnn.save(net, path)
+    return path, feeds
+
+
+def model_with_table(index, folder):
+    net, path, feeds = quantized(index, folder)
+    jaxnn.int8.save_table(net, table_of(path))
+    return path, feeds
 
 
 def tflite_model(index, folder):
@@ -86,9 +134,18 @@ class Kind:
     use: Callable = use
 
 
+IN_PARAM = [in_bytes, in_tokens, in_lines, in_layers, in_layers, in_layers]
 KINDS = {
-    "param": Kind(ncnn_model, [in_bytes, in_tokens, in_lines, in_layers, in_layers, in_layers]),
-    "bin": Kind(ncnn_model, [in_bytes, in_words], victim=lambda path: path.with_suffix(".bin")),
+    "param": Kind(ncnn_model, IN_PARAM),
+    "bin": Kind(ncnn_model, [in_bytes, in_words], victim=weights_path),
+    "int8 param": Kind(int8_model, IN_PARAM),
+    "int8 bin": Kind(int8_model, [in_bytes, in_words], victim=weights_path),
+    "table": Kind(
+        model_with_table,
+        [in_bytes, in_tokens, in_tokens, in_lines],
+        victim=table_of,
+        use=lambda path, feeds, thoroughly: use(path, feeds, thoroughly, table_of(path)),
+    ),
     "param.bin": Kind(binary_model, [in_bytes, in_words, in_words]),
     "tflite": Kind(tflite_model, [in_bytes, in_words, in_words]),
     "tflite fields": Kind(tflite_model, [in_fields]),
@@ -97,6 +154,7 @@ KINDS = {
 }
 
 
+@pytest.mark.usefixtures("_quick_compiles")
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize("name", KINDS)
 def test_a_damaged_file_gives_a_net_or_an_error(name, round, tmp_path):

@@ -13,7 +13,6 @@ from jaxnn.graph import Graph
 from jaxnn.op import Shape
 from jaxnn.summary import Summary, summarize
 
-
 Shapes = Annotated[
     list[str] | None,
     typer.Option(help="Instead of --size, a whole shape such as 8,1024. One for each input."),

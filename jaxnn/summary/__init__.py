@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jaxnn import tables
 from jaxnn.graph import Graph, Node
 from jaxnn.op import Role
-from jaxnn.summary import storage, tables, tracing
+from jaxnn.summary import storage, tracing
 from jaxnn.summary.report import LayerSummary, Summary, WeightSummary, overview
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from jaxnn import tables
 from jaxnn.op import Shape
-from jaxnn.summary import tables
 
 _HEADER = "Type", "Input", "Output", "Parameters", "Storage", "FLOPs", "Layer -> blobs"
 _NUMBERS = 3, 5

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from jaxnn import tables
 from jaxnn.errors import printable, quoted
 from jaxnn.op import Shape
 
@@ -98,8 +99,7 @@ class Verification:
         """The findings, and a table of every blob or of the outputs and the worst."""
         rows = [_HEADER, *(blob.cells() for blob in (self.blobs if every_blob else self._notable))]
         rows = rows if every_blob else [tuple(map(_shortened, row)) for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = [f"  {line}" for line in tables.as_text(rows).splitlines()]
         parts = [self._findings(), table if self.blobs else (), self._half(), [self._verdict]]
         return "\n\n".join(filter(None, ("\n".join(map(printable, part)) for part in parts)))
 
@@ -109,11 +109,11 @@ class Verification:
     def _repr_html_(self) -> str:
         lines = "<br>".join(map(_escaped, [*self._findings(), *self._half()]))
         every = f"<details><summary>Every blob</summary>{_table(self.blobs)}</details>"
-        tables = _table(self._notable) + every if self.blobs else ""
+        listed = _table(self._notable) + every if self.blobs else ""
         # The classes keep MathJax from reading a name with dollar signs as a formula.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{_escaped(self._verdict)}</b></p><p>{lines}</p>{tables}</div>"
+            f"<p><b>{_escaped(self._verdict)}</b></p><p>{lines}</p>{listed}</div>"
         )
 
     @property
@@ -185,7 +185,4 @@ def _escaped(text: str) -> str:
 
 
 def _table(blobs: Sequence[Comparison]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{_escaped(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    return f"<table>{row('th', _HEADER)}{''.join(row('td', b.cells()) for b in blobs)}</table>"
+    return tables.as_html((blob.cells() for blob in blobs), header=_HEADER)

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +24,7 @@ _TYPES: dict[int | None, np.dtype] = {
     PACKED: np.dtype("u1"),
 }
 """Any other tag announces a table of 256 floats, and a byte for each weight."""
+_TABLE_BYTES = 256 * 4
 
 
 @dataclass(frozen=True)
@@ -46,25 +47,43 @@ def remaining(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size - file.tell()
 
 
-def read(
-    file: BinaryIO, count: int, *, tagged: bool, packed: bool = False
-) -> tuple[np.ndarray, Storage]:
-    """The next array, in its stored type."""
+class Extent(NamedTuple):
+    """Where an array lies in a file, after its tag."""
 
-    def take(size: int) -> bytes:
+    tag: int | None
+    start: int
+    length: int
+    """In bytes, without the padding."""
+
+
+def locate(file: BinaryIO, count: int, *, tagged: bool, packed: bool = False) -> Extent:
+    """Passes over the next array, of which it reads only the tag."""
+
+    def require(size: int) -> int:
         if size > remaining(file):
             raise Error(
                 f"needs {size} more bytes, but the file has {remaining(file)}: "
                 "it is cut short, or belongs to another .param"
             )
-        return file.read(size)
+        return size
 
-    tag = int.from_bytes(take(4), "little") if tagged else PACKED if packed else None
+    tag = int.from_bytes(file.read(require(4)), "little") if tagged else PACKED if packed else None
+    length = count * _TYPES[tag].itemsize if tag in _TYPES else _TABLE_BYTES + count
+    extent = Extent(tag, file.tell(), length)
+    file.seek(require(length + -length % 4), os.SEEK_CUR)
+    return extent
+
+
+def read(file: BinaryIO, extent: Extent) -> tuple[np.ndarray, Storage]:
+    """An array in its stored type."""
+    tag, start, length = extent
+    file.seek(start)
+    data, padding = file.read(length), file.read(-length % 4)
     if tag in _TYPES:
-        values = np.frombuffer(take(count * _TYPES[tag].itemsize), _TYPES[tag])
+        values = np.frombuffer(data, _TYPES[tag])
         sample = sampled(values).tobytes() if values.itemsize == 2 else b""
-        return values, Storage(tag, take(-values.nbytes % 4), sample=sample)
-    storage = Storage(tag, table=take(256 * 4), codes=take(count), padding=take(-count % 4))
+        return values, Storage(tag, padding, sample=sample)
+    storage = Storage(tag, padding, table=data[:_TABLE_BYTES], codes=data[_TABLE_BYTES:])
     return storage.decoded(), storage
 
 

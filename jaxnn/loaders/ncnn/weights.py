@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from jaxnn.errors import Error, located, quoted, warn
-from jaxnn.graph import Graph
+from jaxnn.graph import Graph, Node
 from jaxnn.layers.int8 import LARGEST
 from jaxnn.loaders.ncnn import storage
-from jaxnn.loaders.ncnn.storage import INT8, PACKED, TAGS, Storage
+from jaxnn.loaders.ncnn.storage import INT8, PACKED, TAGS, Extent, Storage
 from jaxnn.loaders.ncnn.wiring import Origin
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.op import NetWeights, Weights, WeightSpec
@@ -23,47 +23,62 @@ from jaxnn.ops.ncnn.int8 import Quantizable
 
 def read(path: Path, graph: Graph) -> tuple[Graph, NetWeights]:
     """The weights, and a graph that remembers how they were stored."""
-    ops = (node.op for node in graph.nodes)
-    unknown = dict.fromkeys(op.kind for op in ops if isinstance(op, Custom) and not op.definition)
-    culprit = (
-        f"the unknown layer type {quoted(unknown)} may have weights, which "
-        "@jaxnn.register_layer(name, weights=...) declares"
-    )
     weights: dict[str, dict[str, jax.Array]] = {}
     nodes = []
     with path.open("rb") as file:
-        for node in graph.nodes:
+        for node, extents in zip(graph.nodes, _extents(file, graph)):
             arrays, storages = {}, {}
-            for spec in node.op.weights():
-                try:
-                    arrays[spec.name], storages[spec.name] = _read_array(file, spec)
-                except Error as error:
-                    hint = f"; {culprit}" if unknown else ""
-                    raise Error(f"the {spec.name} of {node} {error}{hint}") from None
-            for spec in node.op.weights():
+            for spec, extent in extents:
+                flat, storages[spec.name] = storage.read(file, extent)
+                arrays[spec.name] = _shaped(flat, spec)
+            for spec, _ in extents:
                 weights.setdefault(node.name, {})[spec.name] = jax.device_put(_real(spec, arrays))
             assert isinstance(node.origin, Origin)
             origin, op = Origin(node.origin.name, tuple(storages.items())), node.op
             if isinstance(op, Quantizable) and any(map(_has_lowest_byte, arrays.values())):
                 op = replace(op, symmetric=False)
             nodes.append(replace(node, op=op, origin=origin))
-        left = storage.remaining(file)
-    if left and unknown:
-        raise Error(f"has {left} bytes left over: {culprit}")
-    if left:
-        warn(f"{path}: has {left} bytes left over, so it may belong to another .param")
     return replace(graph, nodes=tuple(nodes)), weights
 
 
-def _read_array(file: BinaryIO, spec: WeightSpec) -> tuple[np.ndarray, Storage]:
+def _extents(file: BinaryIO, graph: Graph) -> list[list[tuple[WeightSpec, Extent]]]:
+    """Where each layer's arrays lie. A file that does not fit is refused before any is read."""
+    ops = (node.op for node in graph.nodes)
+    unknown = dict.fromkeys(op.kind for op in ops if isinstance(op, Custom) and not op.definition)
+    culprit = (
+        f"the unknown layer type {quoted(unknown)} may have weights, which "
+        "@jaxnn.register_layer(name, weights=...) declares"
+    )
+
+    def locate(node: Node, spec: WeightSpec) -> tuple[WeightSpec, Extent]:
+        try:
+            return spec, _extent(file, spec)
+        except Error as error:
+            hint = f"; {culprit}" if unknown else ""
+            raise Error(f"the {spec.name} of {node} {error}{hint}") from None
+
+    found = [[locate(node, spec) for spec in node.op.weights()] for node in graph.nodes]
+    if (left := storage.remaining(file)) and unknown:
+        raise Error(f"has {left} bytes left over: {culprit}")
+    if left:
+        warn(f"{file.name}: has {left} bytes left over, so it may belong to another .param")
+    return found
+
+
+def _extent(file: BinaryIO, spec: WeightSpec) -> Extent:
     if spec.grid and spec.grid.packed:
         size = storage.packed_size(spec.stored_shape, spec.grid.bits)
-        data, how = storage.read(file, size, tagged=False, packed=True)
-        return storage.unpack(data, spec.stored_shape, spec.grid.bits).transpose(spec.order), how
-    flat, how = storage.read(file, math.prod(spec.stored_shape), tagged=spec.tagged)
-    if how.tag == INT8 and not spec.grid:
+        return storage.locate(file, size, tagged=False, packed=True)
+    extent = storage.locate(file, math.prod(spec.stored_shape), tagged=spec.tagged)
+    if extent.tag == INT8 and not spec.grid:
         raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
-    return flat.reshape(spec.stored_shape).transpose(spec.order), how
+    return extent
+
+
+def _shaped(flat: np.ndarray, spec: WeightSpec) -> np.ndarray:
+    if spec.grid and spec.grid.packed:
+        flat = storage.unpack(flat, spec.stored_shape, spec.grid.bits)
+    return flat.reshape(spec.stored_shape).transpose(spec.order)
 
 
 def _has_lowest_byte(array: np.ndarray) -> bool:

@@ -66,3 +66,12 @@ np.testing.assert_allclose(run(xs), jax.vmap(net)(xs), atol=1e-6)
 """
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_compiled_net_is_exported_with_its_weights(net, batched):
+    x, run = normal(2, 3, 8, 8) if batched else X, net.compile(batched=batched)
+    exported = jax.export.export(jax.jit(run), platforms=("cpu", "cuda"))(x)
+    assert "stablehlo.convolution" in exported.mlir_module()
+    restored = jax.export.deserialize(exported.serialize())
+    assert_close(restored.call(x), jax.vmap(net)(x) if batched else net(x))

@@ -42,7 +42,7 @@ def bench(
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile time.
     net = load(model, seed=0 if random_weights else None)
     graph = unpack(net)[0]
-    shapes = tuple(blob.shape for blob in summary_at(graph, size, shape).inputs)
+    shapes = tuple(summary_at(graph, size, shape).inputs.values())
     with located(graph.source):
         feeds, _ = random_feeds(replace(graph, input_shapes=shapes), seed=0)
     batch = {name: np.stack([x] * batch_size) for name, x in feeds.items()}

@@ -34,7 +34,7 @@ def finetune(
     data: Annotated[Path, typer.Argument(help="A folder with a folder of images for each class.")],
     output: Output,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help=f"By default {_EPOCHS}, or more for few images.")
+        int | None, typer.Option(min=1, help=f"By default {_EPOCHS}, which repeat few images.")
     ] = None,
     size: Size = None,
     mean: Mean = None,
@@ -73,11 +73,15 @@ def finetune(
     net = _fitted(net, samples, list(classes), seed)
     validation = images.Batches(held_out, prepare, batch_size)
     batches = images.Batches(training, prepare, min(batch_size, len(training)))
-    epochs = epochs or max(_EPOCHS, -(-_LEAST_STEPS // len(batches)))
+    if not epochs:  # Longer epochs, not more: each ends with a validation and a checkpoint.
+        epochs, repeats = _EPOCHS, -(-_LEAST_STEPS // (_EPOCHS * len(batches)))
+        batches = images.Batches(training * repeats, prepare, min(batch_size, len(training)))
     print(f"accuracy before: {_accuracy(net, validation):.1%}", flush=True)
 
     # A run resumes only what the same model, data and options began.
-    digest = hashlib.sha256(repr((recipe, epochs, freeze, rate, batch_size, seed)).encode())
+    digest = hashlib.sha256(
+        repr((recipe, epochs, len(batches), freeze, rate, batch_size, seed)).encode()
+    )
     digest.update(repr([(p.name, p.stat().st_size, y) for p, y in training]).encode())
     for array in jax.tree.leaves(net):
         digest.update(np.asarray(array).tobytes())

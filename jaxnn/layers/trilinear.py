@@ -109,8 +109,7 @@ def primitive(name: str, cpu_form: Form) -> Form:
     def batch(arrays: Any, axes: Any, geometry: Geometry, part: Part) -> tuple[Array, int]:
         data = int(part is Part.INPUT)
         if part is Part.KERNEL or axes[1 - data] is not None:  # A kernel for each sample.
-            form = partial(cpu_form, geometry=geometry, part=part)
-            return jax.vmap(form, axes)(*arrays), 0
+            return jax.vmap(lambda a, b: cpu_form(a, b, geometry, part), axes)(*arrays), 0
         x = jnp.moveaxis(arrays[data], axes[data], 0)
         pair = [x.reshape(-1, *x.shape[2:]), arrays[1 - data]][:: 1 - 2 * data]
         y = bound(pair[0], pair[1], geometry, part)

@@ -12,6 +12,7 @@ import pytest
 from flax import nnx
 
 import jaxnn
+from jaxnn.layers import cpu
 from tests.oracle import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
@@ -48,6 +49,24 @@ def test_fit_equals_a_users_own_loop(net):
     assert_close(flat(ours), flat(theirs), 1e-6)
     assert len(history.losses) == 6
     assert history.epochs[1]["loss"] == pytest.approx(np.mean(history.losses[3:]))
+
+
+def test_steps_in_chunks_equal_whole_ones(net, monkeypatch):
+    monkeypatch.setattr(cpu, "CHUNK_CELLS", 2 * 3 * 8 * 8)
+    sizes = set()
+
+    def watched(model, batch):
+        sizes.add(len(batch[0]))
+        return loss(model, batch)
+
+    whole, chunked = net.without_softmax(), net.without_softmax()
+    expected = jaxnn.fit(whole, BATCHES, loss, optax.sgd(0.1))
+    history = jaxnn.fit(chunked, BATCHES, watched, optax.sgd(0.1), chunked=True)
+    assert sizes == {2 if cpu.in_use() else 4}
+    assert_close(flat(chunked), flat(whole), 1e-6)
+    assert history.epochs[0] == pytest.approx(expected.epochs[0], rel=1e-5)
+    with pytest.raises(jaxnn.Error, match="same leading axis"):
+        jaxnn.fit(chunked, [(*BATCHES[0], np.ones(3))], loss, chunked=True)
 
 
 def test_the_best_weights_are_kept_and_the_history_plots(net, capsys):
@@ -171,7 +190,8 @@ import jaxnn, numpy as np, optax
 from tests.training.test_fit import BATCHES, flat, loss
 net = jaxnn.load(model).without_softmax()
 own = [tuple(x[2 * rank : 2 * rank + 2] for x in batch) for batch in (BATCHES * 4)[:10]]
-jaxnn.fit(net, own, loss, optax.sgd(0.1), checkpoints=model + ".run")
+jaxnn.fit(net, own[:5], loss, optax.sgd(0.1), checkpoints=model + ".run")
+jaxnn.fit(net, own[5:], loss, optax.sgd(0.1), chunked=True)
 np.save(f"{model}{rank}.npy", flat(net))
 jax.distributed.shutdown()
 """

@@ -38,5 +38,5 @@ def prepared(pixels: np.ndarray, size: int) -> np.ndarray:
 
 def accuracy_in_ncnn(path: Path, size: int) -> float:
     """On the 10,000 test images."""
-    run = ncnn_function(path, jaxnn.load(path).outputs[0])
-    return float(np.mean([run(prepared(x, size)).argmax() == y for x, y in zip(*read("t10k"))]))
+    run = ncnn_function(path)
+    return float(np.mean([np.argmax(run(prepared(x, size))) == y for x, y in zip(*read("t10k"))]))

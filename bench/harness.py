@@ -1,9 +1,12 @@
-"""What the benchmarks share: the models, the peer and the method of timing."""
+"""What the benchmarks share: the models, the peer and the table of results."""
 
+import json
 import os
 import platform
 import re
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +15,13 @@ import ncnn
 import numpy as np
 
 import jaxnn
+from jaxnn.cli.process import cores
+from jaxnn.net import unpack
+from jaxnn.passes.cut import before_selection
 from jaxnn.runtimes import Ncnn
 
-CLASSIFIERS = {
-    "squeezenet": 227,
-    "mobilenet_v2": 224,
-    "mobilenet_v3": 224,
-    "shufflenet_v2": 224,
-    "resnet18": 224,
-    "resnet50": 224,
-}
-"""The graphs of ncnn's own benchmark, and the size at which it runs them."""
+CLASSIFIERS = "squeezenet mobilenet_v2 mobilenet_v3 shufflenet_v2 resnet18 resnet50".split()  # noqa: SIM905
+BATCH = 16
 
 
 def corpus() -> Path:
@@ -31,24 +30,77 @@ def corpus() -> Path:
     return Path(os.environ["JAXNN_TEST_DATA"], "corpus")
 
 
+@cache
+def float_graphs() -> dict[str, tuple[int, ...]]:
+    """The graphs of ncnn's own benchmark but the decoders, and the shape at which it runs each."""
+    return {
+        entry["name"].removeprefix("bench_"): tuple(entry["inputs"][0]["shape"])
+        for entry in json.loads((corpus() / "manifest.json").read_bytes())
+        if re.fullmatch(r"bench_(?!llm_).*(?<!_int8)", entry["name"])
+    }
+
+
 def with_random_weights(name: str, folder: str) -> Path:
-    """Writes a benchmark graph with weights, which both contenders then read."""
-    path = Path(folder, f"{name}.param")
-    jaxnn.save(jaxnn.load(corpus() / "ncnn-graphs" / f"bench_{name}.param", seed=0), path)
+    """Writes a graph up to its detection layer, with weights, which all contenders then read."""
+    net = jaxnn.load(corpus() / "ncnn-graphs" / f"bench_{name}.param", seed=0)
+    jaxnn.save(net.cut(before_selection(unpack(net)[0])), path := Path(folder, f"{name}.param"))
     return path
+
+
+def images(name: str, count: int) -> np.ndarray:
+    return np.random.default_rng(0).random((count, *float_graphs()[name]), np.float32)
 
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return (
-        f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, "
-        f"jax {jax.__version__} on {jax.default_backend()}, ncnn {ncnn.__version__}"
+        f"{name[1] if name else platform.processor()}, {cores()} cores, jax {jax.__version__} on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}, ncnn {ncnn.__version__}"
     )
 
 
-def ncnn_function(path: Path, output: str, **options: Any) -> Callable[[np.ndarray], np.ndarray]:
+def megabytes(field: str) -> float:
+    """This process's `VmRSS`, or its peak, `VmHWM`. Linux only."""
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6
+
+
+def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.ndarray]]:
     """ncnn at its best: packing and Winograd on, all cores, and float32 unless asked otherwise."""
-    runtime = Ncnn(path, path.with_suffix(".bin"), **{"threads": os.cpu_count()} | options)
-    (source,) = jaxnn.load(path).inputs
-    return lambda x: runtime({source: x}, [output])[0]
+    runtime = Ncnn(path, path.with_suffix(".bin"), **{"threads": cores()} | options)
+    graph = jaxnn.files.read_graph(path)
+    return lambda x: runtime({graph.inputs[0]: x}, graph.outputs)
+
+
+def error(got: Any, expected: Any) -> float:
+    """The largest difference, as a fraction of the largest value of its output."""
+    pairs = zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True)
+    return max(float(np.abs(np.asarray(y) - e).max() / np.abs(e).max()) for y, e in pairs)
+
+
+def agreement(got: Any, expected: Any) -> float:
+    """The error. A race in float32 counts only if it is small."""
+    if not (found := error(got, expected)) < 1e-4:
+        raise SystemExit(f"The results differ by {found:.1e} of the largest.")
+    return found
+
+
+def tabulate(names: Iterable[str], measure: Callable[[str], dict[str, float]]) -> None:
+    """Prints a row of figures for each model, and the geometric mean of each ratio."""
+    print(machine())
+    rows: list[dict[str, float]] = []
+
+    def show(label: str, cells: Iterable[str]) -> None:
+        padded = (cell.rjust(max(len(column), 8) + 2) for cell, column in zip(cells, rows[0]))
+        print(label.ljust(26), *padded, sep="", flush=True)
+
+    for name in names:
+        rows.append(row := measure(name))
+        if len(rows) == 1:
+            show("model", row)
+        show(name, (f"{x:.4g}" if x >= 1000 else f"{x:.3g}" for x in row.values()))
+        jax.clear_caches()
+    means = (statistics.geometric_mean(row[key] or np.nan for row in rows) for key in rows[0])
+    show("geometric mean", (f"{x:.2f}" * ("ratio" in key) for key, x in zip(rows[0], means)))

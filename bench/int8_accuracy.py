@@ -54,7 +54,7 @@ def train(net: jaxnn.Net, norm: float, rate: float, steps: int, seed: int) -> ja
             yield inputs(IMAGES[chosen], norm), LABELS[chosen].astype(np.int32)
 
     def loss(model: jaxnn.Net, batch: Any) -> jax.Array:
-        logits = jax.vmap(model)(batch[0]).reshape(BATCH, -1)
+        logits = jax.vmap(model)(batch[0]).reshape(len(batch[0]), -1)
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 
     result, logits = nnx.clone(net), net.without_softmax()
@@ -84,8 +84,8 @@ def compare(name: str, folder: Path) -> None:
     tests, expected = inputs(pixels, norm), None
     for index, (variant, make) in enumerate(variants.items()):
         jaxnn.save(make().without_softmax(), path := folder / f"{name}-{index}.param")
-        run = ncnn_function(path, jaxnn.load(path).outputs[0], threads=1)
-        logits = np.stack([run(x).ravel() for x in tests])
+        run = ncnn_function(path)
+        logits = np.stack([np.ravel(run(x)) for x in tests])
         outputs = np.stack([logits, jax.nn.softmax(logits)])
         expected = outputs if expected is None else expected
         errors = "".join(f"{x:16.3g}" for x in np.mean((outputs - expected) ** 2, (1, 2)))

@@ -1,38 +1,44 @@
-"""One image in float32: `net.compile()` beside ncnn, from a NumPy input to the finished result.
+"""One image in float32: `net.compile()` beside ncnn. For six classifiers, `net(x)` too.
 
 Usage: python bench/latency.py [MODEL...]
 """
 
-import statistics
 import sys
-import tempfile
+from tempfile import TemporaryDirectory
 
-import numpy as np
-from harness import CLASSIFIERS, machine, ncnn_function, race, with_random_weights
+from harness import (
+    CLASSIFIERS,
+    agreement,
+    float_graphs,
+    images,
+    ncnn_function,
+    tabulate,
+    with_random_weights,
+)
 
 import jaxnn
+from jaxnn.timing import race
 
 
-def compare(name: str, folder: str) -> float:
-    path = with_random_weights(name, folder)
-    net, size = jaxnn.load(path), CLASSIFIERS[name]
-    x = np.random.default_rng(0).random((3, size, size), np.float32)
-    ours = net.compile()
-    with ncnn_function(path, net.outputs[0]) as theirs:
-        expected = theirs(x)
-        error = np.abs(ours(x) - expected).max() / np.abs(expected).max()
-        if not error < 1e-4:
-            raise SystemExit(f"{name}: the results differ by {error:.1e} of the largest")
-        seconds = race({"jaxnn": lambda: ours(x), "ncnn": lambda: theirs(x)})
-    ratio = seconds["jaxnn"] / seconds["ncnn"]
-    times = "".join(f"{value * 1e3:10.2f}" for value in seconds.values())
-    print(f"{name:16}{times}{ratio:8.2f}{error:10.0e}", flush=True)
-    return ratio
+def beside_ncnn(name: str) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        path = with_random_weights(name, folder)
+        ours, theirs = jaxnn.load(path).compile(), ncnn_function(path)
+    (x,) = images(name, 1)
+    error = agreement(ours(x), theirs(x))
+    a, b = race({"jaxnn": lambda: ours(x), "ncnn": lambda: theirs(x)}).values()
+    return {"jaxnn, ms": a * 1e3, "ncnn, ms": b * 1e3, "ratio": a / b, "error": error}
+
+
+def called(name: str) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        net = jaxnn.load(with_random_weights(name, folder))
+    (x,), compiled = images(name, 1), net.compile()
+    error = agreement(net(x), compiled(x))
+    a, b = race({"called": lambda: net(x), "compiled": lambda: compiled(x)}).values()
+    return {"net(x), ms": a * 1e3, "compiled, ms": b * 1e3, "ratio": a / b, "error": error}
 
 
 if __name__ == "__main__":
-    print(machine())
-    print(f"{'model':16}{'jaxnn, ms':>10}{'ncnn, ms':>10}{'ratio':>8}{'error':>10}")
-    with tempfile.TemporaryDirectory() as scratch:
-        ratios = [compare(name, scratch) for name in sys.argv[1:] or CLASSIFIERS]
-    print(f"{'geometric mean':36}{statistics.geometric_mean(ratios):8.2f}")
+    tabulate(sys.argv[1:] or float_graphs(), beside_ncnn)
+    tabulate(sys.argv[1:] or CLASSIFIERS, called)

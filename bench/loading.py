@@ -1,6 +1,5 @@
 """The CPU time and the added peak memory of loading and saving, in fresh processes. Linux only."""
 
-import re
 import subprocess
 import sys
 import tempfile
@@ -11,18 +10,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from harness import corpus, machine, with_random_weights
+from harness import corpus, machine, megabytes, with_random_weights
 
 import jaxnn
+from jaxnn.files import files_of
 from jaxnn.net import unpack
 
 DEPTHS = 1000, 10_000
-
-
-def megabytes(field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) * 1024 / 1e6
 
 
 def measure(path: Path) -> None:
@@ -36,6 +30,17 @@ def measure(path: Path) -> None:
         f"{path.name:18} load {loaded - start:5.2f} s, {to_load:4.0f} MB; "
         f"save {saved - loaded:5.2f} s, {to_save:4.0f} MB for both"
     )
+
+
+def refusal(path: Path) -> None:
+    """How long it takes to find that the last bytes of the weights are missing."""
+    weights = files_of(path)[-1]
+    weights.write_bytes(weights.read_bytes()[:-64])
+    start = time.process_time()
+    try:
+        jaxnn.load(path)
+    except jaxnn.Error:
+        print(f"{'':18} cut short, it is refused in {time.process_time() - start:.2f} s")
 
 
 def deep_ncnn(path: Path, depth: int) -> Path:
@@ -68,6 +73,7 @@ def deep_tflite(path: Path, depth: int) -> Path:
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure(Path(sys.argv[1]))
+        refusal(Path(sys.argv[1]))
     else:
         print(machine(), flush=True)
         with tempfile.TemporaryDirectory() as scratch:

@@ -10,9 +10,10 @@ from typing import Any
 import cv2
 import jax
 import numpy as np
-from harness import corpus, machine, race
+from harness import corpus, machine
 
 import jaxnn
+from jaxnn.timing import race
 
 SIZE, KEEP, OVERLAP = (640, 640), 100, 0.5
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from torch.nn import functional
@@ -11,6 +12,10 @@ import jaxnn
 from jaxnn.net import unpack
 
 Layer = Callable[..., Any]
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = False  # jaxnn keeps all of float32's precision too.
 
 
 def _convolution(op: Any, weight: Any, bias: Any = None) -> Layer:
@@ -43,9 +48,10 @@ _LAYERS: dict[str, Callable[..., Layer]] = {
 class Peer:
     """Only the modes that those graphs use: the benchmark compares the results."""
 
-    def __init__(self, net: jaxnn.Net, device: str = "cpu") -> None:
+    def __init__(self, net: jaxnn.Net) -> None:
         self._graph, weights = unpack(net)
-        self.device, self.parameters, self._layers = device, [], []
+        self.parameters: list[Any] = []
+        self._layers = []
         for node in self._graph.nodes[1:]:
             own = {}
             for spec in node.op.weights():
@@ -56,7 +62,7 @@ class Peer:
 
     def tensor(self, array: np.ndarray) -> Any:
         layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
-        return torch.tensor(array, device=self.device).contiguous(memory_format=layout)
+        return torch.tensor(array, device=DEVICE).contiguous(memory_format=layout)
 
     def __call__(self, xs: np.ndarray) -> Any:
         blobs = {self._graph.inputs[0]: self.tensor(xs)}
@@ -65,3 +71,26 @@ class Peer:
             y = y.relu_() if getattr(node.op, "activation_type", 0) else y
             blobs |= dict.fromkeys(node.outputs, y)
         return blobs[self._graph.outputs[0]]
+
+    @torch.inference_mode()
+    def predict(self, xs: np.ndarray) -> np.ndarray:
+        return self(xs).cpu().numpy()
+
+
+class Trainer:
+    """Steps on one batch."""
+
+    def __init__(self, net: jaxnn.Net, xs: np.ndarray, labels: np.ndarray, rate: float) -> None:
+        self.model, self._xs, self._labels = Peer(net), xs, labels
+        self._optimizer = torch.optim.Adam(self.model.parameters, rate, fused=True)
+
+    def gradients(self) -> None:
+        self._optimizer.zero_grad()
+        labels = torch.tensor(self._labels, dtype=torch.long, device=DEVICE)
+        functional.cross_entropy(self.model(self._xs), labels).backward()
+        torch.get_device_module(DEVICE).synchronize()
+
+    def step(self) -> None:
+        self.gradients()
+        self._optimizer.step()
+        torch.get_device_module(DEVICE).synchronize()

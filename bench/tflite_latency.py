@@ -1,13 +1,12 @@
 """One input of each float TFLite model: `net.compile()` beside LiteRT with XNNPACK."""
 
-import os
-import statistics
-
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from harness import corpus, machine, race
+from harness import agreement, corpus, tabulate
 
 import jaxnn
+from jaxnn.cli.process import cores
+from jaxnn.timing import race
 
 MODELS = [
     "resnet8_cifar_f32",
@@ -21,9 +20,9 @@ MODELS = [
 ]
 
 
-def compare(name: str) -> float:
+def compare(name: str) -> dict[str, float]:
     path = corpus() / "tflite" / f"{name}.tflite"
-    net, interpreter = jaxnn.load(path), Interpreter(str(path), num_threads=os.cpu_count())
+    net, interpreter = jaxnn.load(path), Interpreter(str(path), num_threads=cores())
     interpreter.allocate_tensors()
     (source,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
     x, ours = np.random.default_rng(0).random(source["shape"], np.float32), net.compile()
@@ -33,16 +32,10 @@ def compare(name: str) -> float:
         interpreter.invoke()
         return [interpreter.get_tensor(output["index"]) for output in outputs]
 
-    pairs = zip(ours({net.inputs[0]: x}).values(), theirs())
-    error = max(np.abs(y - expected).max() / np.abs(expected).max() for y, expected in pairs)
-    seconds = race({"jaxnn": lambda: ours(x), "LiteRT": theirs}, rounds=4)
-    ratio = seconds["jaxnn"] / seconds["LiteRT"]
-    times = "".join(f"{value * 1e3:12.3f}" for value in seconds.values())
-    print(f"{name:28}{times}{ratio:8.2f}{error:10.0e}", flush=True)
-    return ratio
+    error = agreement(ours(x), theirs())
+    a, b = race({"jaxnn": lambda: ours(x), "LiteRT": theirs}).values()
+    return {"jaxnn, ms": a * 1e3, "LiteRT, ms": b * 1e3, "ratio": a / b, "error": error}
 
 
 if __name__ == "__main__":
-    print(machine())
-    print(f"{'model':28}{'jaxnn, ms':>12}{'LiteRT, ms':>12}{'ratio':>8}{'error':>10}")
-    print(f"{'geometric mean':52}{statistics.geometric_mean(map(compare, MODELS)):8.2f}")
+    tabulate(MODELS, compare)

@@ -1,0 +1,35 @@
+"""One image in bf16 and in int8, beside ncnn's. Errors are from the float32 logits.
+
+Usage: python bench/precision.py [MODEL...]
+"""
+
+import sys
+from tempfile import TemporaryDirectory
+
+import jax.numpy as jnp
+from harness import CLASSIFIERS, error, images, ncnn_function, tabulate, with_random_weights
+
+import jaxnn
+from jaxnn.timing import race
+
+
+def compare(name: str, *, int8: bool) -> dict[str, float]:
+    x, *others = images(name, 5)
+    with TemporaryDirectory() as folder:
+        net = jaxnn.load(path := with_random_weights(name, folder)).without_softmax()
+        jaxnn.save(net, path)
+        expected = ncnn_function(path)(x)
+        if int8:
+            jaxnn.save(jaxnn.quantize(net, others, method="minmax"), path)
+        ours = jaxnn.load(path).compile(dtype=None if int8 else jnp.bfloat16)
+        theirs = ncnn_function(path, use_bf16_storage=not int8, use_bf16_packed=not int8)
+    a, b = race({"jaxnn": lambda: ours(x), "ncnn": lambda: theirs(x)}).values()
+    times = {"jaxnn, ms": a * 1e3, "ncnn, ms": b * 1e3, "ratio": a / b}
+    return times | {"error": error(ours(x), expected), "ncnn's": error(theirs(x), expected)}
+
+
+if __name__ == "__main__":
+    print("bf16")
+    tabulate(sys.argv[1:] or CLASSIFIERS, lambda name: compare(name, int8=False))
+    print("int8")
+    tabulate(sys.argv[1:] or CLASSIFIERS, lambda name: compare(name, int8=True))

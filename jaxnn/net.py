@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
 from jaxnn import calling
@@ -22,6 +23,9 @@ from jaxnn.op import NetWeights, Role, Shape
 from jaxnn.passes import encoding, head, quantization, requantizing
 from jaxnn.passes.cut import cut
 from jaxnn.summary import Summary, overview_html, summarize
+
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
 
 
 class Constant(nnx.Variable):
@@ -118,7 +122,7 @@ class Net(nnx.Module):
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
         with located(self._graph.source), calling.explained(self._graph, feeds, names):
-            outermost = jax.core.trace_ctx.is_top_level()  # Only that `jit` can have options.
+            outermost = get_opaque_trace_state() == _UNTRACED  # Only that `jit` has options.
             return _jitted(tuned=outermost and cpu.in_use())(self, feeds, names)
 
     def compile(

@@ -35,7 +35,7 @@ def mobilenet(folder: Path) -> jaxnn.Net:
     shipped = jaxnn.load(corpus() / "tflite" / "mobilenet_v1_025_uint8.tflite")
     jaxnn.save(shipped.dequantized(), path := folder / "imagenet.param")
     lines = path.read_text().splitlines()
-    path.write_text("\n".join(line + " 4=1" * line.startswith("Pooling") for line in lines))
+    path.write_text("\n".join(line + " 7=1 8=1" * line.startswith("Pooling") for line in lines))
     return jaxnn.load(path)
 
 

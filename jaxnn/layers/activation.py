@@ -1,14 +1,35 @@
-"""The activation functions that `jax.nn` lacks, or has without their parameters."""
+"""The activation functions that `jax.nn` lacks, or has in another form."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.layers import cpu
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def clip(x: Array, low: float, high: float | None = None) -> Array:
+    """`jnp.clip` to fixed bounds, at which the derivative is 0."""
+    return jnp.clip(x, low, high)
+
+
+@clip.defjvp
+def _clip_jvp(
+    low: float, high: float | None, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    # The result is all that the backward pass needs. Left to fuse, XLA would keep the argument too,
+    # and compute the result again for each use.
+    fusible = clip(*primals, low, high)
+    y = cpu.unfused(lambda: fusible)
+    return y, jnp.where(y > low if high is None else (y > low) & (y < high), *tangents, 0)
+
 
 def relu(x: Array, slope: float | Array = 0.0) -> Array:
     """A rectifier, leaky by a number or by a factor for each channel."""
     if isinstance(slope, float) and slope == 0:
-        return jax.nn.relu(x)
+        return clip(x, 0.0)
     return jnp.where(x < 0, x * slope, x)
 
 

@@ -1,8 +1,8 @@
-"""What XLA needs in order to run fast on a CPU. Its convolutions are in `cpu_convolution`."""
+"""What XLA needs in order to run fast on a CPU. `cpu_convolution` and `cpu_pooling` use it."""
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.layers.linear import matmul
-from jaxnn.layers.windows import Sizes, taps
+from jaxnn.layers.windows import Sizes
 
 CHUNK_CELLS = 2**17
 """The input cells to run at once: more, and the activations fall out of the cache."""
@@ -29,8 +29,8 @@ def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any
     if not in_use():
         return {}
     # Eigen's convolutions beat YNNPACK's. So do its float32 products, until YNNPACK learns to
-    # share a batch of them among cores.
-    products = half or jax.__version_info__ >= (0, 11)
+    # share a batch of them among cores, and where each device has only one.
+    products = half or (jax.__version_info__ >= (0, 11) and not busy)
     kinds = ["REDUCE", "INDIVIDUAL_DOT"][: 1 + products]
     options = {
         "xla_cpu_prefer_vector_width": 512,
@@ -61,8 +61,10 @@ def in_chunks(function: Callable[[Any], Any], batch: Any, most: int) -> Any:
     count = len(jax.tree.leaves(batch)[0])
     if (size := chunk_size(count, most)) == count:
         return function(batch)
-    chunks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-    return jax.tree.map(lambda y: y.reshape(count, *y.shape[2:]), jax.lax.map(function, chunks))
+    # Chunks are interleaved, so that a batch that is split among devices has each chunk split.
+    chunks = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]).swapaxes(0, 1), batch)
+    results = jax.lax.map(function, chunks)
+    return jax.tree.map(lambda y: y.swapaxes(0, 1).reshape(count, *y.shape[2:]), results)
 
 
 def column_sums(x: Array) -> Array:
@@ -71,11 +73,6 @@ def column_sums(x: Array) -> Array:
     return matmul(jnp.ones(len(rows), x.dtype), rows) if in_use() else rows.sum(0)
 
 
-def pooling_form(window: Sizes) -> Callable[..., Array] | None:
-    return _pool_taps if in_use() and math.prod(window) <= MOST_TAPS else None
-
-
-def _pool_taps(
-    x: Array, combine: Callable[[Array, Array], Array], window: Sizes, stride: Sizes
-) -> Array:
-    return reduce(combine, taps(x, window, stride))
+def takes_taps(window: Sizes) -> bool:
+    """Whether to write an expression with a term for each cell of the window."""
+    return in_use() and math.prod(window) <= MOST_TAPS

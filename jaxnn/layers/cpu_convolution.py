@@ -4,8 +4,9 @@
 """
 
 import math
+from collections.abc import Container
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -79,8 +80,18 @@ def _taps(x: Array, g: Geometry) -> list[Array]:
 
 
 def _patches(x: Array, g: Geometry) -> Array:
-    patches = jnp.concatenate(_taps(_padded(x, g), g), -1)
-    return patches.reshape(-1, patches.shape[-1])
+    def joined(x: Array, axes: Container[int]) -> Array:
+        window, stride, dilation = (
+            (1, *(n if axis in axes else 1 for axis, n in enumerate(sizes)))
+            for sizes in (g.window, g.stride, g.dilation)
+        )
+        return jnp.concatenate(list(taps(x, window, stride, dilation)), -1)
+
+    x, axes = _padded(x, g), range(len(g.window))
+    if g.input[-1] <= _FEW_CHANNELS and math.prod(g.window) > 9:
+        # Each copy is of so few numbers that it pays to join the taps of a row first.
+        x, axes = cpu.unfused(partial(joined, x, axes[-1:])), axes[:-1]
+    return joined(x, axes).reshape(-1, math.prod(g.kernel[:-1]))
 
 
 def _product(rows: Array, kernel: Array) -> Array:

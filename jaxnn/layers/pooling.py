@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.layers import cpu
+from jaxnn.layers import cpu, cpu_pooling
 from jaxnn.layers.padding import Padding, pad
 from jaxnn.layers.windows import Sizes, per_axis, positions
 
@@ -63,6 +63,6 @@ def _reduce_windows(
 ) -> Array:
     window, stride = per_axis(window, x.ndim - 1), per_axis(stride, x.ndim - 1)
     positions(x.shape, window, stride)  # Refuses too small an input.
-    if form := cpu.pooling_form(window):
-        return form(x, combine, window, stride)
+    if cpu.takes_taps(window):
+        return (cpu_pooling.largest if combine is lax.max else cpu_pooling.total)(x, window, stride)
     return lax.reduce_window(x, np.array(identity, x.dtype), combine, (*window, 1), (*stride, 1))

@@ -89,6 +89,34 @@ def test_pooling(pool, rank):
     assert_same_in_both_forms(lambda x: pool(x, 3, 2, [(1, 0)] * rank), normal(*[6] * rank, 3))
 
 
+@pytest.mark.parametrize("seed", range(9))
+def test_max_pooling_gives_the_gradient_to_the_first_of_equal_cells(seed):
+    rng, rank = np.random.default_rng(seed), seed % 3 + 1
+    window, stride = rng.integers(1, 5, (2, rank)).tolist()
+    padding = rng.integers(0, 2, (rank, 2)).tolist()
+    x = np.round(normal(*rng.integers(4, 9, rank), 2))
+    assert_same_in_both_forms(lambda x: layers.max_pool(x, window, stride, padding), x)
+
+
+def test_a_rectifier_and_max_pooling_have_second_derivatives():
+    def loss(x, rectify):
+        return jnp.sin(layers.max_pool(rectify(x * x - 0.5), 3, 2)).sum()
+
+    x = normal(5, 5, 2)
+    curvature = jax.jit(jax.hessian(loss), static_argnums=1)
+    assert_same_in_both_forms(jax.grad(lambda x: loss(x, layers.relu)), x)
+    assert_close(curvature(x, layers.relu), curvature(x, jax.nn.relu))
+
+
+@pytest.mark.parametrize("window", [(5, 4), (7, 7)])
+def test_a_large_window_on_a_photo(window):
+    assert_same_in_both_forms(
+        lambda x, kernel: layers.convolution(x, kernel, stride=2, padding=[(3, 2)] * 2),
+        normal(13, 10, 3),
+        normal(*window, 3, 4, seed=1),
+    )
+
+
 @pytest.mark.parametrize("tile", [2, 4])
 @pytest.mark.parametrize("size", [(3, 3), (10, 13)])
 def test_winograd(tile, size):

@@ -1,6 +1,6 @@
 """Activation functions, as layers and fused into other layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import Self
@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error
+from jaxnn.layers.activation import clip
 from jaxnn.op import AxisOp, Layout, Resizing, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Floats, Layer, param
@@ -29,11 +30,12 @@ class Activation(IntEnum):
     HARD_SWISH = 6
 
 
-_FUSED = {  # Each function, and how many parameters it takes.
+# Each function, and how many parameters it takes.
+_FUSED: dict[Activation, tuple[Callable[..., Array], int]] = {
     Activation.NONE: (lambda x: x, 0),
     Activation.RELU: (layers.relu, 0),
     Activation.LEAKY_RELU: (layers.relu, 1),
-    Activation.CLIP: (jnp.clip, 2),
+    Activation.CLIP: (clip, 2),
     Activation.SIGMOID: (jax.nn.sigmoid, 0),
     Activation.MISH: (jax.nn.mish, 0),
     Activation.HARD_SWISH: (layers.hard_swish, 2),
@@ -151,7 +153,7 @@ class Clip(Pointwise, index=54):
         return powers[0] / 2 if self.min == 0 else powers[0]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return jnp.clip(x, self.min, self.max)
+        return clip(x, self.min, self.max)
 
 
 class ELU(_Rectifier, index=11):

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxnn.errors import Error
 from jaxnn.layers import cpu
+from jaxnn.layers.activation import clip
 from jaxnn.layers.quantization import straight_through
 from jaxnn.op import Op, Resizing, Role, Weights, WeightSpec
 from jaxnn.tensor import Source, Tensor
@@ -216,12 +217,7 @@ class Operator(Op):
         if self.bounds == _UNBOUNDED:
             return ys
         low, high = self.bounds
-        y = (
-            jax.nn.relu(ys[0])
-            if (low, high) == BOUNDS[Activation.RELU]
-            else jnp.clip(ys[0], low, high)
-        )
-        return y.astype(ys[0].dtype), *ys[1:]
+        return clip(ys[0], low, None if high == np.inf else high).astype(ys[0].dtype), *ys[1:]
 
     def _smooth(self, *xs: Any) -> tuple[Any, ...]:
         def held(tensor: Tensor, y: Array) -> Array:

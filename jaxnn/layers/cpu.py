@@ -39,6 +39,14 @@ def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any
     return options | ({"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if busy else {})
 
 
+def training_options() -> dict[str, Any]:
+    """Options for the `jit` of a training step, which is a large program."""
+    options = compiler_options(busy=jax.local_device_count() > 1)
+    # The older code generator needs a third of the memory, for code as fast. jax 0.12 lacks it.
+    older = in_use() and jax.__version_info__ < (0, 11)
+    return options | ({"xla_cpu_use_fusion_emitters": False} if older else {})
+
+
 def unfused(compute: Callable[[], Any]) -> Any:
     """The result, computed apart from what comes before and after it.
 

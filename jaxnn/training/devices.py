@@ -17,7 +17,8 @@ def _sharding(*axes: str) -> NamedSharding:
 
 
 def replicated(tree: Tree) -> Tree:
-    return jax.device_put(tree, _sharding())
+    """In buffers of its own, which a step may be given to overwrite."""
+    return jax.device_put(tree, _sharding(), may_alias=False)
 
 
 def local(tree: Tree) -> Tree:

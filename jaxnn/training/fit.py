@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import partial
 from typing import Any
 
 import jax
@@ -62,14 +63,15 @@ def fit(
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
     steps = Steps(structure, loss, optimizer, chunked and cpu.in_use())
-    options = cpu.compiler_options(busy=jax.local_device_count() > 1)
-    step, evaluate = (jax.jit(f, compiler_options=options) for f in (steps.train, steps.evaluate))
+    jit = partial(jax.jit, compiler_options=cpu.training_options())
+    step, evaluate = jit(steps.train, donate_argnames="optimizer_state"), jit(steps.evaluate)
 
     state, history = State(trained, rest, optimizer.init(trained)), History()
     best = state[:2]
     store = Checkpoints(checkpoints)
     (state, best), history = store.restore((state, best), history)
-    state, best = devices.replicated((state, best))
+    state = devices.replicated(state)
+    best = devices.replicated(best) if history.epochs else state[:2]
     good = state[:2]  # What an interrupted run leaves.
     try:
         with Display(epochs, enabled=progress) as display:
@@ -78,7 +80,7 @@ def fit(
                 display.start(epoch, len(source) if isinstance(source, Sized) else None)
                 means = _Means()
                 for batch in source:
-                    following, metrics = step(state, devices.sharded(batch))
+                    following, metrics = step(*state, devices.sharded(batch))
                     history.losses.append(means.add(metrics, batch)["loss"])
                     if not math.isfinite(history.losses[-1]):
                         raise Error(

@@ -36,13 +36,15 @@ class Steps:
     optimizer: optax.GradientTransformation
     chunked: bool
 
-    def train(self, state: State, batch: Any) -> tuple[State, Metrics]:
+    def train(
+        self, trained: nnx.State, rest: nnx.State, optimizer_state: optax.OptState, batch: Any
+    ) -> tuple[State, Metrics]:
         compute = (
             devices.on_each_part(self._accumulated, batch) if self.chunked else self._gradients
         )
-        rest, (gradients, metrics) = compute(state.trained, state.rest, batch)
-        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer, state.trained)
-        return State(optax.apply_updates(state.trained, updates), rest, optimizer_state), metrics
+        rest, (gradients, metrics) = compute(trained, rest, batch)
+        updates, optimizer_state = self.optimizer.update(gradients, optimizer_state, trained)
+        return State(optax.apply_updates(trained, updates), rest, optimizer_state), metrics
 
     def evaluate(self, state: State, batch: Any) -> Metrics:
         model = nnx.merge(self.structure, state.trained, state.rest, copy=True)

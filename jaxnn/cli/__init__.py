@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import sys
 import warnings
 
@@ -27,6 +28,7 @@ def about() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # Tracing makes the collector run often, and it need not visit what was imported.
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
     process.keep_compiled_programs()
     try:

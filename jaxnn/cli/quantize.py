@@ -17,7 +17,7 @@ from jaxnn.cli.samples import Samples
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
 from jaxnn.int8 import conversion
-from jaxnn.int8.distillation import BATCH_SIZE, smooth_part
+from jaxnn.int8.distillation import BATCH_SIZE, STEPS, smooth_part
 from jaxnn.net import Net, unpack
 
 Method = StrEnum("Method", ["minmax", "percentile", "kl"])
@@ -39,7 +39,7 @@ def quantize(
     distill: Annotated[
         bool, typer.Option("--distill", help="Then tune it toward the float model's outputs.")
     ] = False,
-    steps: Annotated[int, typer.Option(min=1, help="How long --distill trains.")] = 300,
+    steps: Annotated[int, typer.Option(min=1, help="How long --distill trains.")] = STEPS,
     table: Annotated[
         Path | None, typer.Option(help="A table of ncnn2table's, to use instead of calibrating.")
     ] = None,

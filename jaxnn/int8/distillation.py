@@ -20,7 +20,7 @@ from jaxnn.passes.cut import before_selection, cut
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 
-BATCH_SIZE = 8
+BATCH_SIZE, STEPS = 8, 600
 _ROUNDS = 5
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
 
@@ -43,9 +43,9 @@ def distill(
     teacher: Net,
     samples: Iterable[Any],
     *,
-    steps: int = 300,
+    steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
-    rate: float = 3e-4,
+    rate: float = 5e-5,
     seed: int = 0,
     progress: bool = True,
 ) -> Net:

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxnn.net import ActivationScale
 
 _LEAST_SCALE = 0.02
-_RANGE_RATE = 1e-2
+_RANGE_RATE = 5e-3
 """An int8 range may have to double, however gently the weights are tuned."""
 
 

@@ -78,8 +78,12 @@ class Compiled:
         if self._batched and len(devices := jax.local_devices()) > 1:
             mesh = Mesh(devices, "batch")
             leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
-            spread = jax.jit(partial(_spread, run, mesh), compiler_options=options(busy=True))
-            return lambda arrays: spread(leaves, jax.device_get(arrays))
+            whole, split = PartitionSpec(), PartitionSpec("batch")
+            shared = jax.shard_map(
+                run, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+            )
+            program = partial(jax.jit(shared, compiler_options=options(busy=True)), leaves)
+            return partial(_spread, program, NamedSharding(mesh, split))
         abstract = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
         ]
@@ -127,13 +131,12 @@ def _in_chunks(run: Run, weights: NetWeights, feeds: Feeds) -> list[Array]:
     return cpu.in_chunks(jax.vmap(partial(run, weights)), feeds, most)
 
 
-def _spread(run: Run, mesh: Mesh, weights: list[Array], feeds: list[Array]) -> list[Array]:
+def _spread(
+    program: Callable[[list[Array]], list[Array]], split: NamedSharding, feeds: list[Array]
+) -> list[Array]:
     """Gives each device an equal share of the batch, filled up with its last sample."""
-    count = len(jax.tree.leaves(feeds)[0])
-    filler = [(0, -count % mesh.size)]
-    feeds = jax.tree.map(lambda x: jnp.pad(x, filler + [(0, 0)] * (x.ndim - 1), "edge"), feeds)
-    whole, split = PartitionSpec(), PartitionSpec(*mesh.axis_names)
-    shared = jax.shard_map(
-        run, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-    )
-    return [y[:count] for y in shared(weights, feeds)]
+    count = len(feeds[0])
+    if not (missing := -count % split.num_devices):
+        return program(jax.device_put(feeds, split))
+    rows = np.arange(count + missing).clip(max=count - 1)
+    return [y[:count] for y in _spread(program, split, [np.asarray(x)[rows] for x in feeds])]

@@ -19,25 +19,21 @@ def definitions() -> AbstractContextManager[Any]:
 
 def count(jaxpr: Jaxpr) -> int:
     """Two for each multiply-add of the convolutions and matrix products."""
-    total, spread = 0, None
+    total = 0
     for equation, repeats in _equations(jaxpr):
         name, params = equation.primitive.name, equation.params
-        if name not in ("pad", "dot_general", "conv_general_dilated"):
+        if name not in ("dot_general", "conv_general_dilated"):
             continue
         x, other, y = (_shape(v) for v in (*equation.invars, *equation.outvars))
-        if name == "pad":
-            if any(interior for _, _, interior in params["padding_config"]):
-                spread = math.prod(x)
-        elif name == "dot_general":
+        if name == "dot_general":
             (contracted, _), _ = params["dimension_numbers"]
             total += repeats * math.prod(y) * math.prod(x[axis] for axis in contracted)
         else:
             # A transposed convolution puts zeros between its cells, which are no work.
             axes = params["dimension_numbers"]
-            places = (
-                spread // x[axes.lhs_spec[1]] if spread else math.prod(y) // y[axes.out_spec[1]]
-            )
-            total, spread = total + repeats * places * math.prod(other), None
+            spread = max(params["lhs_dilation"]) > 1
+            image, (_, channels, *_) = (x, axes.lhs_spec) if spread else (y, axes.out_spec)
+            total += repeats * math.prod(image) // image[channels] * math.prod(other)
     return 2 * total
 
 

@@ -10,7 +10,7 @@ from jaxnn.net import ActivationScale
 
 _LEAST_SCALE = 0.02
 _RANGE_RATE = 5e-3
-"""An int8 range may have to double, however gently the weights are tuned."""
+"""An int8 range moves faster than the weights, and may have to double however slow those are."""
 
 
 def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.GradientTransformation:
@@ -34,6 +34,6 @@ def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.Gradien
     return optax.chain(
         optax.scale_by_adam(b2=0.99),
         optax.scale_by_param_block_rms(_LEAST_SCALE),
-        optax.masked(optax.scale(_RANGE_RATE / rate if rate else 0.0), is_range),
+        optax.masked(optax.scale(max(_RANGE_RATE / rate, 3.0) if rate else 0.0), is_range),
         optax.scale_by_learning_rate(schedule),
     )

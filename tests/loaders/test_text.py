@@ -120,7 +120,7 @@ def test_arrays_and_mistyped_numbers_are_read_as_in_ncnn(tmp_path, recwarn, arra
         ("Pooling c 1 1 x y 0=7", r"must be one of \[0, 1\]"),
         ("Convolution c 1 1 x y 0=4 1=3 3=0 6=36", "stride_w.*at least 1"),
         ("Convolution c 1 1 x y 0=4 1=3 6=35", "35 weights.*4 x 3 x 3"),
-        ("Convolution c 1 1 x y 0=4 1=3 6=36 9=3", "needs 2 numbers"),
+        ("Convolution c 1 1 x y 0=4 1=3 6=36 9=3", "needs 2 activation_params for CLIP"),
         ("Scale c 2 1 x x y 0=-233 1=1", "no bias to add"),
         ("Eltwise c 2 1 x x y 0=1 -23301=1,0.5", "one coefficient"),
         ("Yolov3DetectionOutput c 1 1 x y", "needs a scale and a mask"),

@@ -47,6 +47,8 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         return winograd.convolution(x, winograd.transform_kernel(b, tile))
     if part is Part.KERNEL:
         return matmul(_patches(a, g).T, b.reshape(-1, b.shape[-1])).reshape(g.kernel)
+    if g.input[-1] <= _FEW_CHANNELS and 1 < cells <= 9 and a.dtype == jnp.float32:
+        return _term_by_term(a, b, g)
     if cells == 1 or (g.input[-1] <= _FEW_CHANNELS and cells <= 25):
         return _product(_patches(a, g), b.reshape(-1, b.shape[-1])).reshape(len(a), *g.output)
     return definition(_padded(a, g), b, _unpadded(g), part)
@@ -102,13 +104,21 @@ def _product(rows: Array, kernel: Array) -> Array:
     return definition(rows[None], kernel[None], plain, Part.OUTPUT)[0]
 
 
+def _term_by_term(x: Array, kernel: Array, g: Geometry) -> Array:
+    """A short sum, written out. It copies no patches, and is fused with the activation."""
+    x = cpu.unfused(partial(_padded, x, g))
+    columns = (column for tap in _taps(x, g) for column in jnp.split(tap, x.shape[-1], -1))
+    return reduce(jnp.add, map(jnp.multiply, columns, kernel.reshape(-1, kernel.shape[-1])))
+
+
 def _for_each_output(x: Array, g: Geometry) -> Array:
     return jnp.repeat(x, g.kernel[-1] // g.groups, -1)
 
 
 def _depthwise(x: Array, kernel: Array, g: Geometry) -> Array:
-    x, factors = _for_each_output(_padded(x, g), g), kernel.reshape(-1, kernel.shape[-1])
-    return reduce(jnp.add, map(jnp.multiply, _taps(x, g), factors))
+    # Else XLA sees that the middle tap is `x` unpadded, and computes `x` once more for it.
+    x = lax.optimization_barrier(_for_each_output(_padded(x, g), g))
+    return reduce(jnp.add, map(jnp.multiply, _taps(x, g), kernel.reshape(-1, kernel.shape[-1])))
 
 
 def _depthwise_kernel(x: Array, y: Array, g: Geometry) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxnn.layers.arithmetic import rsqrt, sqrt
 from jaxnn.layers.padding import halves
@@ -43,4 +43,7 @@ def local_response_norm(
     window = (1, 1, size) if across_channels else (size, size, 1)
     padding = [halves(cells - 1, extra_first=True) for cells in window]
     energy = sum_pool(jnp.square(x)[..., None], window, 1, padding)[..., 0]
-    return x * (bias + alpha / (size if across_channels else size**2) * energy) ** -beta
+    base = bias + alpha / (size if across_channels else size**2) * energy
+    if beta == 0.75:  # Caffe's default. XLA takes roots of whole vectors, but not powers.
+        return x * (root := lax.rsqrt(base)) * lax.sqrt(root)
+    return x * base**-beta

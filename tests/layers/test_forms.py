@@ -108,8 +108,8 @@ def test_a_rectifier_and_max_pooling_have_second_derivatives():
     assert_close(curvature(x, layers.relu), curvature(x, jax.nn.relu))
 
 
-@pytest.mark.parametrize("window", [(5, 4), (7, 7)])
-def test_a_large_window_on_a_photo(window):
+@pytest.mark.parametrize("window", [(3, 3), (5, 4), (7, 7)])
+def test_a_window_on_a_photo(window):
     assert_same_in_both_forms(
         lambda x, kernel: layers.convolution(x, kernel, stride=2, padding=[(3, 2)] * 2),
         normal(13, 10, 3),

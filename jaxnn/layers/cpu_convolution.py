@@ -21,6 +21,8 @@ from jaxnn.layers.windows import spans, taps
 
 _FEW_CHANNELS = 4
 """With a photo's, XLA's own convolution leaves most of each vector unused."""
+_FEW_OUTPUTS = 32
+"""With more, a product is fast enough to pay for copying a photo's patches."""
 _MOST_SPLIT = 16
 _WINOGRAD_TILES = 96
 """So many must share a kernel to pay for transforming it on each call."""
@@ -47,9 +49,10 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         return winograd.convolution(x, winograd.transform_kernel(b, tile))
     if part is Part.KERNEL:
         return matmul(_patches(a, g).T, b.reshape(-1, b.shape[-1])).reshape(g.kernel)
-    if g.input[-1] <= _FEW_CHANNELS and 1 < cells <= 9 and a.dtype == jnp.float32:
+    thin = g.input[-1] <= _FEW_CHANNELS
+    if thin and 1 < cells <= 9 and g.kernel[-1] <= _FEW_OUTPUTS and a.dtype == jnp.float32:
         return _term_by_term(a, b, g)
-    if cells == 1 or (g.input[-1] <= _FEW_CHANNELS and cells <= 25):
+    if cells == 1 or (thin and cells <= 25):
         return _product(_patches(a, g), b.reshape(-1, b.shape[-1])).reshape(len(a), *g.output)
     return definition(_padded(a, g), b, _unpadded(g), part)
 

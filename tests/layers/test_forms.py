@@ -108,12 +108,12 @@ def test_a_rectifier_and_max_pooling_have_second_derivatives():
     assert_close(curvature(x, layers.relu), curvature(x, jax.nn.relu))
 
 
-@pytest.mark.parametrize("window", [(3, 3), (5, 4), (7, 7)])
-def test_a_window_on_a_photo(window):
+@pytest.mark.parametrize("shape", [(3, 3, 3, 4), (3, 3, 3, 40), (5, 4, 3, 4), (7, 7, 3, 4)])
+def test_a_kernel_on_a_photo(shape):
     assert_same_in_both_forms(
         lambda x, kernel: layers.convolution(x, kernel, stride=2, padding=[(3, 2)] * 2),
         normal(13, 10, 3),
-        normal(*window, 3, 4, seed=1),
+        normal(*shape, seed=1),
     )
 
 

@@ -35,12 +35,14 @@ def measure(path: Path) -> None:
 def refusal(path: Path) -> None:
     """How long it takes to find that the last bytes of the weights are missing."""
     weights = files_of(path)[-1]
-    weights.write_bytes(weights.read_bytes()[:-64])
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:-64])
     start = time.process_time()
     try:
         jaxnn.load(path)
     except jaxnn.Error:
         print(f"{'':18} cut short, it is refused in {time.process_time() - start:.2f} s")
+    weights.write_bytes(whole)  # A .param and a .param.bin of one name share it.
 
 
 def deep_ncnn(path: Path, depth: int) -> Path:

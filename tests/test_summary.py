@@ -275,6 +275,7 @@ def test_markup_and_control_characters_stay_text(tmp_path):
     assert json.loads(json.dumps(summary.to_dict()))["layers"][1]["name"] == f"l{name}"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:treescope")
 def test_a_net_shows_a_short_view_and_flax_still_shows_its_weights(net):
     text = Page(net._repr_html_()).text
     assert all(part in text for part in ("data (3x8x8)", "prob", "10: 1 Input", "189"))

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import warnings
@@ -15,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # Child processes leave no cache behind.
+
+# The older code generator compiles a third faster. A run with real models keeps the users' one.
+if jax.__version_info__ < (0, 11) and not {"JAXNN_ALL_CASES", "JAXNN_TEST_DATA"} & set(os.environ):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are in cycles.
 
 CLASSIFIER = [
     "Input data 0 1 data 0=8 1=8 2=3",

@@ -65,7 +65,7 @@ def bench(
         except Error as error:
             warn(f"is measured alone: {error}")
         latency, throughput = (race({k: v[i] for k, v in contenders.items()}) for i in (0, 1))
-    print(f"\n{'':8}{'one input, ms':>16}{f'inputs/s in {batch_size}s':>20}{'compiling, s':>15}")
+    print(f"\n{'':8}{'one input, ms':>16}{f'inputs/s, batch {batch_size}':>20}{'compiling, s':>15}")
     for name in contenders:
         # The runtime goes through a batch in whichever way is faster.
         rate = max(batch_size / throughput[name], 0 if name == "jaxnn" else 1 / latency[name])

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -107,11 +107,15 @@ def _product(rows: Array, kernel: Array) -> Array:
     return definition(rows[None], kernel[None], plain, Part.OUTPUT)[0]
 
 
+def _weighted_sum(terms: Iterable[Array], kernel: Array) -> Array:
+    return reduce(jnp.add, map(jnp.multiply, terms, kernel.reshape(-1, kernel.shape[-1])))
+
+
 def _term_by_term(x: Array, kernel: Array, g: Geometry) -> Array:
     """A short sum, written out. It copies no patches, and is fused with the activation."""
     x = cpu.unfused(partial(_padded, x, g))
     columns = (column for tap in _taps(x, g) for column in jnp.split(tap, x.shape[-1], -1))
-    return reduce(jnp.add, map(jnp.multiply, columns, kernel.reshape(-1, kernel.shape[-1])))
+    return _weighted_sum(columns, kernel)
 
 
 def _for_each_output(x: Array, g: Geometry) -> Array:
@@ -121,7 +125,7 @@ def _for_each_output(x: Array, g: Geometry) -> Array:
 def _depthwise(x: Array, kernel: Array, g: Geometry) -> Array:
     # Else XLA sees that the middle tap is `x` unpadded, and computes `x` once more for it.
     x = lax.optimization_barrier(_for_each_output(_padded(x, g), g))
-    return reduce(jnp.add, map(jnp.multiply, _taps(x, g), kernel.reshape(-1, kernel.shape[-1])))
+    return _weighted_sum(_taps(x, g), kernel)
 
 
 def _depthwise_kernel(x: Array, y: Array, g: Geometry) -> Array:

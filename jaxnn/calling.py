@@ -84,9 +84,11 @@ def _as_array(name: str, value: Any) -> Any:
     if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
         what = x.dtype if x.ndim else type(value).__name__
         raise Error(f"input {name!r} must hold real numbers, not {what}")
-    return (
-        x if isinstance(x, Array) else x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
-    )
+    if isinstance(x, Array):
+        return x
+    # JAX knows neither long double nor another byte order, and `compile` would not notice.
+    dtype = np.float64 if x.dtype.itemsize > 8 else x.dtype.newbyteorder("=")
+    return x.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False)
 
 
 @contextmanager
@@ -117,7 +119,7 @@ def _hint(graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
         declared = ", ".join(
             str(graph.tensors[name].shape) for name in feeds if name in graph.tensors
         )
-        return f". Given {given}, where the file declares {declared}, with the channels last"
+        return f". Given {given}, where the file declares {declared}"
     # Only blobs that a user could mistake: first all of them, and then each on its own.
     suspects = [name for name, x in feeds.items() if not isinstance(x, Batch) and x.ndim > 1]
     for chosen in dict.fromkeys([tuple(suspects), *((name,) for name in suspects[:4])]):

@@ -21,8 +21,6 @@ from jaxnn.op import Batch, NetWeights
 from jaxnn.passes.cut import cut
 from jaxnn.passes.prepare import Preparer
 
-_ARRAYS = np.ndarray, Array
-
 
 class Compiled:
     """A function of a net's inputs. It compiles once for each set of input shapes."""
@@ -52,7 +50,7 @@ class Compiled:
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
         arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))
-        if not all(isinstance(x, _ARRAYS) for x in arrays):
+        if not all(map(_is_native, arrays)):
             with located(self._graph.source):
                 feeds = calling.bind(self._graph, inputs)
             return calling.results(self._outputs, list(self(feeds).values()), inputs)
@@ -115,6 +113,13 @@ def _copy(array: Array, dtype: DTypeLike | None) -> Any:
     """On the host, where nothing has to be compiled for it."""
     xp: Any = jnp if isinstance(array, jax.core.Tracer) else np
     return xp.array(array, dtype or array.dtype)
+
+
+def _is_native(x: Any) -> bool:
+    """Whether XLA can read it as it is."""
+    if isinstance(x, np.ndarray):
+        return x.dtype.isnative and x.dtype.itemsize <= 8
+    return isinstance(x, Array)
 
 
 def _is_value(x: Any) -> bool:

@@ -172,3 +172,11 @@ def test_yolos_fixed_dfl_kernel_and_stored_anchors_are_not_parameters(tmp_path):
         data = bytes(4) + np.float32([*kernel, 0, 1]).tobytes()
         net = jaxnn.load(write_model(tmp_path, *lines, weights=data)).cut(["y", "z"])
         assert list(nnx.state(net, nnx.Param).get("weights", ())) == trainable
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">f8", ">i2", np.longdouble])
+def test_any_byte_order_or_precision_gives_the_result_of_float32(net, dtype):
+    x = np.round(normal(3, 8, 8) * 4)
+    for run in (net, net.compile()):
+        assert_close(run(x.astype(dtype)), net(x), 1e-6)
+    assert jaxnn.verify(net, x.astype(dtype)).passed

@@ -1,7 +1,8 @@
 """Layers as pure functions of arrays, usable without any model file.
 
 Each takes one sample with its channels last; `jax.vmap` adds the batch. Kernels are
-`(*spatial, in, out)`, as in Flax.
+`(*spatial, in, out)`, as in Flax. A function that computes takes integers as float32; one that only
+moves elements keeps their type.
 """
 
 from jaxnn.layers.activation import hard_sigmoid, hard_swish, relu, shrink

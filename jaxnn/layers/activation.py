@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.layers import cpu
+from jaxnn.layers.arithmetic import floating
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
@@ -26,8 +27,19 @@ def _clip_jvp(
     return y, jnp.where(y > low if high is None else (y > low) & (y < high), *tangents, 0)
 
 
+@jax.custom_jvp
+def finite(x: Array) -> Array:
+    """Infinities become the largest float. The gradient passes as if they had stayed."""
+    largest = jnp.finfo(x.dtype).max
+    return jnp.clip(x, -largest, largest)
+
+
+finite.defjvp(lambda primals, tangents: (finite(*primals), tangents[0]))
+
+
 def relu(x: Array, slope: float | Array = 0.0) -> Array:
     """A rectifier, leaky by a number or by a factor for each channel."""
+    x = floating(x)
     if isinstance(slope, float) and slope == 0:
         return clip(x, 0.0)
     return jnp.where(x < 0, x * slope, x)
@@ -35,7 +47,7 @@ def relu(x: Array, slope: float | Array = 0.0) -> Array:
 
 def hard_sigmoid(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
     """`alpha * x + beta`, held between 0 and 1."""
-    return jnp.clip(x * alpha + beta, 0, 1)
+    return jnp.clip(floating(x) * alpha + beta, 0, 1)
 
 
 def hard_swish(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
@@ -45,4 +57,5 @@ def hard_swish(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
 
 def shrink(x: Array, threshold: float, bias: float = 0.0) -> Array:
     """Zero within the threshold; beyond it, `x` moved toward zero by `bias`."""
+    x = floating(x)
     return jnp.where(x < -threshold, x + bias, jnp.where(x > threshold, x - bias, 0))

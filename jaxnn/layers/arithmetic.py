@@ -12,6 +12,12 @@ from jax import Array, lax
 Function = Callable[..., Array]
 
 
+def floating(x: Array) -> Array:
+    """Integers as float32, in which sums do not wrap around. Floats keep their type."""
+    x = jnp.asarray(x)
+    return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(jnp.float32)
+
+
 def wide(x: Array) -> Array:
     """At least float32, for coordinates: half precision cannot tell a photo's pixels apart."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.linear import Product, matmul
 
 
@@ -21,7 +22,7 @@ def attention(
     `mask` is added to the scores, `(heads, queries, keys)`.
     """
     heads, queries, size = query.shape
-    scores = product(query.reshape(len(key), -1, size) * scale, key.mT)
+    scores = product(floating(query).reshape(len(key), -1, size) * scale, key.mT)
     if mask is not None:
         scores = (scores.reshape(heads, queries, -1) + mask).reshape(scores.shape)
     return product(jax.nn.softmax(scores), value).reshape(heads, queries, -1)
@@ -32,7 +33,7 @@ def rotary_embedding(x: Array, cos: Array, sin: Array, *, interleaved: bool = Fa
 
     `cos` and `sin` are `(length, size / 2)`, or `(length, size)` to give each half its own.
     """
-    half = x.shape[-1] // 2
+    x, half = floating(x), x.shape[-1] // 2
     if interleaved:
         a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[..., :half], sin[..., :half]
         return jnp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1).reshape(x.shape)

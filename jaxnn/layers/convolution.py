@@ -14,6 +14,8 @@ _on_cpu = primitive("convolution", cpu_convolution.form)
 
 def _computed(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     dtype = jnp.result_type(a, b)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        dtype = jnp.dtype(jnp.int32 if geometry.exact else jnp.float32)
     fast = cpu.in_use() and jnp.issubdtype(dtype, jnp.floating)
     return (_on_cpu if fast else definition)(a.astype(dtype), b.astype(dtype), geometry, part)
 
@@ -36,7 +38,8 @@ def convolution(
 ) -> Array:
     """Cross-correlates `x`, `(*spatial, in)`, with a kernel `(*window, in / groups, out)`.
 
-    `exact` keeps to plain sums, for whole numbers: Winograd's form is off by about 1e-6.
+    `exact` keeps to plain sums, for whole numbers: Winograd's form is off by about 1e-6. Integer
+    arrays are then summed in int32, and otherwise in float32.
 
     >>> convolution(jnp.ones((8, 8, 3)), jnp.ones((3, 3, 3, 16)), stride=2).shape
     (3, 3, 16)

@@ -13,6 +13,7 @@ from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.boxes import iou
 from jaxnn.layers.linear import matmul
+from jaxnn.layers.varying import varying_like
 
 
 class _State(NamedTuple):
@@ -108,7 +109,7 @@ def select(
             kept=jnp.full(max_outputs, -1, jnp.int32),
             used=jnp.int32(0),
         )
-        return lax.while_loop(unfinished, step, start)[-2:]
+        return lax.while_loop(unfinished, step, varying_like(start, corners))[-2:]
 
     limit = jnp.asarray(iou_threshold, jnp.float32)
     floor = jnp.full(classes, score_threshold, scores.dtype)
@@ -223,7 +224,8 @@ def soft_nms(
         return ((scores * decay).astype(scores.dtype), waiting.at[i].set(False)), result
 
     valid = scores > score_threshold
-    _, (indices, lowered) = lax.scan(step, (jnp.where(valid, scores, 0), valid), length=max_outputs)
+    start = varying_like((jnp.where(valid, scores, 0), valid), boxes)
+    _, (indices, lowered) = lax.scan(step, start, length=max_outputs)
     return indices, lowered, (indices >= 0).sum()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.layers.arithmetic import rsqrt, sqrt
+from jaxnn.layers.arithmetic import floating, rsqrt, sqrt
 from jaxnn.layers.padding import halves
 from jaxnn.layers.pooling import sum_pool
 
@@ -14,7 +14,7 @@ Axes = int | Sequence[int] | None
 
 def rms_norm(x: Array, axes: Axes, eps: float) -> Array:
     """Scales `x` to a mean square of 1 over the axes."""
-    return x * rsqrt(jnp.mean(jnp.square(x), axes, keepdims=True) + eps)
+    return x * rsqrt(jnp.mean(jnp.square(floating(x)), axes, keepdims=True) + eps)
 
 
 def layer_norm(x: Array, axes: Axes, eps: float) -> Array:
@@ -31,7 +31,7 @@ def batch_norm(
     x: Array, mean: Array, variance: Array, factor: Array, bias: Array, eps: float
 ) -> Array:
     """Normalises with stored statistics. A deviation of exactly 0 counts as 1e-4."""
-    deviation = sqrt(variance + eps)
+    deviation = sqrt(floating(variance) + eps)
     factor = factor / jnp.where(deviation == 0, 1e-4, deviation)
     return x * factor + (bias - mean * factor)
 
@@ -42,7 +42,7 @@ def local_response_norm(
     """Divides `(h, w, channels)` by a power of the mean square of its neighbours."""
     window = (1, 1, size) if across_channels else (size, size, 1)
     padding = [halves(cells - 1, extra_first=True) for cells in window]
-    energy = sum_pool(jnp.square(x)[..., None], window, 1, padding)[..., 0]
+    energy = sum_pool(jnp.square(floating(x))[..., None], window, 1, padding)[..., 0]
     base = bias + alpha / (size if across_channels else size**2) * energy
     if beta == 0.75:  # Caffe's default. XLA takes roots of whole vectors, but not powers.
         return x * (root := lax.rsqrt(base)) * lax.sqrt(root)

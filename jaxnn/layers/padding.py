@@ -1,12 +1,13 @@
 """How much to pad, as functions of integers, and padding itself."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.errors import Error, Limit
+from jaxnn.layers.arithmetic import floating
 
 Padding = Sequence[tuple[int, int]]
 """The number of cells before and after, for each axis."""
@@ -36,6 +37,12 @@ def check_reflections(x: Array, padding: Padding) -> None:
         Limit.REFLECTIONS.check(max(widths) // max(size, 1))
 
 
+def _holds(dtype: Any, value: float | Array) -> bool:
+    if isinstance(value, int | float):
+        return value % 1 == 0 and jnp.iinfo(dtype).min <= value <= jnp.iinfo(dtype).max
+    return jnp.can_cast(jnp.result_type(value), dtype)
+
+
 def pad(
     x: Array,
     padding: Padding,
@@ -59,6 +66,8 @@ def pad(
     if mode != "constant":
         x = jnp.pad(x, [(max(before, 0), max(after, 0)) for before, after in widths], mode)
         return pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    if jnp.issubdtype(x.dtype, jnp.integer) and not _holds(x.dtype, value):
+        x = floating(x)
     if jnp.ndim(value) > 0:
         return jnp.where(pad(jnp.ones(x.shape, bool), widths), pad(x, widths), value)
     return lax.pad(x, jnp.asarray(value, x.dtype), [(*width, 0) for width in widths])

@@ -8,12 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.layers import cpu, cpu_pooling
+from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.padding import Padding, pad
 from jaxnn.layers.windows import Sizes, per_axis, positions
 
 
 def max_pool(x: Array, window: int | Sizes, stride: int | Sizes, padding: Padding = ()) -> Array:
     """The maximum of each window. One that lies wholly in the padding gives the lowest float."""
+    x = floating(x)
     padded = pad(x, padding, float(jnp.finfo(x.dtype).min))
     return _reduce_windows(padded, lax.max, -np.inf, window, stride)
 
@@ -31,7 +33,7 @@ def average_pool(
     >>> average_pool(jnp.array([[2.0], [4.0]]), 2, 1, [(1, 0)])[:, 0].tolist()
     [2.0, 3.0]
     """
-    rank = x.ndim - 1
+    x, rank = floating(x), x.ndim - 1
     window, stride = per_axis(window, rank), per_axis(stride, rank)
     total = sum_pool(x, window, stride, padding)
     counts = []
@@ -43,6 +45,7 @@ def average_pool(
 
 def adaptive_pool(x: Array, size: Sizes, reduction: Callable[..., Array] = jnp.mean) -> Array:
     """Pools to the given spatial size, with `jnp.mean` or `jnp.max`, as PyTorch does."""
+    x = floating(x)
     for axis, cells in enumerate(size):
         length, index = x.shape[axis], np.arange(cells)[:, None]
         start, stop = index * length // cells, -(-(index + 1) * length // cells)

@@ -5,11 +5,23 @@ axis of `kernel`, `(in, gates * size)`, and of `recurrent`, `(out, gates * size)
 multiplies by those two.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import sigmoid
 
+from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.linear import Product, dense
+from jaxnn.layers.varying import varying_like
+
+
+def _scan(step: Callable[..., Any], state: Any, drives: Array, used: Any, reverse: bool) -> Any:
+    """`used` has the weights that `step` closes over."""
+    state = varying_like(jax.tree.map(floating, state), drives, used)
+    return lax.scan(step, state, drives, reverse=reverse)[::-1]
 
 
 def rnn(
@@ -28,7 +40,7 @@ def rnn(
         hidden = jnp.tanh(drive + product(hidden, recurrent))
         return hidden, hidden
 
-    return lax.scan(step, hidden, product(x, kernel) + bias, reverse=reverse)[::-1]
+    return _scan(step, hidden, product(x, kernel) + bias, recurrent, reverse)
 
 
 def gru(
@@ -52,7 +64,7 @@ def gru(
         hidden = (1 - update) * new + update * hidden
         return hidden, hidden
 
-    return lax.scan(step, hidden, product(x, kernel) + bias[:-size], reverse=reverse)[::-1]
+    return _scan(step, hidden, product(x, kernel) + bias[:-size], recurrent, reverse)
 
 
 def lstm(
@@ -77,4 +89,4 @@ def lstm(
             hidden = dense(hidden, projection)
         return (hidden, cell), hidden
 
-    return lax.scan(step, state, product(x, kernel) + bias, reverse=reverse)[::-1]
+    return _scan(step, state, product(x, kernel) + bias, (recurrent, projection), reverse)

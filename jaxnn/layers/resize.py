@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.errors import Limit
+from jaxnn.layers.arithmetic import floating
 
 Method = Literal["nearest", "linear", "cubic"]
 Fraction = TypeVar("Fraction", np.ndarray, Array)
@@ -41,6 +42,7 @@ def resize(
     [0.0, 1.0, 3.0, 4.0]
     """
     Limit.AXIS.check(max(size))  # The host computes a table for each axis.
+    x = x if method == "nearest" else floating(x)
     steps = steps or [old / new for old, new in zip(x.shape, size)]
     for axis in reversed(range(len(size))):
         old, index = x.shape[axis], np.arange(size[axis])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.layers.arithmetic import wide
+from jaxnn.layers.arithmetic import floating, wide
 from jaxnn.layers.linear import dense
 from jaxnn.layers.resize import Method, interpolation_weights
 from jaxnn.layers.windows import Sizes
@@ -83,7 +83,7 @@ def _sample(
     confine: Callable[[Array, int], Array] = lambda cell, _: cell,
 ) -> Array:
     """Interpolates at points given in cells, one array for each axis. Outside `x` lie zeros."""
-    neighbours = []
+    x, neighbours = floating(x), []
     for point, size in zip(points, x.shape):
         base = jnp.floor(point + 0.5 if method == "nearest" else point)
         weights: Any = (

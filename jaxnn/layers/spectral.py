@@ -4,13 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.windows import positions
 
 
 def stft(x: Array, window: np.ndarray, hop: int, *, onesided: bool = True) -> Array:
     """`(samples,)` to the complex `(frames, frequencies)`, without padding."""
     (frames,) = positions(x.shape, window.shape, [hop])
-    segments = x[_frame_indices(frames, len(window), hop)] * window
+    segments = floating(x)[_frame_indices(frames, len(window), hop)] * window
     return jnp.fft.rfft(segments) if onesided else jnp.fft.fft(segments)
 
 
@@ -20,7 +21,8 @@ def inverse_stft(spectrum: Array, window: np.ndarray, hop: int) -> Array:
     mirrored = spectrum[:, len(window) - frequencies : 0 : -1].conj()
     segments = jnp.fft.ifft(jnp.concatenate([spectrum, mirrored], axis=1)) * window
     index = _frame_indices(frames, len(window), hop)
-    energy = np.bincount(index.ravel(), np.tile(window**2, frames)).astype(window.dtype)
+    energy = np.bincount(index.ravel(), np.tile(np.square(window, dtype=float), frames))
+    energy = energy.astype(segments.real.dtype)
     signal = jnp.zeros(len(energy), segments.dtype).at[index].add(segments)
     return signal / np.where(energy == 0, 1, energy)
 

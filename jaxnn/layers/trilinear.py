@@ -17,8 +17,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
 from jaxnn.layers.linear import PRECISION
+from jaxnn.layers.varying import varying_like
 from jaxnn.layers.windows import positions, spans
 
 Shape = tuple[int, ...]
@@ -69,9 +71,10 @@ Form = Callable[[Array, Array, Geometry, Part], Array]
 def definition(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     """By `lax.conv_general_dilated`, and JAX's own transposes of it."""
     if part is not Part.OUTPUT:
+        a, b = varying_like((a, b))
         convolve = partial(definition, geometry=geometry, part=Part.OUTPUT)
         linear = partial(convolve, b=a) if part is Part.INPUT else partial(convolve, a)
-        like = jax.ShapeDtypeStruct(geometry.shape(part, len(b)), b.dtype)
+        like = jnp.zeros_like(b, shape=geometry.shape(part, len(b)))
         return jax.linear_transpose(linear, like)(b)[0]
     spatial = "DHW"[-len(geometry.window) :]
     return lax.conv_general_dilated(
@@ -91,11 +94,14 @@ def primitive(name: str, cpu_form: Form) -> Form:
     p = Primitive(name)
 
     def bound(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
-        return p.bind(a, b, geometry=geometry, part=part)
+        return p.bind(*varying_like((a, b)), geometry=geometry, part=part)
 
     def abstract(a: Any, b: Any, geometry: Geometry, part: Part) -> Any:
-        batch = (b if part is Part.INPUT else a).shape[0]
-        return jax.core.ShapedArray(geometry.shape(part, batch), a.dtype)
+        data = b if part is Part.INPUT else a
+        # With explicit sharding, a result is split along the batch as the data are.
+        spec = PartitionSpec(*(() if part is Part.KERNEL else data.sharding.spec[:1]))
+        shape = geometry.shape(part, data.shape[0])
+        return data.update(shape=shape, sharding=data.sharding.update(spec=spec), weak_type=False)
 
     def transpose(
         index: int, cotangent: Array, a: Any, b: Any, geometry: Geometry, part: Part

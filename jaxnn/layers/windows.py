@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.errors import Error
+from jaxnn.layers.arithmetic import floating
 
 Sizes = Sequence[int]
 """One number for each spatial axis."""
@@ -53,5 +54,6 @@ def fold(
     patches: Array, size: Sizes, window: Sizes, stride: Sizes, dilation: Sizes | int = 1
 ) -> Array:
     """The transpose of `unfold`: adds the windows into an array of shape `(*size, channels)`."""
-    canvas = jax.ShapeDtypeStruct((*size, patches.shape[-1]), patches.dtype)
+    patches = floating(patches)
+    canvas = jnp.zeros_like(patches, shape=(*size, patches.shape[-1]))
     return jax.linear_transpose(lambda x: unfold(x, window, stride, dilation), canvas)(patches)[0]

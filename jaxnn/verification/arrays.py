@@ -34,7 +34,7 @@ def as_numbers(name: object, value: Any) -> np.ndarray:
         x = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{name!r} is not an array: {error}") from None
-    if not np.can_cast(x.dtype, np.float64):
+    if not np.can_cast(x.dtype, np.float64, "same_kind"):
         what = x.dtype if x.ndim else type(value).__name__
         raise Error(f"{name!r} must hold real numbers, not {what}")
     return x

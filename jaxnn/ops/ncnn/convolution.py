@@ -10,6 +10,7 @@ from jax import Array
 from jaxnn import layers
 from jaxnn.errors import Error
 from jaxnn.layers import int8, winograd
+from jaxnn.layers.linear import row_product
 from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, positions, spans
 from jaxnn.op import Layout, Shape, Weights, WeightSpec
@@ -130,7 +131,7 @@ class _Convolution(Filter, Calibrated):
 
     def convolve(self, x: Array, kernel: Array) -> Array:
         if x.ndim == 1:
-            return layers.dense(x, kernel[0, 0])
+            return row_product(x, kernel[0, 0])
         return layers.convolution(
             x,
             kernel,

@@ -12,7 +12,7 @@ from jax import Array
 from jaxnn import layers
 from jaxnn.errors import Error
 from jaxnn.layers import int8
-from jaxnn.layers.linear import einsum, matmul
+from jaxnn.layers.linear import einsum, matmul, row_product
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
@@ -52,7 +52,7 @@ class InnerProduct(Projection, Calibrated, index=15):
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         if self.term:
-            y = self.int8_product(weights, self.steps(weights, x), layers.dense)
+            y = self.int8_product(weights, self.steps(weights, x), row_product)
         else:
             y = layers.dense(x, weights["weight"])
         return self.activate(layers.scale(y, None, weights.get("bias")))

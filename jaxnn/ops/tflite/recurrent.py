@@ -14,6 +14,7 @@ from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.normalization import layer_norm
 from jaxnn.layers.quantization import Sum
+from jaxnn.layers.varying import varying_like
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Operator
 from jaxnn.ops.tflite.linear import integer_product
 
@@ -75,7 +76,8 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
     def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> Array:
         x = operands[0] if self.time_major else operands[0].swapaxes(0, 1)
         zeros = tuple(jnp.zeros((x.shape[1], n), x.dtype) for n in operands[RECURRENT + 1].shape)
-        _, y = lax.scan(lambda state, x: (new := step(x, *state), new[0]), zeros, x)
+        start = varying_like(zeros, operands)
+        _, y = lax.scan(lambda state, x: (new := step(x, *state), new[0]), start, x)
         return y if self.time_major else y.swapaxes(0, 1)
 
     def compute(self, *operands: Any) -> Array:

@@ -1,19 +1,25 @@
 """Opening and saving models."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from jaxnn import summary
-from jaxnn.errors import Error, located, warn
+from jaxnn.errors import Error, located, quoted, warn
 from jaxnn.graph import Graph
 from jaxnn.loaders import identify, ncnn, tflite
+from jaxnn.loaders.atomic import check_local, write_together
 from jaxnn.loaders.identify import Format
-from jaxnn.loaders.sidecars import with_metadata
+from jaxnn.loaders.labels import for_classes
+from jaxnn.loaders.sidecars import labels_files, with_metadata
 from jaxnn.net import Net, unpack
-from jaxnn.op import NetWeights
+from jaxnn.op import NetWeights, Weights
 from jaxnn.passes.constants import mark_constants
+from jaxnn.passes.head import heads
 from jaxnn.passes.initialize import initialize
 from jaxnn.passes.to_ncnn import to_ncnn
 
@@ -38,6 +44,7 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
         return Net(graph, initialize(graph, seed))
     if arrays is None:
         graph, arrays = ncnn.read_weights(graph, path, None if weights is None else Path(weights))
+    _warn_of_nan(path, arrays)
     return Net(mark_constants(graph, arrays), arrays)
 
 
@@ -62,6 +69,7 @@ def read_graph(path: Path) -> Graph:
 def _open(path: Path) -> tuple[Path, Graph, NetWeights | None]:
     """The model that a path stands for, its graph, and the weights if they are in the same file."""
     with located(path):
+        check_local(path)
         path = identify.model_in(path) if path.is_dir() else path
         file = next((parent for parent in path.parents if parent.is_file()), path)
     with located(file):
@@ -73,7 +81,17 @@ def _open(path: Path) -> tuple[Path, Graph, NetWeights | None]:
             graph, arrays = tflite.read(path, data)
         else:
             graph = ncnn.read_graph(path, format)
-        return path, with_metadata(graph, file), arrays
+        return path, _with_a_label_for_each_class(with_metadata(graph, file)), arrays
+
+
+def _with_a_label_for_each_class(graph: Graph) -> Graph:
+    """A single head tells which lines of a list of labels are not names of classes."""
+    metadata: dict[str, Any] = dict(graph.metadata)
+    if not metadata.get("labels") or len(names := heads(graph)) != 1:
+        return graph
+    count = next(node.op.features for node in graph.nodes if node.name in names)
+    metadata["labels"] = for_classes(metadata["labels"], count)
+    return replace(graph, metadata=tuple(metadata.items()))
 
 
 def save(
@@ -84,22 +102,57 @@ def save(
     Args:
         net: The net to write.
         path: Ends in `.tflite`, or in `.param` or `.param.bin` with the weights in the `.bin`
-            beside it. A TFLite net is converted for ncnn.
+            beside it. A TFLite net is converted for ncnn. Labels go to `NAME.labels.txt`, unless
+            the file holds them itself.
         storage: The type of the kernels. By default, each is stored as it was.
     """
-    path = Path(path)
     with located(path):
+        check_local(path)
         if not isinstance(net, Net):
             raise Error(f"can only save a jaxnn.Net, not {type(net).__name__}")
-        graph, weights = unpack(net)
-        if len(files_of(path)) > 1:
-            ncnn.write(
-                *(to_ncnn(graph, weights) if graph.tensors else (graph, weights)), path, storage
-            )
-        elif graph.tensors:
-            tflite.write(graph, weights, path, storage)
-        else:
+        write_together(contents(net, Path(path), storage))
+
+
+def contents(
+    net: Net, path: Path, storage: str | None = None, *, strict: bool = False
+) -> dict[Path, Iterable[bytes]]:
+    """What `save` writes. It raises if that would lose a part of this model, or harm another.
+
+    A program may save one model as `a.param` and `a.param.bin` in turn, unless it is `strict`.
+    """
+    graph, weights = unpack(net)
+    _warn_of_nan(path, weights)
+    if len(files_of(path)) == 1:
+        if not graph.tensors:
             raise Error("an ncnn net cannot be saved for TFLite")
+        labels = labels_files(graph, path, embedded=tflite.holds_labels(graph))
+        return {path: [tflite.serialize(graph, weights, storage)], **labels}
+    if others := tflite.other_signatures(graph):
+        warn(f"{path}: has the first subgraph of {graph.source}, and not {quoted(others)}")
+    graph, weights = to_ncnn(graph, weights) if graph.tensors else (graph, weights)
+    files = ncnn.serialize(graph, weights, path, storage)
+    stored, twins = ncnn.weights_path(path), ncnn.other_readers(path)
+    if stored.is_file() and stored.stat().st_size and (twins or not path.exists()):
+        files[stored] = [new := b"".join(files[stored])]
+        if new != stored.read_bytes():
+            if strict or not path.exists():
+                raise foreign_weights(path)
+            warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
+    return files | labels_files(graph, path, embedded=False)
+
+
+def foreign_weights(path: Path) -> Error:
+    owner = next((twin.name for twin in ncnn.other_readers(path)), "something else")
+    name = ncnn.weights_path(path).name
+    return Error(f"would overwrite {name}, which belongs to {owner}: choose another name")
+
+
+def _warn_of_nan(path: Path, weights: NetWeights) -> None:
+    def has_nan(own: Weights) -> bool:
+        return any(np.isnan(np.asarray(array, np.float32).max(initial=0)) for array in own.values())
+
+    if layers := [name for name, own in weights.items() if has_nan(own)]:
+        warn(f"{path}: has NaN among the weights of {quoted(layers, 3)}")
 
 
 def files_of(path: Path, *, checked: bool = True) -> list[Path]:

@@ -98,6 +98,12 @@ class Graph:
         optional = {name for node in self.nodes for name in node.op.caches(node.inputs)}
         return frozenset(optional.intersection(self.inputs))
 
+    def free_axes(self, name: str) -> tuple[int, ...]:
+        """The axes of an input, bar the first, whose declared size of 1 is only a placeholder."""
+        tensor = self.tensors.get(name)
+        sizes = enumerate(zip(tensor.shape, tensor.signature) if tensor else ())
+        return tuple(axis for axis, pair in sizes if axis and pair == (1, -1))
+
     def check_blobs(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.blobs:

@@ -4,52 +4,26 @@ An image is `(h, w, channels)`, and a size is `(height, width)`. The functions o
 `jit`, `vmap` and, on floats, `grad`. NumPy bytes are processed by NumPy, without compiling.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from PIL import Image, ImageOps, UnidentifiedImageError
 
 from jaxnn import layers
-from jaxnn.errors import Error, located
+from jaxnn.errors import Error
+from jaxnn.loaders.photos import files_in as files_in
+from jaxnn.loaders.photos import load as load
 
 Pixels = Array | np.ndarray
 Library = Literal["ncnn", "opencv"]
 Order = Literal["rgb", "bgr", "gray"]
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm")
 _ONE = 2048
 """Both libraries interpolate bytes with 11 bits of fraction."""
-
-
-def load(path: str | os.PathLike[str]) -> np.ndarray:
-    """A photo as RGB bytes, turned upright as its EXIF data say. Transparency is dropped."""
-    with located(path):
-        try:
-            with Image.open(path) as file:
-                photo = ImageOps.exif_transpose(file)
-            if photo.mode.startswith("I;16"):  # Pillow would clip it instead of scaling it.
-                photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
-            return np.asarray(
-                photo.convert("RGBA" if photo.mode == "P" else photo.mode).convert("RGB")
-            )
-        except UnidentifiedImageError:
-            raise Error("is not an image") from None
-        except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise Error(f"is a damaged image ({error})") from None
-
-
-def files_in(folder: Path, also: Sequence[str] = ()) -> list[Path]:
-    """The photos in and below a folder, by their suffixes in any case. Hidden ones are left out."""
-    suffixes = {*_SUFFIXES, *also}
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
-    return sorted(p for p in found if not any(s[0] == "." for s in p.relative_to(folder).parts))
 
 
 def _library(image: Pixels) -> Any:

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from jaxnn.errors import Error, located, quoted, suggestion
 from jaxnn.execute import Feeds, execute
 from jaxnn.graph import Graph
 from jaxnn.layers import cpu
+from jaxnn.loaders.tflite.origin import ModelOrigin
 from jaxnn.op import NetWeights, Role, Shape
 from jaxnn.passes import encoding, head, quantization, requantizing
 from jaxnn.passes.cut import cut
@@ -95,7 +96,7 @@ class Net(nnx.Module):
 
     @property
     def input_shapes(self) -> tuple[Shape | None, ...]:
-        """For each input, the shape that the file declares, or None."""
+        """For each input, the shape that the file declares, or None. A free size is given as 1."""
         return self._graph.input_shapes
 
     @property
@@ -148,7 +149,10 @@ class Net(nnx.Module):
         graph, weights = unpack(self)
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
-            return derived(cut(graph, calling.names_of(outputs), given), weights)
+            part = cut(graph, calling.names_of(outputs), given)
+        if isinstance(part.origin, ModelOrigin):  # A part makes no claim to be the whole file.
+            part = replace(part, origin=replace(part.origin, other_signatures=()))
+        return derived(part, weights)
 
     def replace_head(
         self,

@@ -85,6 +85,8 @@ class WeightSpec:
     fan_in: float | None = None
     """For a kernel, the number of terms in each sum. It replaces `std` for random weights."""
     grid: Grid | None = None
+    in_bytes: bool = False
+    """Whether the file has it as bare int8, with no tag and no scale."""
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -119,11 +119,14 @@ class LiteRT(Runtime):
         defaults = {"num_threads": threads, "experimental_op_resolver_type": resolver}
         try:
             self._interpreter = litert.Interpreter(str(path), **defaults | options)
-            self._interpreter.allocate_tensors()
+            inputs = self._interpreter.get_input_details()
+            self._shapes: dict[int, tuple[int, ...]] = {}
+            # The placeholder of a free size may be too small to run, so that waits for the feeds.
+            if not any(-1 in each["shape_signature"][1:] for each in inputs):
+                self._interpreter.allocate_tensors()
+                self._shapes = {each["index"]: tuple(each["shape"]) for each in inputs}
         except (RuntimeError, ValueError) as error:
             raise Error(f"LiteRT refuses the model: {error}") from None
-        inputs = self._interpreter.get_input_details()
-        self._shapes = {each["index"]: tuple(each["shape"]) for each in inputs}
         self._types = {each["index"]: each["dtype"] for each in inputs}
 
     @cached_property
@@ -142,9 +145,9 @@ class LiteRT(Runtime):
             raise Error("LiteRT can only be fed the model's inputs")
         try:
             for index, x in inputs.items():
-                if x.shape != self._shapes[index]:
+                if x.shape != self._shapes.get(index):
                     interpreter.resize_tensor_input(index, x.shape)
-            if any(x.shape != self._shapes[index] for index, x in inputs.items()):
+            if any(x.shape != self._shapes.get(index) for index, x in inputs.items()):
                 interpreter.allocate_tensors()
                 self._shapes |= {index: x.shape for index, x in inputs.items()}
             for index, x in inputs.items():

@@ -53,6 +53,10 @@ class Tensor:
         return self.quantized or self.dtype.startswith("float")
 
     @property
+    def first_axis_is_free(self) -> bool:
+        return self.signature[:1] == (-1,)
+
+    @property
     def bits(self) -> int:
         return np.dtype(self.dtype).itemsize * 8
 

@@ -1,6 +1,7 @@
 """Calling a graph whose file declares types, and shapes with a leading 1 for the batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -43,6 +44,10 @@ def call(
         expected, given = ([each[name].shape for name in own] for each in (tensors, own))
         raise Error(f"expects {expected}, or a batch in place of the 1, but got {given}")
     batch = {name: x for name, x in own.items() if len(x) > 1}
+    if batch and all(tensors[name].first_axis_is_free for name in batch):
+        # The graph says what a longer axis means, which may be time. Many only take 1 after all.
+        with suppress(Error):
+            return as_declared(feeds)
     if len({len(x) for x in batch.values()}) > 1:
         raise Error("needs inputs with one batch size")
     return jax.vmap(of_samples)(batch) if batch else as_declared(feeds)

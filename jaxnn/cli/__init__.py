@@ -1,9 +1,11 @@
 """The command line."""
 
 import gc
+import io
 import sys
 import warnings
 
+import jax
 import typer
 
 from jaxnn.cli import process
@@ -30,8 +32,15 @@ def about() -> None:
 def main() -> None:
     gc.freeze()  # Tracing makes the collector run often, and it need not visit what was imported.
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_programs()
     try:
         app(prog_name="jaxnn")
-    except Error as error:
+    except (Error, OSError) as error:
         sys.exit(f"error: {printable(error)}")
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        detail = f" ({printable(error)})" if str(error) else ""
+        sys.exit(f"error: out of memory: try a smaller --size or --batch-size{detail}")

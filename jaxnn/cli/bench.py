@@ -79,7 +79,7 @@ def _in_runtime(
     """A run on all cores, and a run on one that any thread may start."""
     graph, weights = unpack(net)
     path = folder / ("net.tflite" if graph.tensors else "net.param")
-    save(Net(replace(graph, spellings=()), weights), path)
+    save(Net(replace(graph, spellings=()), weights).cut(graph.outputs, graph.inputs), path)
     saved = load(path)
     tensors = (graph.tensors.get(name) for name in feeds)
     arrays = [t.integers(x) if t and t.quantized else x for t, x in zip(tensors, feeds.values())]

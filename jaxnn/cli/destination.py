@@ -1,22 +1,75 @@
 """Where a command writes a model, checked before the work begins."""
 
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
+import filelock
 import typer
+from platformdirs import user_cache_path
 
 from jaxnn.errors import Error, located
-from jaxnn.files import files_of
+from jaxnn.files import files_of, foreign_weights
+from jaxnn.loaders import ncnn
+from jaxnn.loaders.atomic import check_local
+from jaxnn.loaders.labels import labels_paths
+from jaxnn.loaders.ncnn.table import is_table
 from jaxnn.net import Net, unpack
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 
 
-def check_destination(source: Net, output: Path, *others: Path) -> None:
-    """`others` are further files that are written."""
+@contextmanager
+def destination(source: Net, output: Path, *, same_weights: bool = False) -> Iterator[None]:
+    """Checks that a model can be written, and keeps other runs from writing it meanwhile.
+
+    With `same_weights`, `save` decides about a `.bin` that is there already, by its content.
+    """
     with located(output):
-        own = files_of(Path(unpack(source)[0].source), checked=False)
-        for path in [*files_of(output), *others]:
-            if path.exists() and any(file.exists() and path.samefile(file) for file in own):
-                raise Error(f"would overwrite {path.name} of the source model: choose another name")
-            path.parent.mkdir(parents=True, exist_ok=True)
+        files = files_of(output)
+        for path in files:
+            _check_writable(source, path)
+        has_weights = len(files) > 1 and files[1].exists()
+        if has_weights and not same_weights and (ncnn.other_readers(output) or not output.exists()):
+            raise foreign_weights(output)
+    with _locked(files[-1], output):
+        yield
+
+
+def check_table(source: Net, output: Path, table: Path) -> None:
+    with located(table):
+        _check_writable(source, table)
+        taken = map(os.path.realpath, [*files_of(output), *labels_paths(output)])
+        if os.path.realpath(table) in taken:
+            raise Error("would overwrite a file of the output: choose another name")
+        if table.exists() and not is_table(table):
+            raise Error("would overwrite a file that is not a table: choose another name")
+
+
+def _check_writable(source: Net, path: Path) -> None:
+    check_local(path)
+    own = files_of(Path(unpack(source)[0].source), checked=False)
+    if path.exists() and any(file.exists() and path.samefile(file) for file in own):
+        raise Error(f"would overwrite {path.name} of the source model: choose another name")
+    if path.is_dir():
+        raise Error(f"cannot replace {path.name}, which is a folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
+
+
+@contextmanager
+def _locked(file: Path, output: Path) -> Iterator[None]:
+    """The lock lies outside the user's folder, and ends with the process."""
+    name = hashlib.sha256(os.fsencode(os.path.realpath(file))).hexdigest()[:32]
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(user_cache_path("jaxnn") / "locks" / name, 0))
+        except filelock.Timeout:
+            raise Error(f"{output}: another run of jaxnn is writing it") from None
+        except OSError:
+            pass  # A container may have no home folder to write to.
+        yield

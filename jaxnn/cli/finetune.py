@@ -1,7 +1,7 @@
 """`jaxnn finetune`."""
 
 import hashlib
-import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,24 +14,31 @@ from flax import nnx
 from jax import Array
 
 from jaxnn import image
-from jaxnn.cli.destination import Output, check_destination
-from jaxnn.cli.process import use_a_device_for_each_core
+from jaxnn.cli.destination import Output, destination
+from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
 from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
-from jaxnn.files import load, save
-from jaxnn.loaders.labels import labels_path
+from jaxnn.files import contents, load
+from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.labels import format_labels
+from jaxnn.loaders.sidecars import labels_destination
 from jaxnn.net import ActivationScale, Net, unpack
 from jaxnn.training import images
+from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 
 _LEAST_STEPS, _EPOCHS = 150, 5
 _SMOOTHING = 0.05
+_DIGEST_LENGTH = 16
 
 
 def finetune(
     model: Model,
-    data: Annotated[Path, typer.Argument(help="A folder with a folder of images for each class.")],
+    data: Annotated[
+        Path,
+        typer.Argument(help="A folder of images for each class, or train/ and val/ with such."),
+    ],
     output: Output,
     epochs: Annotated[
         int | None, typer.Option(min=1, help=f"By default {_EPOCHS}, which repeat few images.")
@@ -50,27 +57,45 @@ def finetune(
 ) -> None:
     """Train a classifier on your own images. If it is stopped, the same command resumes it."""
     use_a_device_for_each_core(batch_size)
+    silence_orbax()
     net = load(model)
-    check_destination(net, output)
-    recipe = Recipe.of(net, size, mean, norm, bgr)
+    with destination(net, output):
+        recipe = Recipe.of(net, size, mean, norm, bgr)
+        _train(net, data, output, recipe, epochs, freeze, rate, batch_size, seed)
+
+
+def _train(
+    net: Net,
+    data: Path,
+    output: Path,
+    recipe: Recipe,
+    epochs: int | None,
+    freeze: list[str] | None,
+    rate: float,
+    batch_size: int,
+    seed: int,
+) -> None:
     if not (shape := recipe.size):
         raise Error("training needs one size for all images, as in --size 224")
     blobs = [item.removeprefix("before:") for item in freeze or () if item.startswith("before:")]
     frozen = net.select(
         *(item for item in freeze or () if not item.startswith("before:")), before=blobs
     )
-    classes = images.scan(data, net.metadata.get("labels", ()))
-    training, held_out = images.split(list(classes.values()), seed)
+    dataset = images.read_dataset(data, net.metadata.get("labels", ()), seed)
+    classes, training, held_out = dataset.classes, dataset.training, dataset.validation
     print(f"input: {recipe}")
     print(
         f"{len(classes)} classes: {len(training)} images to train on, {len(held_out)} to validate"
+        + (f" from {printable(dataset.validation_folder)}" if dataset.validation_folder else "")
     )
 
     def prepare(photo: np.ndarray) -> image.Pixels:
         return recipe.normalize(image.resize(photo, shape))
 
     samples = [prepare(image.load(path)) for path, _ in training[:: len(training) // 16 + 1]]
-    net = _fitted(net, samples, list(classes), seed)
+    net = _fitted(net, samples, classes, seed)
+    with located(output):
+        contents(net, output)  # What cannot be saved is refused before the training.
     validation = images.Batches(held_out, prepare, batch_size)
     batches = images.Batches(training, prepare, min(batch_size, len(training)))
     if not epochs:  # Longer epochs, not more: each ends with a validation and a checkpoint.
@@ -85,7 +110,7 @@ def finetune(
     digest.update(repr([(p.name, p.stat().st_size, y) for p, y in training]).encode())
     for array in jax.tree.leaves(net):
         digest.update(np.asarray(array).tobytes())
-    checkpoints = Path(f"{output}.checkpoints", digest.hexdigest()[:16])
+    checkpoints = Path(f"{output}.checkpoints", digest.hexdigest()[:_DIGEST_LENGTH])
     logits = net.without_softmax()
     fit(
         logits,
@@ -100,11 +125,19 @@ def finetune(
         checkpoints=checkpoints,
         chunked=True,
     )
-    save(Net(unpack(net)[0], {**unpack(net)[1], **unpack(logits)[1]}), output)
-    with located(labels := labels_path(output)):
-        labels.write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
-        shutil.rmtree(checkpoints.parent)
-    print(f"accuracy after: {_accuracy(load(output), validation):.1%}, from the saved file")
+    tuned = Net(unpack(net)[0], {**unpack(net)[1], **unpack(logits)[1]})
+    with located(output):
+        files = contents(tuned, output, strict=True)
+        labels = labels_destination(output)
+        write_together(files | {labels: [format_labels(classes)]})
+    for run in checkpoints.parent.glob("[0-9a-f]" * _DIGEST_LENGTH + "/"):
+        Checkpoints(run).delete()
+    with suppress(OSError):  # It holds something of the user's.
+        checkpoints.parent.rmdir()
+    saved = load(output)
+    if not recipe.channels_first and not unpack(saved)[0].tensors:  # It has become an ncnn model.
+        validation = replace(validation, prepare=lambda photo: prepare(photo).transpose(2, 0, 1))
+    print(f"accuracy after: {_accuracy(saved, validation):.1%}, from the saved file")
     print(f"saved {printable(output)} and {printable(labels)}")
 
 

@@ -11,6 +11,7 @@ from jaxnn.errors import Error, located
 from jaxnn.files import read_graph
 from jaxnn.graph import Graph
 from jaxnn.op import Shape
+from jaxnn.passes.layout import is_channels_first
 from jaxnn.summary import Summary, summarize
 
 Shapes = Annotated[
@@ -52,7 +53,8 @@ def _at_size(graph: Graph, text: str) -> Summary:
     if len(graph.inputs) != 1 or (declared and len(declared) != (4 if graph.tensors else 3)):
         raise Error("--size is for a model that takes one image: give --shape for each input")
     if declared:
-        return summarize(graph, [(*size, declared[-1]) if graph.tensors else (declared[0], *size)])
+        first = not graph.tensors or is_channels_first(graph, graph.inputs[0])
+        return summarize(graph, [(declared[-3], *size) if first else (*size, declared[-1])])
     try:
         return summarize(graph, [(3, *size)])
     except Error:

@@ -32,9 +32,9 @@ def with_boxes(photo: np.ndarray, detections: Sequence[dict[str, Any]]) -> Image
     return picture
 
 
-def as_picture(y: np.ndarray, recipe: Recipe) -> Image.Image | None:
+def as_picture(y: np.ndarray, recipe: Recipe, *, channels_first: bool) -> Image.Image | None:
     """An output as a photo in the input's own scale, or as a mask, if it has such a shape."""
-    y = np.nan_to_num(np.moveaxis(y, 0, -1) if recipe.channels_first and y.ndim else y)
+    y = np.nan_to_num(np.moveaxis(y, 0, -1) if channels_first and y.ndim else y)
     if y.ndim == 2 and y.dtype.kind == "i":  # A class for each pixel.
         y = y[..., None]
     if y.ndim != 3 or y.shape[-1] not in (1, 3) or min(y.shape[:2]) < 2:

@@ -1,20 +1,28 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
-import os
+import logging
+import sys
 from contextlib import suppress
+from typing import Any
 
 import jax
-from platformdirs import user_cache_dir
+from joblib import cpu_count
+from platformdirs import user_cache_path
+
+CACHE_BYTES = 2**30
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may use, within its affinity and its container's quota."""
+    return cpu_count()
 
 
 def keep_compiled_programs() -> None:
     """In the user's cache folder, unless JAX has been told another."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", user_cache_dir("jaxnn"))
+        # JAX can evict only what it wrote under a limit, so the folder must hold nothing else.
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxnn") / "programs"))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
@@ -24,3 +32,16 @@ def use_a_device_for_each_core(batch_size: int) -> None:
         with suppress(RuntimeError):  # A program that calls the command has JAX running already.
             count = max(n for n in range(1, cores() + 1) if batch_size % n == 0)
             jax.config.update("jax_num_cpu_devices", count)
+
+
+def silence_orbax() -> None:
+    """Its threads log a traceback each for a failure that it raises as well."""
+    for name in ("absl", "asyncio", "concurrent.futures"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    report = sys.unraisablehook
+
+    def unless_late(failure: Any) -> None:
+        if "Event loop is closed" not in str(failure.exc_value):  # Writes outlive a failed save.
+            report(failure)
+
+    sys.unraisablehook = unless_late

@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from jaxnn import int8
-from jaxnn.cli.destination import Output, check_destination
+from jaxnn.cli.destination import Output, check_table, destination
 from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Size
 from jaxnn.cli.samples import Samples
@@ -54,33 +54,38 @@ def quantize(
     net = load(model)
     with located(model):
         conversion.check_quantizable(unpack(net)[0])
-    check_destination(net, output, *filter(None, [save_table]))
-    if len(files_of(output)) == 1:
-        raise Error(f"{output}: int8 is made for ncnn, so the name must end in .param")
+    with located(output):
+        if len(files_of(output)) == 1:
+            raise Error("int8 is made for ncnn, so the name must end in .param")
     if not images and (distill or not table):
         raise Error("give some images, as in `jaxnn quantize MODEL photos/ -o OUT.param`")
-    samples: Any = Samples.of(net, images, size, mean, norm, bgr) if images else None
-    source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
-    result = conversion.quantize(net, keep_float=keep_float or (), **source)
-    nodes = unpack(result)[0].nodes
-    print(
-        f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8", flush=True
-    )
-
-    if samples:
-        # Distilling holds out every eighth, so these also show what it does for other images.
-        shown = [
-            samples[i] for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]
-        ]
-        _list_losses(result, shown)
-        print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
-        if distill:
-            result = int8.distill(result, net, samples, steps=steps)
-            print(f"output error after distilling: {_output_error(result, net, shown):.2%}")
-    save(result, output)
     if save_table:
-        int8.save_table(result, save_table)
-    print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+        check_table(net, output, save_table)
+    with destination(net, output):
+        samples: Any = Samples.of(net, images, size, mean, norm, bgr) if images else None
+        source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
+        result = conversion.quantize(net, keep_float=keep_float or (), **source)
+        nodes = unpack(result)[0].nodes
+        print(
+            f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8",
+            flush=True,
+        )
+
+        if samples:
+            # Distilling holds out every eighth, so these also show what it does for other images.
+            shown = [
+                samples[i]
+                for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]
+            ]
+            _list_losses(result, shown)
+            print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
+            if distill:
+                result = int8.distill(result, net, samples, steps=steps)
+                print(f"output error after distilling: {_output_error(result, net, shown):.2%}")
+        save(result, output)
+        if save_table:
+            int8.save_table(result, save_table)
+        print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
 
 
 def _list_losses(net: Net, samples: Sequence[Any]) -> None:

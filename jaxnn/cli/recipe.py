@@ -13,6 +13,7 @@ import typer
 from jaxnn import image
 from jaxnn.errors import Error
 from jaxnn.net import Net, unpack
+from jaxnn.passes.layout import is_channels_first
 from jaxnn.tensor import Tensor
 
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
@@ -44,19 +45,29 @@ class Recipe:
         """The options, then the model's metadata, and last plain RGB pixels."""
         if len(net.inputs) != 1:
             raise Error(f"a photo is one input, but the model takes {len(net.inputs)}")
-        tensor, (shape,) = unpack(net)[0].tensors.get(net.inputs[0]), net.input_shapes
+        graph, (name,), (shape,) = unpack(net)[0], net.inputs, net.input_shapes
+        tensor = graph.tensors.get(name)
         known = (_usual(net, tensor) if tensor else {}) | net.metadata
         if size is None and (not shape or len(shape) != (4 if tensor else 3)):
             raise Error("the model declares no image size: give one, as in --size 224")
-        chosen = shape[1:3] if size is None and shape else parse_size(str(size))
-        gray = tensor.shape[-1] == 1 if tensor else _takes_gray(net, chosen or (256, 256))
+        first = not tensor or is_channels_first(graph, name)
+        if size is not None or not shape:
+            chosen = parse_size(str(size))
+        elif len(free := graph.free_axes(name)) == 1:
+            raise Error("the model leaves its height or its width free: give --size WIDTHxHEIGHT")
+        else:
+            chosen = None if free else shape[-2:] if first else shape[1:3]
+        if tensor:
+            gray = (tensor.shape[1:2] if first else tensor.shape[-1:]) == (1,)
+        else:
+            gray = _takes_gray(net, chosen or (256, 256))
         order: image.Order = "bgr" if bgr else known.get("order", "rgb")
         recipe = cls(
             chosen,
             _numbers("--mean", mean) if mean else known.get("mean", (0.0,)),
             _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
             "gray" if gray else order,
-            channels_first=not tensor,
+            channels_first=first,
         )
         recipe.normalize(np.zeros((1, 1, 3), np.uint8))  # Refuses a wrong number of channels.
         return recipe

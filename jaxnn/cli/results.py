@@ -11,12 +11,14 @@ import numpy as np
 from jax import Array
 
 from jaxnn import heads
-from jaxnn.errors import Error
+from jaxnn.errors import Error, warn
 from jaxnn.layers.multiclass import multiclass_nms
 from jaxnn.layers.nms import labelled_rows, weighted_nms
+from jaxnn.loaders.labels import Labels, for_classes, without_background
 from jaxnn.net import Net, unpack
-from jaxnn.ops.ncnn.detection import Detector
+from jaxnn.ops.ncnn.detection import DetectionOutput, Detector
 from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
+from jaxnn.passes.layout import is_channels_first
 
 Outputs = Sequence[Array]
 Head = Callable[[Outputs, Sequence[int]], tuple[Array, Array]]
@@ -32,6 +34,10 @@ class Finder:
     rows: Callable[[Outputs], Array]
     letterbox: bool
     first_class: int
+    classes: int | None
+    """How many the net tells apart, if it says."""
+    has_background: bool = False
+    """Whether its label map may begin with a line that is not a class."""
 
 
 def finder(net: Net, shape: Sequence[int], threshold: float | None) -> Finder | None:
@@ -39,29 +45,29 @@ def finder(net: Net, shape: Sequence[int], threshold: float | None) -> Finder | 
     if len(shape) != 3 or len(net.inputs) != 1:
         return None
     graph = unpack(net)[0]
-    size = tuple(shape[:2] if graph.tensors else shape[1:])
+    first = not graph.tensors or is_channels_first(graph, graph.inputs[0])
+    size = tuple(shape[1:] if first else shape[:2])
     floor = _HEAD_THRESHOLD if threshold is None else threshold
     for node in (node for node in graph.nodes if set(node.outputs) <= set(net.outputs)):
         places = list(map(net.outputs.index, node.outputs))
         if isinstance(node.op, Detector):
-            return Finder(
-                partial(_from_layer, places[0], size, threshold or 0), False, first_class=1
-            )
+            count = node.op.num_class - isinstance(node.op, DetectionOutput)
+            rows = partial(_from_layer, places[0], size, threshold or 0)
+            return Finder(rows, False, 1, count if count > 0 else None, has_background=True)
         if isinstance(node.op, TFLite_Detection_PostProcess):
-            return Finder(partial(_from_operator, places, size, floor), False, first_class=0)
+            rows = partial(_from_operator, places, size, floor)
+            return Finder(rows, False, 0, node.op.num_classes, has_background=True)
 
     def yolov8(ys: Outputs, size: Sequence[int]) -> tuple[Array, Array]:
         return heads.yolov8(ys[0], size, normalized=bool(graph.tensors))
 
     outputs = jax.tree.leaves(jax.eval_shape(net, jax.ShapeDtypeStruct(shape, np.float32)))
-    decoders = [
-        partial(_from_head, head, size, floor) for head in (heads.nanodet, heads.yolov5, yolov8)
-    ]
     faces = partial(_faces, size, _FACE_THRESHOLD if threshold is None else threshold)
-    for decode in map(jax.jit, [*decoders, faces]):
+    for head in (heads.nanodet, heads.yolov5, yolov8, heads.blazeface):
+        decode = faces if head is heads.blazeface else partial(_from_head, head, size, floor)
         with suppress(Error):
-            decode.eval_shape(outputs)
-            return Finder(decode, letterbox=True, first_class=0)
+            _, scores = jax.eval_shape(partial(head, size=size), outputs)
+            return Finder(jax.jit(decode), letterbox=True, first_class=0, classes=len(scores))
     return None
 
 
@@ -100,25 +106,32 @@ def _from_head(head: Head, size: Sequence[int], threshold: float, outputs: Outpu
 
 
 def _scored(index: int, score: float, labels: Sequence[str], first: int = 0) -> dict[str, Any]:
-    # A list that starts with the background already counts it.
-    position = index if labels and "background" in labels[0].lower() else index - first
-    label = labels[position] if 0 <= position < len(labels) else None
+    label = labels[index - first] or None if 0 <= index - first < len(labels) else None
     return {"class": index, "label": label, "score": float(score) if np.isfinite(score) else None}
 
 
+def _names(labels: Labels, count: int | None) -> Labels:
+    names = labels if count is None else for_classes(labels, count)
+    if names and count not in (None, len(names)):
+        warn(f"there are {len(names)} labels for {count} classes, so the names may be wrong")
+    return names
+
+
 def detections(
-    rows: np.ndarray, boxes: np.ndarray, labels: Sequence[str], first_class: int
+    rows: np.ndarray, boxes: np.ndarray, labels: Labels, finder: Finder
 ) -> list[dict[str, Any]]:
+    names = _names(without_background(labels) if finder.has_background else labels, finder.classes)
     return [
-        _scored(int(rows[i, 0]), rows[i, 1], labels, first_class)
+        _scored(int(rows[i, 0]), rows[i, 1], names, finder.first_class)
         | {"box": [round(float(x), 1) for x in boxes[i]]}
         for i in np.argsort(-rows[:, 1], kind="stable")
         if rows[i, 0] >= 0
     ]
 
 
-def top_classes(outputs: Outputs, labels: Sequence[str], count: int) -> list[dict[str, Any]] | None:
+def top_classes(outputs: Outputs, labels: Labels, count: int) -> list[dict[str, Any]] | None:
     if len(outputs) > 1 or outputs[0].size != max(outputs[0].shape, default=0):
         return None
     scores = np.ravel(outputs[0])
-    return [_scored(int(i), scores[i], labels) for i in np.argsort(-scores, kind="stable")[:count]]
+    names = _names(labels, len(scores))
+    return [_scored(int(i), scores[i], names) for i in np.argsort(-scores, kind="stable")[:count]]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -18,8 +18,9 @@ from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load
 from jaxnn.graph import Names
-from jaxnn.loaders.labels import read_labels
-from jaxnn.net import Net
+from jaxnn.loaders.labels import Labels, read_labels
+from jaxnn.net import Net, unpack
+from jaxnn.passes.layout import is_channels_first
 from jaxnn.verification import arrays
 
 Report = dict[str, Any]
@@ -83,7 +84,7 @@ def _read(path: Path) -> Any:
 class _Runner:
     net: Net
     recipe: Recipe | None
-    labels: Sequence[str]
+    labels: Labels
     top: int
     threshold: float | None
     folder: Path
@@ -97,20 +98,22 @@ class _Runner:
     def finder(self) -> Callable[[tuple[int, ...]], results.Finder | None]:
         return cache(partial(results.finder, self.net, threshold=self.threshold))
 
-    def outputs(self, x: Any) -> list[Any]:
-        y = self.compiled(x)
+    def outputs(self, x: Any, shaped_by: Path | None) -> list[Any]:
+        """A shape that the net refuses is the fault of one file, if that file gave it."""
+        try:
+            y = self.compiled(x)
+        except Error as error:
+            raise _Unreadable(f"{shaped_by}: {error}") if shaped_by else error from None
         return list(y.values() if isinstance(y, dict) else y if isinstance(y, tuple) else [y])
 
     def report(self, path: Path) -> Report:
         data = _read(path)
         if self.recipe and not arrays.holds_arrays(path):
             return self.of_photo(path, data, self.recipe)
-        outputs = self.outputs(data)
+        outputs = self.outputs(data, path)
         if finder := self.finder(np.shape(data)):
             rows = np.asarray(finder.rows(outputs))
-            return {
-                "detections": results.detections(rows, rows[:, 2:], self.labels, finder.first_class)
-            }
+            return {"detections": results.detections(rows, rows[:, 2:], self.labels, finder)}
         return self.of_arrays(path, outputs)
 
     def of_photo(self, path: Path, photo: np.ndarray, recipe: Recipe) -> Report:
@@ -123,13 +126,15 @@ class _Runner:
                 image.resize(photo, size),
                 image.Placement(photo.shape[:2], size, (0, 0)),
             )
-        outputs = self.outputs(recipe.normalize(fitted))
+        outputs = self.outputs(recipe.normalize(fitted), None if recipe.size else path)
         if finder:
             rows = np.asarray(finder.rows(outputs))
             boxes = np.asarray(placement.restore(rows[:, 2:]))
-            found = results.detections(rows, boxes, self.labels, finder.first_class)
+            found = results.detections(rows, boxes, self.labels, finder)
             return {"detections": found} | self.saved(path, pictures.with_boxes(photo, found))
-        if len(outputs) == 1 and (picture := pictures.as_picture(np.asarray(outputs[0]), recipe)):
+        graph, y = unpack(self.net)[0], np.asarray(outputs[0])
+        first = not graph.tensors or is_channels_first(graph, graph.outputs[0])
+        if len(outputs) == 1 and (picture := pictures.as_picture(y, recipe, channels_first=first)):
             return self.saved(path, picture)
         return self.of_arrays(path, outputs)
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from jaxnn import image
+import jax
+
+from jaxnn import calling, image
 from jaxnn.cli.recipe import Recipe
 from jaxnn.errors import Error, located, warn
-from jaxnn.net import Net
+from jaxnn.net import Net, unpack
 from jaxnn.verification import arrays
 
 
@@ -48,17 +50,20 @@ class Samples(Sequence[Any]):
 
     @classmethod
     def of(cls, net: Net, inputs: Sequence[Path], *options: Any) -> Self:
-        """A file that cannot be read is skipped with a warning."""
+        """A file that cannot be read, or that the net does not take, is skipped with a warning."""
         paths = []
         for path in expanded(inputs):
             try:
-                read(path)
+                data = read(path)
+                if arrays.holds_arrays(path):
+                    with located(path):
+                        jax.eval_shape(net, calling.bind(unpack(net)[0], [data]))
             except Error as error:
                 warn(f"{error}; it is skipped")
             else:
                 paths.append(path)
         if not paths:
-            raise Error("none of the inputs can be read")
+            raise Error("none of the inputs can be used")
         return cls(paths, recipe_for(net, paths, *options))
 
     def __len__(self) -> int:

@@ -58,6 +58,7 @@ def quantize(
     scales: Any = None if table is None else tables.read(Path(table), possible)
     with located(graph.source):
         if first is not None:
+            nodes = [node for node in nodes if not node.constant]  # Unless a table lists them.
             everything = itertools.chain([first], feeds)
             scales = quantization.calibrated(graph, weights, nodes, everything, method)
         else:

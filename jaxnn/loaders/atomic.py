@@ -1,9 +1,11 @@
 """Writes files that belong together, so that a failure leaves all the old ones."""
 
+import errno
 import os
+import re
+import secrets
 import shutil
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,25 +14,49 @@ from typing import Any
 
 from jaxnn.errors import Error
 
+_UNSUPPORTED = errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EACCES
+
+
+def check_local(path: str | os.PathLike[str]) -> None:
+    """`Path` would make a folder `gs:` of `gs://bucket`. One letter is a Windows drive."""
+    if re.match(r"[A-Za-z][\w+.-]+:[/\\]", os.fspath(path)):
+        raise Error(
+            "is a URL, but jaxnn takes only local paths: mount the bucket, or copy the files"
+        )
+
+
+@contextmanager
+def _where_supported() -> Iterator[None]:
+    """FAT, network shares and mounted buckets lack permissions or `fsync`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
 
 def write_together(contents: Mapping[Path, Iterable[bytes]]) -> None:
     """Ctrl-C stops it while it writes. Once it has begun to replace files, it finishes first."""
     with _held_interrupts() as interruptible, ExitStack() as cleanup:
         staged = []
         for path, chunks in contents.items():
+            check_local(path)
             target = Path(os.path.realpath(path))
             if target.exists() and not target.is_file():
                 raise Error(f"cannot replace {path}, which is not a file")
-            folder = Path(tempfile.mkdtemp(prefix=".jaxnn-", dir=target.parent))
+            # Not `mkdtemp`: on Windows, a file would keep that folder's private permissions.
+            (folder := target.with_name(f".jaxnn-{secrets.token_hex(8)}")).mkdir()
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             with (folder / "new").open("wb") as file:
                 for chunk in chunks:
                     interruptible()
                     file.write(chunk)
                 file.flush()
-                os.fsync(file.fileno())
+                with _where_supported():
+                    os.fsync(file.fileno())
             if target.exists():
-                shutil.copymode(target, folder / "new")
+                with _where_supported():
+                    shutil.copymode(target, folder / "new")
             staged.append((target, folder / "new", folder / "old"))
         interruptible()
         try:

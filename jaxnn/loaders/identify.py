@@ -1,6 +1,7 @@
 """What a file is, judged by its content."""
 
 import codecs
+import os
 import re
 from enum import Enum
 from pathlib import Path
@@ -67,18 +68,19 @@ def check_weights(path: Path) -> None:
         raise Error(f"is {found}")
 
 
+def is_model(path: Path) -> bool:
+    """Of the zip archives, only MediaPipe's `.task` bundles count."""
+    found = path.is_file() and os.access(path, os.R_OK) and _match(path, {**_FORMATS})
+    return bool(found) and (found is not Format.BUNDLE or path.suffix == ".task")
+
+
 def model_in(folder: Path) -> Path:
     """The one model in a folder."""
     files = [path for path in sorted(folder.iterdir()) if path.is_file()]
     # pnnx leaves its own graph beside ncnn's, and ncnn2mem a binary twin of the text.
     skipped = {path.with_name(path.name + ".bin") for path in files}
     skipped.update(folder.glob("*.pnnx.param"))
-    formats = {path: _match(path, {**_FORMATS}) for path in files if path not in skipped}
-    models = [
-        p
-        for p, found in formats.items()
-        if found and (found is not Format.BUNDLE or p.suffix == ".task")
-    ]
+    models = [path for path in files if path not in skipped and is_model(path)]
     models = models or [path for path in files if path.suffix == ".param"]
     if len(models) != 1:
         found = f"several: {quoted(path.name for path in models)}" if models else "none"

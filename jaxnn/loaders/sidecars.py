@@ -1,66 +1,65 @@
-"""Labels and preprocessing, from the files that people keep beside a model."""
+"""Labels and preprocessing, in the files that people keep beside a model."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-import yaml
+from typing import Any
 
 from jaxnn.errors import Error, Limit, printable, warn
 from jaxnn.graph import Graph
-from jaxnn.loaders.labels import labels_path, read_labels
+from jaxnn.loaders import identify, ultralytics
+from jaxnn.loaders.labels import format_labels, labels_paths, read_labels, stem
+
+_OF_THE_FOLDER = ultralytics.BESIDE, "labels.txt", "synset_words.txt"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.name != ultralytics.BESIDE:
+        return {"labels": read_labels(path)}
+    Limit.YAML_BYTES.check(path.stat().st_size)
+    return ultralytics.read(path.name, path.read_bytes())
 
 
 def with_metadata(graph: Graph, model: Path) -> Graph:
     """Adds what the first file that is found says."""
-    readers = {
-        labels_path(model).name: _label_list,
-        "metadata.yaml": _ultralytics,
-        "labels.txt": _label_list,
-        "synset_words.txt": _label_list,
-    }
     # What a file says itself goes before any list but the one that bears its name.
-    for name, read in list(readers.items())[: 1 if graph.metadata else None]:
-        if (path := model.with_name(name)).is_file():
-            try:
-                return read(graph, path)
-            except (Error, OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-                warn(f"{path}: is ignored: {printable(error)}")
+    shared = () if graph.metadata else map(model.with_name, _OF_THE_FOLDER)
+    for path in filter(Path.is_file, [*labels_paths(model), *shared]):
+        try:
+            found = _read(path)
+        except (Error, OSError) as error:
+            warn(f"{path}: is ignored: {printable(error)}")
+            continue
+        if graph.input_shapes == (None,) and "input_size" in found:
+            graph = replace(graph, input_shapes=((len(found["mean"]), *found["input_size"]),))
+        metadata: dict[str, Hashable] = dict(graph.metadata) | found
+        return replace(graph, metadata=tuple(metadata.items()))
     return graph
 
 
-def _label_list(graph: Graph, path: Path) -> Graph:
-    return replace(
-        graph, metadata=tuple((dict(graph.metadata) | {"labels": read_labels(path)}).items())
-    )
+def labels_destination(model: Path) -> Path:
+    """Where a model's labels can be written without becoming another model's too."""
+    exact, usual = labels_paths(model)
+    others = (p for p in model.parent.iterdir() if stem(p) == stem(model) and p.name != model.name)
+    return exact if exact.exists() or any(map(identify.is_model, others)) else usual
 
 
-def _ultralytics(graph: Graph, path: Path) -> Graph:
-    Limit.YAML_BYTES.check(path.stat().st_size)
-    # This loader gives only strings, and merges no aliases, which can take exponential time.
-    match document := yaml.load(path.read_bytes(), yaml.BaseLoader):
-        case {"names": dict(names), "imgsz": [rows, columns]}:
-            labels = [names.get(str(index)) for index in range(len(names))]
-        case {"names": list(labels), "imgsz": [rows, columns]}:
-            pass
-        case _:
-            raise ValueError("it lacks the `names` and `imgsz` of an Ultralytics export")
-    sizes, task = [document.get("channels", "3"), rows, columns], document.get("task", "detect")
-    if not all(isinstance(item, str) for item in [*labels, *sizes, task]):
-        raise ValueError("its `names` are not a list of labels, or its sizes are not numbers")
-    channels, height, width = map(int, sizes)
-    if channels not in range(1, 1025) or min(height, width) < 1:
-        raise ValueError("its input size is impossible")
-    Limit.CELLS.check(channels * height * width)
-    metadata: dict[str, Hashable] = {
-        "labels": tuple(labels),
-        "task": task,
-        "input_size": (height, width),
-        "order": "rgb",
-        "mean": (0.0,) * channels,
-        "norm": (1 / 255,) * channels,
-    }
-    shapes = graph.input_shapes
-    if shapes == (None,):
-        shapes = ((channels, height, width),)
-    return replace(graph, input_shapes=shapes, metadata=tuple(metadata.items()))
+def labels_files(graph: Graph, model: Path, *, embedded: bool) -> dict[Path, list[bytes]]:
+    """What to write beside a model, so that it is loaded with the graph's labels.
+
+    `embedded` says that the model's own file holds them.
+    """
+    labels: Any = dict(graph.metadata).get("labels")
+    own = next(filter(Path.is_file, labels_paths(model)), None)
+    if not labels:
+        if own:
+            warn(f"{model}: has no labels, but will be loaded with those of {own.name} beside it")
+        return {}
+    if embedded and not own:
+        return {}
+    # A list of its own would hide the preprocessing that the YAML has besides the same labels.
+    with suppress(Error, OSError):
+        if _read(own or model.with_name(ultralytics.BESIDE))["labels"] == labels:
+            return {}
+    return {labels_destination(model): [format_labels(labels)]}

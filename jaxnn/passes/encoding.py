@@ -7,12 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, warn
 from jaxnn.execute import execute
 from jaxnn.graph import Graph
 from jaxnn.op import NetWeights
+from jaxnn.ops.tflite import activation, pooling, resampling
+from jaxnn.ops.tflite.declaration import Movement
 from jaxnn.tensor import Tensor
 from jaxnn.typed import decoded
+
+_SAME_SCALE = Movement, pooling.AVERAGE_POOL_2D, resampling.RESIZE_BILINEAR
+_FIXED_SCALE = (
+    *(activation.LOGISTIC, activation.TANH, activation.L2_NORMALIZATION),
+    *(activation.SOFTMAX, activation.LOG_SOFTMAX),
+)
+"""By TFLite's quantisation spec, the operators that keep a scale, and those that prescribe one."""
 
 
 def dequantized(graph: Graph) -> Graph:
@@ -70,10 +79,38 @@ def covering(
 
     seen = [ranges(weights, feeds) for feeds in samples]
     tensors = zip(blobs.values(), np.min(seen, (0, 2)).tolist(), np.max(seen, (0, 2)).tolist())
-    old = graph.tensors
-    return consistent(
-        graph, {n: _widened(old[n], *ends) for n, *ends in tensors if old[n].quantized}
-    )
+    for name, low, high in tensors:
+        if (old := graph.tensors[name]).quantized and (new := _widened(old, low, high)) != old:
+            graph = _reencoded(graph, name, new)
+    return graph
+
+
+def _reencoded(graph: Graph, name: str, encoding: Tensor) -> Graph:
+    """Gives an encoding to a blob, and to all others that TFLite requires to have the same."""
+    old, group = graph.tensors[name], {name}
+    tied = [
+        {blob for blob in node.inputs + node.outputs if graph.tensors[blob].encodes_like(old)}
+        for node in graph.nodes
+        if isinstance(node.op, _SAME_SCALE)
+    ]
+    while more := [each for each in tied if each & group and each - group]:
+        group.update(*more)
+    fixed = [node for node in graph.nodes if isinstance(node.op, _FIXED_SCALE)]
+    if not group.isdisjoint([*graph.inputs, *(node.outputs[0] for node in fixed)]):
+        warn(
+            f"{graph.source}: the range of {name!r} is tied to a fixed one, and clips the new head"
+        )
+        return graph
+    nodes = []
+    for node in graph.nodes:
+        op: Any = node.op
+        if isinstance(op, _SAME_SCALE) and not group.isdisjoint(node.outputs):
+            for index in (index for index in op.stored if op.ins[index].encodes_like(old)):
+                changes = {"scales": encoding.scales, "zero_points": encoding.zero_points}
+                op = op.with_operand(index, data=b"", symmetric=False, **changes)
+        nodes.append(replace(node, op=op))
+    changed = {blob: graph.tensors[blob].with_encoding_of(encoding) for blob in group}
+    return consistent(replace(graph, nodes=tuple(nodes)), changed)
 
 
 def _widened(tensor: Tensor, low: float, high: float) -> Tensor:

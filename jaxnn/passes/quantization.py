@@ -25,7 +25,7 @@ Scales = Mapping[str, Mapping[str, Any]]
 
 def candidates(graph: Graph) -> list[Node]:
     """The layers that can be quantised, in their int8 form."""
-    forms = ((node, node.op.quantized()) for node in graph.nodes if not node.constant)
+    forms = ((node, node.op.quantized()) for node in graph.nodes)
     return [replace(node, op=op) for node, op in forms if op]
 
 

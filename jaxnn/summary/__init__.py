@@ -28,7 +28,8 @@ def summarize(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> Summary:
 
 def overview_html(graph: Graph) -> str:
     """A few lines for a notebook, without the layers' shapes, which take time to find."""
-    declared = dict(zip(graph.inputs, graph.input_shapes))
+    pairs = zip(graph.inputs, graph.input_shapes)
+    declared = {name: shape for name, shape in pairs if not graph.free_axes(name)}
     return tables.as_html(overview(_summary(graph, tuple(map(_layer, graph.nodes)), declared)))
 
 

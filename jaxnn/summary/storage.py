@@ -24,5 +24,5 @@ def name_of(node: Node, spec: WeightSpec) -> str | None:
     if spec.grid and (not how or how.tag == PACKED):  # Only a .bin can say that it is floats.
         return f"int{spec.grid.bits}"
     if not spec.tagged:
-        return "fp32"
+        return "int8" if spec.in_bytes else "fp32"
     return _NCNN_TAGS.get(how.tag, "table") if how else None

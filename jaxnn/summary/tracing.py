@@ -16,6 +16,7 @@ from jaxnn.execute import LayerError, apply
 from jaxnn.graph import Graph, Node
 from jaxnn.op import Batch, Op, Shape
 from jaxnn.summary import flops, hints
+from jaxnn.tensor import Tensor
 from jaxnn.typed import declared_feeds
 
 Shapes = Mapping[str, Shape | None]
@@ -121,8 +122,10 @@ def _inputs(
     for name, declared in zip(graph.inputs, graph.input_shapes):
         shape = None if given.get(name) is None else _checked(name, given[name])
         if name in typed:
-            value = _Value.of(typed[name])
-            values[name] = replace(value, shape=_one_sample(name, shape, value.shape))
+            if shape or not graph.free_axes(name):
+                value = _Value.of(typed[name])
+                whole = _one_sample(name, shape, value.shape, graph.tensors.get(name))
+                values[name] = replace(value, shape=whole)
         elif shape := shape or ((0,) if name in graph.caches else declared or hinted.get(name)):
             values[name] = _Value(shape)
     return values
@@ -137,11 +140,13 @@ def _checked(name: str, shape: Any) -> Shape:
     raise Error(f"input {name!r} needs a shape of positive sizes, like (3, 224, 224), not {what}")
 
 
-def _one_sample(name: str, shape: Shape | None, declared: Shape) -> Shape:
+def _one_sample(name: str, shape: Shape | None, declared: Shape, tensor: Tensor | None) -> Shape:
     """As in a call, the leading 1 of a typed graph's input may be left out."""
     if shape is None or declared[:1] != (1,):
         return shape or declared
     whole = (1, *shape) if len(shape) == len(declared) - 1 else shape
-    if len(whole) != len(declared) or whole[0] != 1:
+    if len(whole) != len(declared) or (
+        whole[0] != 1 and not (tensor and tensor.first_axis_is_free)
+    ):
         raise Error(f"input {name!r} needs the shape of one sample, like {declared}, not {shape}")
     return whole

@@ -1,13 +1,19 @@
 """Orbax checkpoints of a training run."""
 
 import os
+import re
+import shutil
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxnn.errors import Error, located
+from jaxnn.loaders.atomic import check_local
 from jaxnn.training import devices
 from jaxnn.training.history import History
 
@@ -16,54 +22,102 @@ Tree = TypeVar("Tree")
 VERSION = 1
 """Version 1 has `arrays`, a list, and `about`: the version, each array's path, and the history.
 
-A list, since Orbax would take layer names for numbers or for file names.
+A list, since Orbax would take layer names for numbers or for file names. A checkpoint may lack the
+arrays `started_at_zero` of `relative_adam`, which are then false.
 """
+_OPTIONAL = "/started_at_zero/"
+_ENTRIES = "arrays", "commit_success.txt", "_CHECKPOINT_METADATA", "about"
+"""What Orbax writes for an epoch. `about` marks it as jaxnn's, and so is deleted last."""
 
 
 class Checkpoints:
-    """The last finished epoch of a run. Without a folder, nothing is kept."""
+    """The last finished epoch of a run, in a folder that is named by its number.
 
-    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        self._folder = folder
-        if folder is not None:
-            import orbax.checkpoint as ocp  # It takes a second, so only when it is needed.
+    Orbax's `CheckpointManager` would take any folder with a number for its own, and delete it.
+    """
 
-            options = ocp.CheckpointManagerOptions(
-                max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-            )
-            with located(folder):
-                self._manager = ocp.CheckpointManager(Path(folder).resolve(), options=options)
-            self._args = ocp.args
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        with located(folder):
+            check_local(folder)
+            self._folder = Path(folder).resolve()
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _saved(self) -> list[Path]:
+        found = (path.parent.parent for path in self._folder.glob("*/about/metadata"))
+        own = (p for p in found if p.name.isdecimal() and (p / "_CHECKPOINT_METADATA").exists())
+        return sorted(own, key=lambda path: int(path.name))
+
+    def check_room(self, epochs: int) -> None:
+        """Refuses a folder in which something else has the name of an epoch."""
+        saved = self._saved()
+        done = int(saved[-1].name) if saved else 0
+        for path in self._folder.iterdir():
+            if path.name.isdecimal() and done < int(path.name) <= epochs:
+                raise Error(f"{path}: is not a checkpoint of jaxnn's: choose another folder")
 
     def save(self, tree: Any, history: History) -> None:
-        if self._folder is not None:
-            about = {"version": VERSION, "arrays": _described(tree), "history": asdict(history)}
-            items = self._args.Composite(
-                arrays=self._args.StandardSave(jax.tree.leaves(tree)),
-                about=self._args.JsonSave(about),
-            )
-            with located(self._folder):
-                self._manager.save(len(history.epochs), args=items)
+        import orbax.checkpoint as ocp  # It takes a second, so only when it is needed.
+
+        about = {"version": VERSION, "arrays": _described(tree), "history": asdict(history)}
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(jax.tree.leaves(tree)), about=ocp.args.JsonSave(about)
+        )
+        path = self._folder / str(len(history.epochs))
+        with located(path):
+            try:
+                with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+                    checkpointer.save(path, args=items)
+            except (ValueError, RuntimeError) as error:  # How TensorStore reports a full disk.
+                cause = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^]]+)", str(error))
+                raise Error(f"cannot be written: {cause[1] if cause else error}") from error
+            if jax.process_index() == 0:
+                for earlier in self._saved()[:-1]:
+                    _delete(earlier)
 
     def restore(self, tree: Tree, history: History) -> tuple[Tree, History]:
         """What was saved or, if nothing was, the arguments."""
-        if self._folder is None or (epoch := self._manager.latest_step()) is None:
+        import orbax.checkpoint as ocp
+
+        if not (saved := self._saved()):
             return tree, history
-        with located(self._folder):
-            about = self._read(epoch, "about", self._args.JsonRestore())
+
+        def read(item: str, how: Any) -> Any:
+            try:
+                with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+                    return checkpointer.restore(saved[-1], ocp.args.Composite(**{item: how}))[item]
+            except Exception as error:  # Orbax raises every type, the base class included.
+                raise Error(f"is damaged, so delete it to start afresh ({error})") from error
+
+        with located(saved[-1]):
+            about = read("about", ocp.args.JsonRestore())
             if about.get("version") != VERSION:
                 raise Error(f"has format version {about.get('version')}, which needs a newer jaxnn")
-            if about["arrays"] != _described(tree):
-                raise Error("is from a run with another model, optimiser or frozen layers")
             like, structure = jax.tree.flatten(devices.replicated(tree))
-            arrays = self._read(epoch, "arrays", self._args.StandardRestore(like))
+            paths = set(about["arrays"])
+            present = [path in paths or _OPTIONAL not in path for path in _described(tree)]
+            if about["arrays"] != list(compress(_described(tree), present)):
+                raise Error("is from a run with another model, optimiser or frozen layers")
+            stored = iter(read("arrays", ocp.args.StandardRestore(list(compress(like, present)))))
+        arrays = [next(stored) if is_present else np.False_ for is_present in present]
         return jax.tree.unflatten(structure, arrays), History(**about["history"])
 
-    def _read(self, epoch: int, item: str, how: Any) -> Any:
-        try:
-            return self._manager.restore(epoch, args=self._args.Composite(**{item: how}))[item]
-        except Exception as error:  # Orbax raises every type, the base class included.
-            raise Error(f"is damaged, so delete it to start afresh ({error})") from error
+    def delete(self) -> None:
+        """Deletes the checkpoints, and the folder if that leaves it empty."""
+        with located(self._folder):
+            for path in self._saved():
+                _delete(path)
+        with suppress(OSError):
+            self._folder.rmdir()
+
+
+def _delete(epoch: Path) -> None:
+    for path in (epoch / name for name in _ENTRIES):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    with suppress(OSError):  # Someone has put a file there.
+        epoch.rmdir()
 
 
 def _described(tree: Any) -> list[str]:

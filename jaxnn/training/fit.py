@@ -48,12 +48,14 @@ def fit(
         maximize: The metric that says which are best, instead of the lowest loss.
         frozen: A Flax filter, such as `net.select(before="pool5")`, of what is not to be trained.
         trainable: A Flax filter of the variables to train.
-        checkpoints: A folder to save each epoch to, and to resume from.
+        checkpoints: A local folder to save each epoch to, and to resume from. Whatever else it
+            holds is left alone.
         chunked: On a CPU, takes a few samples of each batch at a time, which is faster and needs
             less memory. The steps are the same if the loss is a mean over independent samples.
 
     Raises:
-        Error: The loss is no longer finite. The model then has the last weights with which it was.
+        Error: The loss or its gradient is no longer finite. The model then has the last weights
+            with a finite loss.
     """
     if epochs > 1 and (isinstance(batches, Iterator) or isinstance(validation, Iterator)):
         raise Error("an iterator lasts for one epoch only: pass a list, or a function of the epoch")
@@ -68,8 +70,9 @@ def fit(
 
     state, history = State(trained, rest, optimizer.init(trained)), History()
     best = state[:2]
-    store = Checkpoints(checkpoints)
-    (state, best), history = store.restore((state, best), history)
+    if store := checkpoints is not None and Checkpoints(checkpoints):
+        store.check_room(epochs)
+        (state, best), history = store.restore((state, best), history)
     state = devices.replicated(state)
     best = devices.replicated(best) if history.epochs else state[:2]
     good = state[:2]  # What an interrupted run leaves.
@@ -80,7 +83,7 @@ def fit(
                 display.start(epoch, len(source) if isinstance(source, Sized) else None)
                 means = _Means()
                 for batch in source:
-                    following, metrics = step(*state, devices.sharded(batch))
+                    following, metrics, is_finite = step(*state, devices.sharded(batch))
                     history.losses.append(means.add(metrics, batch)["loss"])
                     if not math.isfinite(history.losses[-1]):
                         raise Error(
@@ -89,6 +92,12 @@ def fit(
                             "learning rate, and check the batch and its preprocessing"
                         )
                     good, state = state[:2], following
+                    if not is_finite:
+                        raise Error(
+                            f"the gradient is not finite at step {len(history.losses)}, so the "
+                            "model keeps the weights from before it: lower the learning rate, and "
+                            "look in the loss for a norm, a root or a logarithm of 0"
+                        )
                     display.advance(means.result())
                 report = means.result()
                 if validation is not None:
@@ -99,7 +108,8 @@ def fit(
                 if history.add(report, maximize) or validation is None:
                     best = state[:2]
                 display.finish(report)
-                store.save((state, best), history)
+                if store:
+                    store.save((state, best), history)
         good = best
     finally:
         nnx.update(model, *devices.local(good))

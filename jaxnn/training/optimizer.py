@@ -1,8 +1,9 @@
 """An optimiser for nets whose BatchNorm has been folded away."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from flax import nnx
 
@@ -13,11 +14,33 @@ _RANGE_RATE = 5e-3
 """An int8 range moves faster than the weights, and may have to double however slow those are."""
 
 
+class _Origins(NamedTuple):
+    started_at_zero: Any
+    """For each array, whether it had nothing but zeros when training began."""
+
+
+def _scale_by_size() -> optax.GradientTransformation:
+    """An array that starts at zero has no size to go by, and takes at least Adam's own steps."""
+
+    def init(params: Any) -> _Origins:
+        return _Origins(jax.tree.map(lambda x: ~jnp.any(x), params))
+
+    def update(updates: Any, state: _Origins, params: Any = None) -> tuple[Any, _Origins]:
+        def scaled(step: Any, x: Any, from_zero: Any) -> Any:
+            least = jnp.where(from_zero, 1, _LEAST_SCALE)
+            return step * jnp.maximum(jnp.sqrt(jnp.mean(jnp.square(x))), least).astype(step.dtype)
+
+        return jax.tree.map(scaled, updates, params, state.started_at_zero), state
+
+    return optax.GradientTransformation(init, update)
+
+
 def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.GradientTransformation:
     """Adam, with each step a fraction of the size of the array that it changes.
 
     Folding BatchNorm leaves layers whose weights differ in size a thousandfold, so that no
-    absolute rate suits them all. The rate warms up and, given the number of `steps`, then decays.
+    absolute rate suits them all. An array that starts at zero, such as a fresh bias, moves as with
+    plain Adam. The rate warms up and, given the number of `steps`, then decays.
     """
     if steps is None:
         schedule = optax.warmup_constant_schedule(rate / 20, rate, 20)
@@ -33,7 +56,7 @@ def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.Gradien
 
     return optax.chain(
         optax.scale_by_adam(b2=0.99),
-        optax.scale_by_param_block_rms(_LEAST_SCALE),
+        _scale_by_size(),
         optax.masked(optax.scale(max(_RANGE_RATE / rate, 3.0) if rate else 0.0), is_range),
         optax.scale_by_learning_rate(schedule),
     )

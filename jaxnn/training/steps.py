@@ -38,13 +38,15 @@ class Steps:
 
     def train(
         self, trained: nnx.State, rest: nnx.State, optimizer_state: optax.OptState, batch: Any
-    ) -> tuple[State, Metrics]:
+    ) -> tuple[State, Metrics, Array]:
+        """The next state, the metrics before the step, and whether the step is finite."""
         compute = (
             devices.on_each_part(self._accumulated, batch) if self.chunked else self._gradients
         )
         rest, (gradients, metrics) = compute(trained, rest, batch)
         updates, optimizer_state = self.optimizer.update(gradients, optimizer_state, trained)
-        return State(optax.apply_updates(trained, updates), rest, optimizer_state), metrics
+        state = State(optax.apply_updates(trained, updates), rest, optimizer_state)
+        return state, metrics, jnp.isfinite(optax.tree.sum(updates))
 
     def evaluate(self, state: State, batch: Any) -> Metrics:
         model = nnx.merge(self.structure, state.trained, state.rest, copy=True)

@@ -26,7 +26,7 @@ def random_feeds(graph: Graph, seed: int) -> tuple[Blobs, list[str]]:
     for name, shape in zip(graph.inputs, graph.input_shapes):
         if name in graph.caches:
             continue
-        if shape is None:
+        if shape is None or graph.free_axes(name):
             raise Error(
                 f"declares no shape for the input {name!r}: give an input, or to the command an "
                 "image size, as in --size 224"
@@ -91,7 +91,8 @@ def _declared(graph: Graph, given: Blobs) -> Blobs:
             x = fitting[0]
         elif x.ndim == len(shape) - 1:  # Another size, which some graphs allow.
             x = x[None]
-        if shape[:1] == (1,) and x.ndim == len(shape) and len(x) > 1:
+        is_fixed = name not in graph.tensors or not graph.tensors[name].first_axis_is_free
+        if is_fixed and shape[:1] == (1,) and x.ndim == len(shape) and len(x) > 1:
             raise Error(f"is verified on one sample, but the input {name!r} has shape {x.shape}")
         feeds[name] = x
     return feeds

@@ -19,7 +19,7 @@ from jaxnn.files import load, save
 from jaxnn.graph import Graph, unique_keys
 from jaxnn.loaders import identify, ncnn
 from jaxnn.loaders.identify import Format
-from jaxnn.loaders.tflite import from_bundle
+from jaxnn.loaders.tflite import from_bundle, other_signatures
 from jaxnn.loaders.tflite.schema import children
 from jaxnn.net import Net, unpack
 from jaxnn.runtimes import Key, LiteRT, Ncnn, Runtime
@@ -68,9 +68,8 @@ def _ncnn_job(net: Net, folder: Path, as_loaded: bool) -> _Job:
     keys: dict[str, Key] = {name: name for name in graph.blobs}
     if not as_loaded:
         # Under the net's own names, which never repeat, and without rounding what was trained.
-        save(
-            Net(replace(graph, spellings=()), arrays), path := folder / "net.param", storage="fp32"
-        )
+        path = folder / "net.param"
+        save(Net(replace(graph, spellings=()), arrays), path, storage="fp32")
     elif identify.model_format(path) is Format.NCNN_TEXT:
         # By index, since a name may be repeated or not be Unicode.
         names = (name for node in graph.nodes for name in (*node.inputs, *node.outputs))
@@ -86,7 +85,11 @@ def _litert_job(net: Net, folder: Path, as_loaded: bool) -> _Job:
     graph = in_file = unpack(net)[0]
     path = folder / "net.tflite"
     if not as_loaded:
-        save(net, path, storage="fp32")
+        save(
+            net.cut(net.outputs, net.inputs) if other_signatures(graph) else net,
+            path,
+            storage="fp32",
+        )
         in_file = unpack(load(path))[0]  # Names that repeat may now be numbered otherwise.
     data = _flatbuffer(Path(in_file.source))
     main = tflite.Model.GetRootAs(data, 0).Subgraphs(0)

@@ -106,3 +106,13 @@ def test_another_thread_can_save(net, model):
     with ThreadPoolExecutor() as pool:
         pool.submit(jaxnn.save, net, model).result()
     assert contents(model.parent) == before
+
+
+def test_a_file_system_without_permissions_or_fsync_can_be_saved_to(net, model, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    for name in ("chmod", "fsync"):
+        monkeypatch.setattr(os, name, unsupported)
+    jaxnn.save(net.cut("conv1"), model)
+    assert jaxnn.load(model).outputs == ("conv1",)

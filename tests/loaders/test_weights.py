@@ -39,6 +39,7 @@ def test_each_storage_reads_as_in_ncnn_and_is_saved_byte_for_byte(storage, tmp_p
 
 
 @pytest.mark.parametrize("storage", ["fp32", "fp16", "bf16"])
+@pytest.mark.filterwarnings("ignore:.*misreads bf16")
 def test_a_storage_can_be_chosen(storage, tmp_path):
     jaxnn.save(jaxnn.load(dense(tmp_path, STORED["fp32"])), tmp_path / "a.param", storage=storage)
     expected = STORED[storage].replace(b"\x12\x34", bytes(2)) + BIAS.tobytes()

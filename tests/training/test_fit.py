@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -212,3 +213,55 @@ def test_two_hosts_with_two_devices_each_train_as_one(net, model, pytestconfig):
     jaxnn.fit(alone, (BATCHES * 4)[:10], loss, optax.sgd(0.1))
     for rank in "01":
         np.testing.assert_allclose(np.load(f"{model}{rank}.npy"), flat(alone), rtol=0, atol=1e-5)
+
+
+def test_a_gradient_that_is_not_finite_at_the_last_step_is_an_error(net):
+    def norm_at_zero(model, batch):
+        return loss(model, batch)[0] + jnp.linalg.norm(model.weights["123"]["bias"][...] * batch[2])
+
+    before = net.without_softmax()
+    jaxnn.fit(before, [(*BATCHES[0], 1.0)], norm_at_zero, optax.sgd(0.1))
+    model = net.without_softmax()
+    with pytest.raises(jaxnn.Error, match="the gradient is not finite at step 2"):
+        jaxnn.fit(model, [(*BATCHES[0], 1.0), (*BATCHES[1], 0.0)], norm_at_zero, optax.sgd(0.1))
+    np.testing.assert_array_equal(flat(model), flat(before))
+
+
+def test_weights_that_start_at_zero_learn_about_as_fast_as_with_adam():
+    xs = normal(64, 8)
+    batches = [(xs, xs @ normal(8, 4, seed=1) / 4)] * 150
+
+    def progress(optimizer):
+        model = nnx.LoRA(8, 4, 4, rngs=nnx.Rngs(0))
+        history = jaxnn.fit(
+            model, batches, lambda m, b: jnp.square(m(b[0]) - b[1]).mean(), optimizer
+        )
+        return history.losses[0] - history.losses[-1]
+
+    assert progress(None) > 0.85 * progress(optax.adam(3e-3))
+
+
+def test_checkpoints_leave_what_else_is_in_their_folder(net, tmp_path):
+    others = ["2025/notes.txt", "7.orbax-checkpoint-tmp/theirs", "9/arrays/x", "notes.txt"]
+    for path in (tmp_path / "runs" / name for name in others):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    jaxnn.fit(net, BATCHES, loss, epochs=2, checkpoints=tmp_path / "runs")
+    (tmp_path / "runs" / "2" / "plot.png").write_text("mine")
+    history = jaxnn.fit(net, BATCHES, loss, epochs=3, checkpoints=tmp_path / "runs")
+    assert len(history.epochs) == 3
+    assert all((tmp_path / "runs" / name).read_text() == "mine" for name in others)
+    assert [path.name for path in (tmp_path / "runs" / "2").iterdir()] == ["plot.png"]
+    assert not (tmp_path / "runs" / "1").exists()
+    with pytest.raises(jaxnn.Error, match=r"9: is not a checkpoint of jaxnn's"):
+        jaxnn.fit(net, BATCHES, loss, epochs=9, checkpoints=tmp_path / "runs")
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", Path("gs://bucket/run")])
+def test_a_bucket_is_refused_and_does_not_become_a_local_folder(net, url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(jaxnn.Error, match="is a URL"):
+        jaxnn.fit(net, BATCHES, loss, checkpoints=url)
+    with pytest.raises(jaxnn.Error, match="is a URL"):
+        jaxnn.save(net, f"{url}.param")
+    assert not (tmp_path / "gs:").exists()

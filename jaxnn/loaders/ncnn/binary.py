@@ -87,11 +87,16 @@ def _look_real(bits: np.ndarray) -> bool:
     return bool((exponents > 0).any() and (exponents < 0xFF).all())
 
 
-def serialize(lines: list[Line]) -> bytes:
+def blob_numbers(lines: list[Line]) -> dict[bytes, int]:
     slots = blob_slots(lines)
     numbers = {b"%d" % number: number for number in range(len(slots))}
-    if numbers.keys() != set(slots):  # Otherwise the names are the numbers, and stay.
-        numbers = {name: number for number, name in enumerate(slots)}
+    if numbers.keys() == set(slots):  # The names are the numbers, and stay.
+        return numbers
+    return {name: number for number, name in enumerate(slots)}
+
+
+def serialize(lines: list[Line]) -> bytes:
+    slots, numbers = blob_slots(lines), blob_numbers(lines)
     indices = _type_indices(lines)
     chunks = [_pack(NCNN_MAGIC, len(lines), len(slots))]
     for line in lines:

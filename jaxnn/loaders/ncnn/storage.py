@@ -13,7 +13,9 @@ from jaxnn.loaders.rounding import sampled
 TAGS = {"fp32": 0, "fp16": 0x01306B47, "bf16": 0x01348B83}
 INT8 = 0x000D4B38
 PACKED = -1
-"""In place of a tag, for bare bytes."""
+"""In place of a tag, for bare bytes that hold a few bits for each weight."""
+BYTES = -2
+"""In place of a tag, for bare int8."""
 _TYPES: dict[int | None, np.dtype] = {
     None: np.dtype("<f4"),
     TAGS["fp32"]: np.dtype("<f4"),
@@ -22,6 +24,7 @@ _TYPES: dict[int | None, np.dtype] = {
     TAGS["bf16"]: np.dtype(ml_dtypes.bfloat16),
     INT8: np.dtype("i1"),
     PACKED: np.dtype("u1"),
+    BYTES: np.dtype("i1"),
 }
 """Any other tag announces a table of 256 floats, and a byte for each weight."""
 _TABLE_BYTES = 256 * 4
@@ -56,8 +59,8 @@ class Extent(NamedTuple):
     """In bytes, without the padding."""
 
 
-def locate(file: BinaryIO, count: int, *, tagged: bool, packed: bool = False) -> Extent:
-    """Passes over the next array, of which it reads only the tag."""
+def locate(file: BinaryIO, count: int, *, tagged: bool, bare: int | None = None) -> Extent:
+    """Passes over the next array, of which it reads only the tag. `bare` stands in for none."""
 
     def require(size: int) -> int:
         if size > remaining(file):
@@ -67,7 +70,7 @@ def locate(file: BinaryIO, count: int, *, tagged: bool, packed: bool = False) ->
             )
         return size
 
-    tag = int.from_bytes(file.read(require(4)), "little") if tagged else PACKED if packed else None
+    tag = int.from_bytes(file.read(require(4)), "little") if tagged else bare
     length = count * _TYPES[tag].itemsize if tag in _TYPES else _TABLE_BYTES + count
     extent = Extent(tag, file.tell(), length)
     file.seek(require(length + -length % 4), os.SEEK_CUR)
@@ -97,7 +100,7 @@ def encode(values: np.ndarray, storage: Storage) -> tuple[bytes, np.ndarray]:
         with np.errstate(over="ignore", invalid="ignore"):
             values = values.astype(_TYPES[storage.tag])
         payload = values.tobytes()
-    tag = b"" if storage.tag is None or storage.tag == PACKED else storage.tag.to_bytes(4, "little")
+    tag = b"" if storage.tag is None or storage.tag < 0 else storage.tag.to_bytes(4, "little")
     missing = -len(payload) % 4
     return tag + payload + storage.padding.ljust(missing, b"\0")[:missing], values
 

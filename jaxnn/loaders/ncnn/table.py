@@ -5,6 +5,7 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,13 @@ def _parse(data: bytes) -> dict[bytes, tuple[int, np.ndarray]]:
     if not rows:
         raise Error("is empty")
     return rows
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is one, or is empty, so that writing a table there loses nothing else."""
+    with suppress(Error):
+        return not (data := path.read_bytes()) or bool(_parse(data))
+    return False
 
 
 def read(path: Path, nodes: Iterable[Node]) -> dict[str, dict[str, np.ndarray]]:

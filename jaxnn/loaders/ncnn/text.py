@@ -27,6 +27,8 @@ def parse(data: bytes, complain: Complaint) -> list[Line]:
     Limit.LINES.check(max(data.count(b"\n"), data.count(b"\r")))
     rows = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
     _, *body = [(number, row) for number, row in rows if row.strip()]
+    if any(row.startswith((b"pnnx.Input", b"pnnx.Output")) for _, row in body):
+        raise Error("is pnnx's own graph: open the .ncnn.param that pnnx wrote beside it")
     header = body.pop(0)[1].split() if body else []
     if len(header) != 2:
         raise Error("needs the numbers of its layers and blobs after its first line")
@@ -63,8 +65,6 @@ def _line(row: bytes, where: str, complain: Complaint) -> Line:
     if len(head := row.split(None, 4)) < 4:
         raise Error("needs a type, a name, and the numbers of inputs and outputs")
     kind, name, inputs, outputs = _decode(head[0]), head[1], _count(head[2]), _count(head[3])
-    if kind.startswith("pnnx."):
-        raise Error("this is pnnx's own graph: open the .ncnn.param that pnnx wrote beside it")
     count = inputs + outputs
     rest = b"".join(head[4:]).split(None, count)
     if len(rest) < count or any(re.fullmatch(rb"-?\d+=.*", blob) for blob in rest[:count]):

@@ -13,7 +13,7 @@ from jaxnn.errors import Error, located, quoted, warn
 from jaxnn.graph import Graph, Node
 from jaxnn.layers.int8 import LARGEST
 from jaxnn.loaders.ncnn import storage
-from jaxnn.loaders.ncnn.storage import INT8, PACKED, TAGS, Extent, Storage
+from jaxnn.loaders.ncnn.storage import BYTES, INT8, PACKED, TAGS, Extent, Storage
 from jaxnn.loaders.ncnn.wiring import Origin
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.op import NetWeights, Weights, WeightSpec
@@ -68,7 +68,9 @@ def _extents(file: BinaryIO, graph: Graph) -> list[list[tuple[WeightSpec, Extent
 def _extent(file: BinaryIO, spec: WeightSpec) -> Extent:
     if spec.grid and spec.grid.packed:
         size = storage.packed_size(spec.stored_shape, spec.grid.bits)
-        return storage.locate(file, size, tagged=False, packed=True)
+        return storage.locate(file, size, tagged=False, bare=PACKED)
+    if spec.in_bytes:
+        return storage.locate(file, math.prod(spec.stored_shape), tagged=False, bare=BYTES)
     extent = storage.locate(file, math.prod(spec.stored_shape), tagged=spec.tagged)
     if extent.tag == INT8 and not spec.grid:
         raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
@@ -99,6 +101,8 @@ def _encode(
     """The bytes of an array, the values that they stand for, and those that were meant."""
     array, order = np.asarray(weights[spec.name], np.float32), np.argsort(spec.order)
     values = array.transpose(order).ravel()
+    if spec.in_bytes:
+        return *storage.encode(values.round().clip(-128, 127), how or Storage(BYTES)), values
     if not (grid := spec.grid):
         if not how or how.tag in (INT8, PACKED):
             how = Storage(TAGS["fp32"] if spec.tagged else None)

@@ -9,8 +9,9 @@ from pathlib import Path
 from jaxnn.errors import Error, quoted
 from jaxnn.execute import infer_shapes
 from jaxnn.graph import Graph
-from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.tflite import metadata
 from jaxnn.loaders.tflite.archives import Unzipper
+from jaxnn.loaders.tflite.origin import ModelOrigin
 from jaxnn.loaders.tflite.reader import Reader
 from jaxnn.loaders.tflite.writer import Writer
 from jaxnn.op import NetWeights
@@ -57,6 +58,25 @@ def _models(data: bytes) -> Iterator[tuple[str, bytes]]:
             yield from ((f"{name}/{n}", model) for n, model in inner if n.endswith(SUFFIX))
 
 
-def write(graph: Graph, weights: NetWeights, path: Path, storage: str | None) -> None:
-    shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
-    write_together({path: [Writer(graph, shapes, storage).serialize(weights)]})
+def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
+    if others := other_signatures(graph):
+        raise Error(
+            f"would lose the other signatures of {graph.source}, {quoted(others)}, "
+            "as jaxnn reads only the first subgraph. To save just that, cut it out: "
+            "net.cut(net.outputs), or `jaxnn convert --end BLOB`"
+        )
+    try:
+        shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
+    except Error:
+        if not any(map(graph.free_axes, graph.inputs)):
+            raise
+        shapes = {}  # A placeholder may be too small. LiteRT finds the shapes when it is resized.
+    return Writer(graph, shapes, storage).serialize(weights)
+
+
+def other_signatures(graph: Graph) -> tuple[str, ...]:
+    return graph.origin.other_signatures if isinstance(graph.origin, ModelOrigin) else ()
+
+
+def holds_labels(graph: Graph) -> bool:
+    return isinstance(graph.origin, ModelOrigin) and metadata.holds_labels(graph.origin)

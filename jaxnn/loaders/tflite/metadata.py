@@ -1,15 +1,18 @@
 """TFLite's metadata: a flatbuffer that describes the tensors, and a zip of files such as labels."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from jaxnn.errors import Limit
-from jaxnn.loaders.labels import parse_labels
+from jaxnn.errors import Error, Limit
+from jaxnn.loaders import ultralytics
+from jaxnn.loaders.labels import format_labels, parse_labels
 from jaxnn.loaders.tflite import archives
 from jaxnn.loaders.tflite.origin import ModelOrigin
+from jaxnn.tensor import Tensor
 
 # The fields of the metadata's schema, by their place in their table.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS, _FILES = 3, 2, 3, 4, 6
@@ -44,32 +47,57 @@ def _label_files(origin: ModelOrigin) -> list[str]:
     return list(filter(dict(origin.files).__contains__, names))
 
 
-def understood(origin: ModelOrigin) -> tuple[tuple[str, Hashable], ...]:
+def _normalization(origin: ModelOrigin, tensor: Tensor | None) -> dict[str, Any]:
+    inputs = _described(origin, _INPUTS)[:1]
+    for unit in (unit for each in inputs for unit in _tables(each, _PROCESS_UNITS)):
+        if _byte(unit, 0) != _NORMALIZATION:
+            continue
+        if tensor and tensor.dtype == "uint8":  # MediaPipe normalises only for a float input.
+            zero, scale = (*tensor.zero_points, 0)[0], (*tensor.scales, 1.0)[0]
+            return {"mean": (float(zero),), "norm": (scale,)}
+        options = Table(unit.Bytes, unit.Indirect(unit.Pos + _field(unit, 1)))
+        mean, std = (
+            options.GetVectorAsNumpy(number_types.Float32Flags, _field(options, i)) for i in (0, 1)
+        )
+        return {"mean": tuple(mean.tolist()), "norm": tuple(1 / x for x in std.tolist())}
+    return {}
+
+
+def _of_ultralytics(origin: ModelOrigin) -> tuple[str, dict[str, Any]] | None:
+    """The name of the file that its exporter appended, and what that says."""
+    for name, content in origin.files:
+        if name in ultralytics.APPENDED:
+            with suppress(Error):  # Other exporters may use the name for something else.
+                return name, ultralytics.read(name, content)
+    return None
+
+
+def understood(origin: ModelOrigin, tensor: Tensor | None) -> tuple[tuple[str, Hashable], ...]:
     """The labels of the first output that has any, and the normalisation of the first input."""
-    found: dict[str, Any] = {}
-    for unit in (
-        u for tensor in _described(origin, _INPUTS)[:1] for u in _tables(tensor, _PROCESS_UNITS)
-    ):
-        if _byte(unit, 0) == _NORMALIZATION:
-            options = Table(unit.Bytes, unit.Indirect(unit.Pos + _field(unit, 1)))
-            mean, std = (
-                options.GetVectorAsNumpy(number_types.Float32Flags, _field(options, i))
-                for i in (0, 1)
-            )
-            found |= {"mean": tuple(mean.tolist()), "norm": tuple(1 / x for x in std.tolist())}
+    found = _normalization(origin, tensor)
     if origin.files and (names := _label_files(origin)):
         content = dict(origin.files)[names[0]]
         Limit.LABEL_BYTES.check(len(content))
-        found["labels"] = parse_labels(content.decode("utf-8-sig", "replace"))
+        if names[0] not in ultralytics.APPENDED:
+            found["labels"] = parse_labels(content.decode("utf-8-sig", "replace"))
+    if exported := _of_ultralytics(origin):
+        found |= exported[1]
     return tuple(found.items())
+
+
+def holds_labels(origin: ModelOrigin) -> bool:
+    return "labels" in dict(understood(origin, None))
 
 
 def with_files(model: bytes, origin: ModelOrigin, labels: Any, classes: int) -> bytes:
     """Appends the files again. If the labels have changed, theirs get the new ones, or numbers."""
     if not (files := dict(origin.files)):
         return model
-    if (names := _label_files(origin)) and dict(understood(origin))["labels"] != labels:
+    if dict(understood(origin, None)).get("labels", labels) != labels:
         Limit.LINES.check(len(labels) if labels else classes)
-        text = "".join(f"{label}\n" for label in labels or range(classes))
-        files |= dict.fromkeys(names, text.encode(errors="replace"))
+        labels = labels or range(classes)
+        lists = dict.fromkeys(_label_files(origin), format_labels(labels))
+        if exported := _of_ultralytics(origin):
+            lists[exported[0]] = ultralytics.with_labels(exported[0], files[exported[0]], labels)
+        files |= lists
     return archives.append(model, files)

@@ -29,3 +29,5 @@ class ModelOrigin:
     metadata: Named = field(repr=False)
     files: tuple[tuple[str, bytes], ...] = field(repr=False)
     """The labels and other files in the zip that follows the flatbuffer."""
+    other_signatures: tuple[str, ...] = ()
+    """The names of those that run other subgraphs than the first, which is the only one read."""

@@ -81,7 +81,7 @@ class Reader:
             self._names(inputs),
             self._names(outputs),
             tuple(self._tensor(index).shape for index in inputs),
-            metadata=metadata.understood(origin),
+            metadata=metadata.understood(origin, self._tensor(inputs[0]) if inputs else None),
             origin=origin,
         )
         # Only now is it known that the copies of shared tensors stay within the limits.
@@ -174,7 +174,7 @@ class Reader:
         return node
 
     def _kind(self, code: Any) -> str:
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        number = schema.operator_number(code)
         if number == schema.CUSTOM:
             return self._text(code.CustomCode()).decode(errors="backslashreplace") or "CUSTOM"
         return schema.names(tflite.BuiltinOperator).get(number, f"builtin {number}")
@@ -184,7 +184,7 @@ class Reader:
         return text or b""
 
     def _origin(self) -> ModelOrigin:
-        signatures = []
+        signatures, others = [], []
         for table in children(self._model, "SignatureDefs"):
             if table.SubgraphIndex() == 0:
                 # Saving lists every input and output in each.
@@ -194,6 +194,8 @@ class Reader:
                     (self._keys[entry.TensorIndex()], self._text(entry.Name())) for entry in entries
                 )
                 signatures.append(Signature(self._text(table.SignatureKey()), aliases))
+            else:
+                others.append(self._text(table.SignatureKey()).decode(errors="backslashreplace"))
         buffers = [
             (self._text(entry.Name()), self._buffer(entry.Buffer()))
             for entry in children(self._model, "Metadata")
@@ -205,6 +207,7 @@ class Reader:
             tuple(signatures),
             tuple((name, buffer.tobytes()) for name, buffer in buffers),
             tuple(archives.appended_to(self._data).items()),
+            tuple(others),
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tflite
 from flatbuffers import Builder
+from flatbuffers.number_types import Int32Flags
 
 from jaxnn.errors import Error, Limit
 
@@ -23,6 +24,7 @@ TYPES = {
     9: "int8",
 }
 CUSTOM, DEQUANTIZE = tflite.BuiltinOperator.CUSTOM, tflite.BuiltinOperator.DEQUANTIZE
+_BUILTIN_CODE_SLOT = 10
 
 
 @cache
@@ -37,6 +39,15 @@ def _fields(table: str) -> dict[str, str]:
         name.removeprefix(f"{table}Add") for name in dir(tflite) if name.startswith(f"{table}Add")
     )
     return {re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower(): name for name in found}
+
+
+def operator_number(code: Any) -> int:
+    """The larger of an operator code's two fields, as LiteRT takes it.
+
+    Below 127, `BuiltinCode()` returns the deprecated field, which some writers leave at 0.
+    """
+    table = code._tab
+    return max(table.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
 
 
 def vector(table: Any, field: str) -> np.ndarray:

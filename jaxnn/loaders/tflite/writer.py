@@ -65,7 +65,7 @@ class Writer:
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
         self._watch.warn()
-        classes = max(self._shapes[graph.outputs[0]], default=0)
+        classes = max(self._shapes.get(graph.outputs[0], ()), default=0)
         labels = dict(graph.metadata).get("labels")
         return metadata.with_files(bytes(builder.Output()), origin, labels, classes)
 

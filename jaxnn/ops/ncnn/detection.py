@@ -99,6 +99,8 @@ class Detector(Layer):
     casts_inputs = False
     selects = True
 
+    num_class: int
+
 
 class DetectionOutput(Detector, index=49):
     """SSD's `(keep_top_k, 6)` detections, from locations, confidences and prior boxes."""

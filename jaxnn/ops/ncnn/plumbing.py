@@ -1,6 +1,7 @@
 """The types that bring data in, hand it on, or change how it is held."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
 
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from jaxnn.errors import Error
 from jaxnn.op import Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn.declaration import MANY, Layer, exactly, param
 from jaxnn.ops.ncnn.reshaping import Movement
+
+_TAGGED, _FLOATS, _BYTES = 0, 1, (3, 4, 6, 8)
+"""The types of ncnn's `ModelBin::load`."""
 
 
 class _Shaped(Layer):
@@ -38,10 +42,14 @@ class MemoryData(_Shaped, index=19):
 
     load_type: int = param(21, 1)
 
+    def check(self) -> None:
+        if self.load_type not in (_TAGGED, _FLOATS, *_BYTES):
+            raise Error(f"has the load_type {self.load_type}, which ncnn does not know")
+
     def weights(self) -> Iterator[WeightSpec]:
         if self.shape != (0,):
-            tagged = self.load_type == 0
-            yield WeightSpec("data", self.shape, tagged=tagged, role=Role.CONSTANT, mean=1.0)
+            spec = WeightSpec("data", self.shape, role=Role.CONSTANT, mean=1.0)
+            yield replace(spec, tagged=self.load_type == _TAGGED, in_bytes=self.load_type in _BYTES)
 
     def __call__(self, weights: Weights) -> Array:
         return weights.get("data", jnp.zeros(1))

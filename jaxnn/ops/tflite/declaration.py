@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxnn.errors import Error
 from jaxnn.layers import cpu
-from jaxnn.layers.activation import clip
+from jaxnn.layers.activation import clip, finite
 from jaxnn.layers.quantization import straight_through
 from jaxnn.op import Op, Resizing, Role, Weights, WeightSpec
 from jaxnn.tensor import Source, Tensor
@@ -51,6 +51,8 @@ class Operator(Op):
     """The transpositions that give operands Flax's order."""
     neutral: ClassVar[float] = 0.0
     """The value of a stored operand that changes nothing."""
+    saturates: ClassVar[bool] = False
+    """Whether a float result ends at the largest float, instead of becoming infinite."""
 
     operands: tuple[Tensor | None, ...]
     results: tuple[Tensor, ...]
@@ -214,9 +216,11 @@ class Operator(Op):
 
     def _real(self, *xs: Any) -> tuple[Any, ...]:
         ys = _several(self.compute(*xs))
+        low, high = self.bounds
+        if self.saturates and high == np.inf and jnp.issubdtype(ys[0].dtype, jnp.floating):
+            ys = finite(ys[0]), *ys[1:]
         if self.bounds == _UNBOUNDED:
             return ys
-        low, high = self.bounds
         return clip(ys[0], low, None if high == np.inf else high).astype(ys[0].dtype), *ys[1:]
 
     def _smooth(self, *xs: Any) -> tuple[Any, ...]:
@@ -273,6 +277,8 @@ def static(x: Any) -> Any:
 
 class Fused(Operator, abstract=True):
     """An operator whose result is clamped by a fused activation."""
+
+    saturates = True  # Without an activation, LiteRT clamps to the range of the type.
 
     fused_activation_function: int = Activation.NONE
 

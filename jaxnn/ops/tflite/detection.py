@@ -48,6 +48,10 @@ class TFLite_Detection_PostProcess(Operator):
         return self.compute(*map(wide, self._arguments(weights, inputs)))
 
     def compute(self, encodings: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
+        boxes_shape = 1, len(anchors) if anchors.shape[1:] == (4,) else -1
+        are_lists = encodings.shape[:-1] == scores.shape[:-1] == boxes_shape
+        if not are_lists or encodings.shape[-1] < 4 or not len(anchors):
+            raise Error("expects encodings (1, n, 4), scores (1, n, classes) and anchors (n, 4)")
         if scores.shape[-1] - self.num_classes not in (0, 1):
             raise Error(
                 f"expects scores of {self.num_classes} classes, with or without a background"

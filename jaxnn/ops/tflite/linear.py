@@ -93,6 +93,17 @@ class Filter(Fused, abstract=True):
             total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2]
         )
 
+    def fed(self, inputs: Sequence[Tensor]) -> Self:
+        """A bias is in units of the input's scale times the kernel's, so it follows the input."""
+        op = super().fed(inputs)
+        (old, _, bias), (new, kernel, _) = self._parts(self.operands), op._parts(op.operands)
+        if old.scales == new.scales or not (bias and bias.quantized and new.quantized):
+            return op
+        scales = tuple(float(new.scale * np.float32(scale)) for scale in kernel.scales)
+        data = np.rint(bias.values * (float(old.scale) / float(new.scale))).astype(bias.dtype)
+        zeros = (0,) * len(scales)
+        return op.with_operand(self.roles[2], scales=scales, zero_points=zeros, data=data.tobytes())
+
     @property
     def features(self) -> int:
         return self.ins[1].shape[-1] if self.can_be_head and 1 in self.stored else 0

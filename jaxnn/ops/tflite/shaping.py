@@ -116,6 +116,8 @@ class ZEROS_LIKE(Operator):
 
 
 class CONCATENATION(Movement, Fused):
+    saturates = False
+
     axis: int = 0
 
     def compute(self, *xs: Array) -> Array:

@@ -1,21 +1,31 @@
 """A TFLite graph as an ncnn one, in floats and for the declared input shapes."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
 from jaxnn.errors import Error
-from jaxnn.execute import infer_shapes
+from jaxnn.execute import LayerError, infer_shapes
 from jaxnn.graph import Graph, Node
 from jaxnn.op import NetWeights, Shape
+from jaxnn.ops.ncnn.plumbing import Input
 from jaxnn.passes.encoding import dequantized
+from jaxnn.passes.layout import is_channels_first
 from jaxnn.passes.to_ncnn import cells, kernels  # noqa: F401
 from jaxnn.passes.to_ncnn.builder import Axes, Builder, arranged, channels_first, natural, sizes
 from jaxnn.passes.to_ncnn.step import CONVERTERS, Step
 from jaxnn.typed import declared_feeds
 
 _ON_BLOCKS = "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_TO_SPACE_ND"
+_PROBES = 128, 193
+"""An even size and an odd one, which SAME pads differently."""
 
 
-def outer_axes(shape: Shape) -> Axes:
+def _outer_axes(graph: Graph, name: str, shape: Shape) -> Axes:
     """The order of an input or an output: without the batch, and an image channels first."""
-    return channels_first(shape) if len(shape) > 3 and shape[0] == 1 else natural(shape)
+    is_image = len(shape) > 3 and shape[0] == 1 and not is_channels_first(graph, name)
+    return channels_first(shape) if is_image else natural(shape)
 
 
 def _computing(graph: Graph) -> list[Node]:
@@ -29,15 +39,45 @@ def _computing(graph: Graph) -> list[Node]:
 
 
 def to_ncnn(graph: Graph, weights: NetWeights) -> tuple[Graph, NetWeights]:
+    """A graph with free sizes converts only if its layers come out the same at any size."""
     graph = dequantized(graph)
+    outer = partial(_outer_axes, graph)
+    if not any(map(graph.free_axes, graph.inputs)):
+        return _at_declared_shapes(graph, weights, outer)
+    with suppress(LayerError):
+        (one, arrays), (other, _) = (
+            _at_declared_shapes(_with_free_sizes(graph, size), weights, outer) for size in _PROBES
+        )
+        layers = [
+            [node for node in each.nodes if node.outputs[0] not in each.inputs]
+            for each in (one, other)
+        ]
+        if layers[0] == layers[1]:
+            sizeless = Input.create({}, 0, 1, print)
+            nodes = (replace(n, op=sizeless) if isinstance(n.op, Input) else n for n in one.nodes)
+            return replace(one, nodes=tuple(nodes), input_shapes=(None,) * len(one.inputs)), arrays
+    raise Error("has free sizes, which its ncnn layers must fix: use `jaxnn convert --size`")
+
+
+def _with_free_sizes(graph: Graph, size: int) -> Graph:
+    shapes = (
+        tuple(size if axis in graph.free_axes(name) else n for axis, n in enumerate(shape or ()))
+        for name, shape in zip(graph.inputs, graph.input_shapes)
+    )
+    return replace(graph, input_shapes=tuple(shapes))
+
+
+def _at_declared_shapes(
+    graph: Graph, weights: NetWeights, outer_axes: Callable[[str, Shape], Axes]
+) -> tuple[Graph, NetWeights]:
     shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
     builder = Builder(shapes, graph.inputs + graph.outputs)
     problems: dict[str, None] = {}
-    input_shapes = [arranged(shapes[name], outer_axes(shapes[name])) for name in graph.inputs]
+    input_shapes = [arranged(shapes[n], outer_axes(n, shapes[n])) for n in graph.inputs]
     for name, shape in zip(graph.inputs, input_shapes):
         builder.stem = name
         (blob,) = builder.layers("Input", [], [builder.public[name]], **sizes(shape))
-        builder.hold(name, blob, outer_axes(shapes[name]))
+        builder.hold(name, blob, outer_axes(name, shapes[name]))
     for node in _computing(graph):
         builder.stem = node.name
         try:
@@ -60,6 +100,6 @@ def to_ncnn(graph: Graph, weights: NetWeights) -> tuple[Graph, NetWeights]:
             "net.cut(outputs) gives the part before such an operator"
         )
     for builder.stem in graph.outputs:  # A file lists its outputs only by their order.
-        blob = builder.get(builder.stem, outer_axes(shapes[builder.stem]))
+        blob = builder.get(builder.stem, outer_axes(builder.stem, shapes[builder.stem]))
         builder.layers("Noop", [blob], [builder.public[builder.stem]])
     return builder.finish(graph, input_shapes)

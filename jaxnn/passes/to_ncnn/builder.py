@@ -126,7 +126,7 @@ class Builder:
         graph = Graph(
             source.source, tuple(self._nodes), next(ends), next(ends), tuple(input_shapes)
         )
-        return graph, self._weights
+        return replace(graph, metadata=source.metadata), self._weights
 
 
 def _token(name: str) -> str:

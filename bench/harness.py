@@ -41,9 +41,13 @@ def float_graphs() -> dict[str, tuple[int, ...]]:
 
 
 def with_random_weights(name: str, folder: str) -> Path:
-    """Writes a graph up to its detection layer, with weights, which all contenders then read."""
+    """Writes a graph with weights, which all contenders then read.
+
+    It ends before a detection layer or a softmax, which may saturate and so hide any difference.
+    """
     net = jaxnn.load(corpus() / "ncnn-graphs" / f"bench_{name}.param", seed=0)
-    jaxnn.save(net.cut(before_selection(unpack(net)[0])), path := Path(folder, f"{name}.param"))
+    net = net.cut(before_selection(unpack(net)[0])).without_softmax()
+    jaxnn.save(net, path := Path(folder, f"{name}.param"))
     return path
 
 

@@ -1,5 +1,8 @@
 """One input of each float TFLite model: `net.compile()` beside LiteRT with XNNPACK."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from harness import agreement, corpus, tabulate
@@ -21,8 +24,11 @@ MODELS = [
 
 
 def compare(name: str) -> dict[str, float]:
-    path = corpus() / "tflite" / f"{name}.tflite"
-    net, interpreter = jaxnn.load(path), Interpreter(str(path), num_threads=cores())
+    # Up to the logits, since a saturated softmax would hide any difference.
+    net = jaxnn.load(corpus() / "tflite" / f"{name}.tflite").without_softmax()
+    with TemporaryDirectory() as folder:
+        jaxnn.save(net, path := Path(folder, "model.tflite"))
+        interpreter = Interpreter(model_content=path.read_bytes(), num_threads=cores())
     interpreter.allocate_tensors()
     (source,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
     x, ours = np.random.default_rng(0).random(source["shape"], np.float32), net.compile()

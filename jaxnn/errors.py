@@ -87,3 +87,8 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about a name that may be misspelt."""
     close = get_close_matches(str(name), list(known))
     return f"; similar names: {quoted(close)}" if close else ""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Error(problem)

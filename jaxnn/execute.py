@@ -17,9 +17,6 @@ from jaxnn.op import Batch, Layout, NetWeights, Op, Shape, Weights
 Feeds = Mapping[str, Array | Batch]
 
 
-_FAILURES = Error, ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError
-
-
 class LayerError(Error):
     """A layer cannot take the shapes that reach it."""
 
@@ -109,10 +106,9 @@ def _run(
         try:
             with jax.named_scope(node.name):
                 outputs = _apply(op, own, inputs, dtype)
-        except _FAILURES as error:
-            cause = error if isinstance(error, Error) else f"failed ({error})"
+        except Error as error:  # Any other exception is a bug, and not the model's fault.
             got = " and ".join(str(blob.shape) for blob in inputs)
-            raise LayerError(f"{node} {cause}; it got {got or 'no input'}") from error
+            raise LayerError(f"{node} {error}; it got {got or 'no input'}") from error
         for name, blob in zip(node.outputs, outputs):
             blobs.setdefault(name, blob)  # A feed takes precedence.
     return blobs

@@ -93,7 +93,7 @@ def test_a_classifier_with_a_new_head_learns_and_runs_in_litert(name, tmp_path):
 def test_a_new_head_gets_new_labels_in_the_metadata(tmp_path):
     name = "mobilenet_v1_025_uint8"
     net, inputs = corpus.load(name), corpus.tflite_inputs(name)
-    assert (net.metadata["labels"][1], net.metadata["mean"]) == ("tench, Tinca tinca", (127.5,))
+    assert (net.metadata["labels"][1], net.metadata["mean"]) == ("tench, Tinca tinca", (128,))
     jaxnn.save(net.replace_head(3, samples=inputs), path := tmp_path / "new.tflite")
     assert run_litert(path.read_bytes(), inputs)[0].shape == (1, 3)
     assert zipfile.ZipFile(path).read("imagenet_labels.txt") == b"0\n1\n2\n"

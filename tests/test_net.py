@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from jax.test_util import check_grads
 
 import jaxnn
 from tests.oracle import assert_close, normal, open_ncnn, run_ncnn, write_model
@@ -62,7 +63,8 @@ def test_jit_vmap_jvp_and_second_derivatives_work(net):
     assert_close(jax.vmap(net)(np.stack([X, -X])), [net(X), net(-X)])
     first = jax.grad(lambda scale: net(X * scale)[0])
     assert_close(jax.jvp(lambda scale: net(X * scale)[0], (1.0,), (1.0,))[1], first(1.0))
-    assert np.isfinite(jax.grad(first)(1.0))
+    with jax.enable_x64():
+        check_grads(lambda scale: net(np.float64(X) * scale)[0], (1.0,), order=2, eps=1e-6)
 
 
 def test_training_a_cut_leaves_the_original_until_it_is_updated(net, tmp_path):

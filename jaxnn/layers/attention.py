@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.errors import Error
 from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.linear import Product, matmul
+from jaxnn.layers.shapes import check_broadcasts_to
 
 
 def attention(
@@ -22,8 +24,13 @@ def attention(
     `mask` is added to the scores, `(heads, queries, keys)`.
     """
     heads, queries, size = query.shape
+    if heads % len(key) or key.shape[-1] != size or key.shape[:2] != value.shape[:2]:
+        raise Error(
+            f"cannot attend with {query.shape} to keys {key.shape} and values {value.shape}"
+        )
     scores = product(floating(query).reshape(len(key), -1, size) * scale, key.mT)
     if mask is not None:
+        check_broadcasts_to(mask.shape, (heads, queries, key.shape[1]))
         scores = (scores.reshape(heads, queries, -1) + mask).reshape(scores.shape)
     return product(jax.nn.softmax(scores), value).reshape(heads, queries, -1)
 
@@ -34,6 +41,9 @@ def rotary_embedding(x: Array, cos: Array, sin: Array, *, interleaved: bool = Fa
     `cos` and `sin` are `(length, size / 2)`, or `(length, size)` to give each half its own.
     """
     x, half = floating(x), x.shape[-1] // 2
+    if x.shape[-1] % 2 or cos.shape != sin.shape or cos.shape[-1] < half:
+        raise Error(f"cannot rotate {x.shape} by cosines {cos.shape} and sines {sin.shape}")
+    check_broadcasts_to(cos.shape[:-1], x.shape[:-1])
     if interleaved:
         a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[..., :half], sin[..., :half]
         return jnp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1).reshape(x.shape)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxnn.errors import require
 from jaxnn.layers.arithmetic import floating, rsqrt, sqrt
 from jaxnn.layers.padding import halves
 from jaxnn.layers.pooling import sum_pool
@@ -24,6 +25,7 @@ def layer_norm(x: Array, axes: Axes, eps: float) -> Array:
 
 def group_norm(x: Array, groups: int, eps: float) -> Array:
     """`layer_norm` over all positions and each group of the channels, which come last."""
+    require(x.shape[-1] % groups == 0, f"cannot split {x.shape[-1]} channels into {groups} groups")
     return layer_norm(x.reshape(-1, groups, x.shape[-1] // groups), (0, 2), eps).reshape(x.shape)
 
 

@@ -56,6 +56,8 @@ def pad(
     >>> pad(jnp.arange(4.0), [(2, -1)], mode="reflect").tolist()
     [2.0, 1.0, 0.0, 1.0, 2.0]
     """
+    if len(padding) > x.ndim:
+        raise Error(f"cannot pad {len(padding)} axes of {x.shape}")
     widths = [*padding, *[(0, 0)] * (x.ndim - len(padding))]
     if not any(before or after for before, after in widths):
         return x

@@ -2,6 +2,8 @@
 
 from jax import Array
 
+from jaxnn.errors import require
+
 
 def shuffle_channels(x: Array, groups: int) -> Array:
     """Interleaves equal groups of the last axis."""
@@ -15,6 +17,7 @@ def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Arra
     Otherwise, as in TensorFlow, the channels of one output cell are.
     """
     height, width, depth = x.shape
+    require(depth % factor**2 == 0, f"expects a multiple of {factor**2} channels")
     if channel_major:
         x = shuffle_channels(x, depth // factor**2)
     blocks = x.reshape(height, width, factor, factor, -1)
@@ -24,6 +27,7 @@ def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Arra
 def space_to_depth(x: Array, factor: int, *, channel_major: bool = True) -> Array:
     """The inverse of `depth_to_space`. Rows and columns that fill no block are dropped."""
     height, width = x.shape[0] // factor, x.shape[1] // factor
+    require(height and width, f"needs an input of at least {factor} x {factor}")
     blocks = x[: height * factor, : width * factor].reshape(height, factor, width, factor, -1)
     y = blocks.swapaxes(1, 2).reshape(height, width, -1)
     return shuffle_channels(y, factor**2) if channel_major else y

@@ -100,13 +100,8 @@ def _traced(op: Op, inputs: tuple[_Value, ...]) -> tuple[list[_Value], int]:
     weights = {spec.name: jax.ShapeDtypeStruct(spec.shape, np.float32) for spec in op.weights()}
     # Arithmetic on shapes is done at once, and so needs a device that exists.
     on_shapes = all(value.data is not None for value in inputs)
-    try:
-        with nullcontext() if on_shapes else flops.definitions():
-            jaxpr = jax.make_jaxpr(run)(weights, [value.stand_in() for value in inputs]).jaxpr
-    except Error:
-        raise
-    except Exception as error:  # A registered layer is the user's code, and may raise anything.
-        raise Error(f"failed ({error})") from error
+    with nullcontext() if on_shapes else flops.definitions():
+        jaxpr = jax.make_jaxpr(run)(weights, [value.stand_in() for value in inputs]).jaxpr
     return outputs, flops.count(jaxpr)
 
 

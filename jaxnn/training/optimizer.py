@@ -10,6 +10,8 @@ from flax import nnx
 from jaxnn.net import ActivationScale
 
 _LEAST_SCALE = 0.02
+_STEEP = 10.0
+"""A steeper gradient means that Adam's steps are too large, as for a bias among tiny activations."""
 _RANGE_RATE = 5e-3
 """An int8 range moves faster than the weights, and may have to double however slow those are."""
 
@@ -19,20 +21,24 @@ class _Origins(NamedTuple):
     """For each array, whether it had nothing but zeros when training began."""
 
 
-def _scale_by_size() -> optax.GradientTransformation:
+def _rms(x: Any) -> Any:
+    return jnp.sqrt(jnp.mean(jnp.square(x)))
+
+
+def _scale_by_size() -> optax.GradientTransformationExtraArgs:
     """An array that starts at zero has no size to go by, and takes at least Adam's own steps."""
 
     def init(params: Any) -> _Origins:
         return _Origins(jax.tree.map(lambda x: ~jnp.any(x), params))
 
-    def update(updates: Any, state: _Origins, params: Any = None) -> tuple[Any, _Origins]:
-        def scaled(step: Any, x: Any, from_zero: Any) -> Any:
-            least = jnp.where(from_zero, 1, _LEAST_SCALE)
-            return step * jnp.maximum(jnp.sqrt(jnp.mean(jnp.square(x))), least).astype(step.dtype)
+    def update(updates: Any, state: _Origins, params: Any, *, gradients: Any) -> Any:
+        def scaled(step: Any, x: Any, gradient: Any, from_zero: Any) -> Any:
+            adams = jnp.where(from_zero, jnp.minimum(_STEEP / _rms(gradient), 1), 0)
+            return step * jnp.maximum(_rms(x), jnp.maximum(adams, _LEAST_SCALE)).astype(step.dtype)
 
-        return jax.tree.map(scaled, updates, params, state.started_at_zero), state
+        return jax.tree.map(scaled, updates, params, gradients, state.started_at_zero), state
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.GradientTransformation:
@@ -54,9 +60,14 @@ def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.Gradien
             is_leaf=lambda x: isinstance(x, nnx.Variable),
         )
 
-    return optax.chain(
+    chain = optax.chain(
         optax.scale_by_adam(b2=0.99),
         _scale_by_size(),
         optax.masked(optax.scale(max(_RANGE_RATE / rate, 3.0) if rate else 0.0), is_range),
         optax.scale_by_learning_rate(schedule),
     )
+
+    def update(gradients: Any, state: Any, params: Any = None, **_: Any) -> Any:
+        return chain.update(gradients, state, params, gradients=gradients)
+
+    return optax.GradientTransformationExtraArgs(chain.init, update)

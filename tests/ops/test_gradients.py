@@ -12,8 +12,9 @@ from jax.test_util import check_grads
 import jaxnn
 from jaxnn.ops.ncnn.arithmetic import Binary, Unary
 from jaxnn.ops.ncnn.reduction import Operation
+from tests.ops import tflite_cases
 from tests.ops.configurations import DRAWERS, build
-from tests.oracle import assert_close, write_model
+from tests.oracle import assert_close, normal, write_model
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
@@ -66,6 +67,23 @@ def test_a_layer_has_right_and_finite_gradients_and_maps_over_a_batch(kind, seed
         mapped = jax.vmap(net)(jax.tree.map(lambda *xs: np.stack(xs), *samples))
         for name, ys in mapped.items():
             assert_close(ys, [net(sample)[name] for sample in samples], 1e-5)
+
+
+@pytest.mark.parametrize("kind", [kind for kind, dtype in tflite_cases.CASES if dtype == "float32"])
+def test_a_tflite_operator_has_the_gradients_of_its_differences(kind, tmp_path):
+    model = tflite_cases.draw(kind, "float32", 0)
+    net = jaxnn.load(model.write(tmp_path / "model.tflite"))
+    # Apart from each other, since a maximum has no derivative where its operands are equal.
+    feeds = {
+        name: x + normal(*x.shape, seed=index) / 1000 if x.dtype == np.float32 else x
+        for index, (name, x) in enumerate(zip(net.inputs, model.feeds))
+    }
+    function, arguments = as_function(net, feeds)
+
+    def as_floats(*arguments):
+        return jax.tree.map(lambda y: y.astype(float), function(*arguments))
+
+    check_derivatives(as_floats, arguments)
 
 
 MODES = [

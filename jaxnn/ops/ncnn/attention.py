@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import int8
 from jaxnn.layers.linear import matmul
 from jaxnn.op import Shape, Weights, WeightSpec
@@ -38,10 +38,13 @@ class _Attention(Layer):
         caches = [cache for cache in inputs[count + self.attn_mask :] if cache.size]
         if len(caches) == 1:
             raise Error("needs both of its caches, or neither")
+        require(all(cache.ndim == 3 for cache in caches), "expects caches (heads, length, size)")
         return inputs[:count], inputs[count] if self.attn_mask else None, caches
 
 
 def _appended(caches: Sequence[Array], *current: Array) -> Sequence[Array]:
+    for cache, x in zip(caches, current):
+        require(cache.shape[::2] == x.shape[::2], f"expects a cache ({len(x)}, n, {x.shape[2]})")
     return [jnp.concatenate(pair, axis=1) for pair in zip(caches, current)] or current
 
 
@@ -123,6 +126,7 @@ class MultiHeadAttention(_Attention, BlockQuantizable, index=79):
         sequences, mask, caches = self.unpack(inputs)
         q, k, v = (*sequences, sequences[-1], sequences[-1])[:3]
         if caches and len(sequences) > 1:
+            require(caches[1].shape[::2] == caches[0].shape[::2], "needs caches of one shape")
             key, value = caches  # Cross-attention projects its memory on the first call only.
         else:
             key, value = _appended(caches, heads("k", k), heads("v", v))
@@ -142,6 +146,7 @@ class RotaryEmbed(Layer, index=109):
     interleaved: bool = param(0)
 
     def conform(self, x: Shape, *tables: Shape) -> Sequence[Shape]:
+        require(len(x) > 1, "expects shape (heads, length, size)")
         return [x, *(mat.viewed(shape, "hw") for shape in tables)]
 
     def __call__(self, weights: Weights, x: Array, cos: Array, sin: Array) -> Array:

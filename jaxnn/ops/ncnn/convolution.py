@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import int8, winograd
 from jaxnn.layers.linear import row_product
 from jaxnn.layers.trilinear import Geometry
@@ -75,7 +75,13 @@ class Filter(Window, Projection):
             return [self.image(x, self.inputs_per_group * self.groups)]
         kernel, *bias = dynamic
         kernel = mat.viewed(kernel, mat.AXES[self.rank + 2])
+        outputs = self.outputs_of(kernel)
+        require(all(math.prod(b) in (1, outputs) for b in bias), f"needs {outputs} biases")
         return [self.image(x), kernel, *((math.prod(shape),) for shape in bias)]
+
+    def outputs_of(self, kernel: Shape) -> int:
+        """For a kernel that is an input."""
+        return kernel[0]
 
     def kernel_from(self, blob: Array) -> Array:
         return Layout.CHANNELS_LAST.convert(blob, Layout.FILE).transpose(self.kernel_axes)
@@ -285,6 +291,8 @@ class Fold(_Patches, index=95):
     def __call__(self, weights: Weights, x: Array) -> Array:
         size = [n + sum(pair) for n, pair in zip(self.per_axis("output"), self.pads)]
         windows = positions(size, spans(self.window, self.dilation), self.stride)
+        cells, count = math.prod(self.window), math.prod(windows)
+        require(x.size % (cells * count) == 0, f"expects shape (c * {cells}, {count})")
         patches = jnp.swapaxes(x.reshape(*windows, -1, math.prod(self.window)), -1, -2)
         y = layers.fold(patches, size, self.window, self.stride, self.dilation)
         return layers.pad(y, [(-before, -after) for before, after in self.pads])

@@ -87,7 +87,13 @@ class Custom(Layer):
         assert self.definition
         named = inspect.signature(self.definition.function).parameters
         offered = {"params": dict(self.params), "weights": weights}
-        return self.definition.function(*xs, **{k: v for k, v in offered.items() if k in named})
+        wanted = {key: value for key, value in offered.items() if key in named}
+        try:
+            return self.definition.function(*xs, **wanted)
+        except Error:
+            raise
+        except Exception as error:  # It is the user's code, and may raise anything.
+            raise Error(f"failed ({error})") from error
 
 
 def create_layer(

@@ -5,10 +5,10 @@ import math
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers.padding import Padding, halves
 from jaxnn.layers.windows import Sizes, spans
-from jaxnn.op import Weights
+from jaxnn.op import Shape, Weights
 from jaxnn.ops.ncnn.convolution import Filter, Grouped
 from jaxnn.ops.ncnn.declaration import param
 from jaxnn.ops.ncnn.spatial import SAME_LOWER, SAME_UPPER, Window1D, Window2D, Window3D
@@ -17,6 +17,10 @@ from jaxnn.ops.ncnn.spatial import SAME_LOWER, SAME_UPPER, Window1D, Window2D, W
 class _Deconvolution(Filter):
     def terms(self) -> float:
         return max(super().terms() / math.prod(self.stride), self.inputs_per_group)
+
+    def outputs_of(self, kernel: Shape) -> int:
+        require(kernel[0] % self.groups == 0, f"needs a kernel for {self.groups} groups")
+        return kernel[1] * self.groups
 
     def kernel_from(self, blob: Array) -> Array:
         # Unlike a stored kernel, one from an input is PyTorch's (in, out / groups, *window).

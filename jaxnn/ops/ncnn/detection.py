@@ -123,6 +123,14 @@ class DetectionOutput(Detector, index=49):
         old, new = changes[1][-1]
         return self.edited(num_class=self.num_class * new // old), ()
 
+    def conform(self, *shapes: Shape) -> Sequence[Shape]:
+        coordinates, scores, priors = map(math.prod, shapes)
+        count, is_mxnet = coordinates // 4, self.num_class == UNSET
+        has_boxes = coordinates == 4 * count and priors == coordinates * (1 if is_mxnet else 2)
+        if not has_boxes or (scores % count if is_mxnet else scores != count * self.num_class):
+            raise Error("needs a location, a prior and a score of each class for each box")
+        return shapes
+
     def __call__(
         self, weights: Weights, location: Array, confidence: Array, priors: Array
     ) -> Array:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import int8
 from jaxnn.layers.linear import einsum, matmul, row_product
+from jaxnn.layers.shapes import check_broadcasts_to, check_product
 from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
@@ -64,7 +65,7 @@ class Embed(Quantizable, index=12):
     casts_inputs = False
 
     num_output: int = param(0)
-    input_dim: int = param(1)
+    input_dim: int = param(1, least=1)
     bias_term: bool = param(2)
     weight_data_size: int = param(3)
     int8_scale_term: int = param(18, int8=2)
@@ -176,13 +177,14 @@ class Gemm(BlockQuantizable, index=74):
         b = None if self.constantB else factor(self.transB)
         left = (self.constantM, self.constantK) if a is None else a.shape
         right = (self.constantK, self.constantN) if b is None else b.shape
-        if left[1] != right[0]:
-            raise Error(f"cannot multiply {left} by {right}")
+        check_product(left, right)
         y = self.product(weights, a, b)
         if (c := pending[0] if pending else weights.get("bias")) is not None:
             if c.shape == y.shape[:1] != y.shape[1:] and pending:
                 c = c[:, None]
-            y += self.beta * (c.ravel()[0] if c.ndim > 2 else c)  # ncnn's reading of a 3-D C.
+            c = c.ravel()[0] if c.ndim > 2 else c  # ncnn's reading of a 3-D C.
+            check_broadcasts_to(c.shape, y.shape)
+            y += self.beta * c
         y = self.alpha * (y.T if self.output_transpose else y)
         return y[:, None] if self.output_N1M else y
 
@@ -193,7 +195,9 @@ class MatMul(Layer, index=87):
     transB: bool = param(0)
 
     def __call__(self, weights: Weights, a: Array, b: Array) -> Array:
-        return jnp.atleast_1d(matmul(a, b.mT if self.transB and b.ndim > 1 else b))
+        b = b.mT if self.transB and b.ndim > 1 else b
+        check_product(a.shape, b.shape)
+        return jnp.atleast_1d(matmul(a, b))
 
 
 class Einsum(Layer, index=92):
@@ -208,6 +212,15 @@ class Einsum(Layer, index=92):
     def check(self) -> None:
         if not re.fullmatch(r"ii|([a-z]{1,4},)*[a-z]{1,4}->[a-z]{1,4}", self.equation):
             raise Error(f"has a malformed equation: {self.equation!r}")
+        inputs, _, output = self.equation.partition("->")
+        require(len({*output} & {*inputs}) == len(output), "has an output axis that no input has")
+
+    def conform(self, *shapes: Shape) -> Sequence[Shape]:
+        sizes: dict[str, int] = {}
+        for term, shape in zip(self.equation.partition("->")[0].split(","), shapes):
+            fits = all(sizes.setdefault(axis, n) == n for axis, n in zip(term, shape))
+            require(fits and len(term) == len(shape), f"needs shapes that fit {self.equation!r}")
+        return shapes
 
     def arity(self) -> range:
         return exactly(self.equation.count(",") + 1)

@@ -1,6 +1,7 @@
 """ncnn's view of a shape: every blob has a w, h, d and c, and those that it lacks are 1."""
 
 from jaxnn.errors import Error
+from jaxnn.layers import shapes
 from jaxnn.op import Shape
 
 AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
@@ -49,9 +50,7 @@ def at_least_3d(shape: Shape) -> Shape:
 
 def axis_index(axis: int, rank: int) -> int:
     """The axis counted from the front. A vector has only one, whatever the file says."""
-    if rank > 1 and not -rank <= axis < rank:
-        raise Error(f"needs an input that has an axis {axis}")
-    return axis % rank
+    return shapes.axis_index(axis, rank) if rank > 1 else 0
 
 
 def axis_indices(chosen: tuple[int, ...], rank: int) -> tuple[int, ...]:

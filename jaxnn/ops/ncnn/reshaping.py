@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
+from jaxnn.layers.shapes import axis_index, resolved
 from jaxnn.op import AxisOp, Batch, Layout, Resizing, Shape, Weights
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, Layer, param
@@ -76,32 +77,25 @@ class Reshape(Movement, index=27):
     ) -> Array | Batch:
         batches = [x.data if isinstance(x, Batch) else x[None] for x in (blob, *others)]
         x, target = batches[0], self.target(batches)
+        require(target, "has no shape")
         if self.input_batch_axis == self.output_batch_axis == NO_BATCH_AXIS:
             own = mat.sizes(x.shape[1:])
             sample = [n or own[axis] for n, axis in zip(target, mat.axes(len(target)))]
-            y = x.reshape(len(x), *_resolved(sample, math.prod(x.shape[1:])))
+            y = x.reshape(len(x), *resolved(sample, math.prod(x.shape[1:])))
         else:
             if self.input_batch_axis != NO_BATCH_AXIS:
-                x = jnp.moveaxis(x, 0, self.input_batch_axis)
+                x = jnp.moveaxis(x, 0, axis_index(self.input_batch_axis, x.ndim))
             elif len(x) == 1:
                 x = x[0]
             else:
                 raise Error("has no input batch axis, but gets a batch")
             y = x.reshape(
-                _resolved([n or old for n, old in zip(target, x.shape + (0,) * 5)], x.size)
+                resolved([n or old for n, old in zip(target, x.shape + (0,) * 5)], x.size)
             )
             if self.output_batch_axis == NO_BATCH_AXIS:
                 return y
-            y = jnp.moveaxis(y, self.output_batch_axis, 0)
+            y = jnp.moveaxis(y, axis_index(self.output_batch_axis, y.ndim), 0)
         return Batch(y) if isinstance(blob, Batch) or len(y) > 1 else y[0]
-
-
-def _resolved(shape: Sequence[int], cells: int) -> Shape:
-    known = math.prod(size for size in shape if size != -1)
-    sizes = tuple(cells // max(known, 1) if size == -1 else size for size in shape)
-    if math.prod(sizes) != cells or min(sizes) < 1:
-        raise Error(f"expects as many cells as shape {tuple(shape)} has")
-    return sizes
 
 
 class Flatten(Movement, index=14):
@@ -182,6 +176,7 @@ class Diag(Movement, index=101):
     diagonal: int = param(0)
 
     def __call__(self, weights: Weights, x: Array) -> Array:
+        require(x.ndim < 3, "expects a vector or a matrix")
         return jnp.diag(x, self.diagonal)
 
 
@@ -216,8 +211,6 @@ class PixelShuffle(_Blocks, index=69):
     mode: int = param(1)
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        if x.shape[-1] % self.upscale_factor**2:
-            raise Error(f"expects a multiple of {self.upscale_factor**2} channels")
         return layers.depth_to_space(x, self.upscale_factor, channel_major=self.mode == 0)
 
 

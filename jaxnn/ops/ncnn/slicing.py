@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.op import AxisOp, Resizing, Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, param
@@ -246,5 +246,6 @@ class Padding(Movement, AxisOp, index=43):
         if weights and x.ndim > 2:
             channels = self.layout.file_shape(x.shape)[0] + sum(widths[0])
             shape = self.layout.arrange([channels] + [1] * (x.ndim - 1))
+            require(0 < channels <= len(weights["value"]), f"has no value for {channels} channels")
             value = weights["value"][:channels].reshape(shape)
         return layers.pad(x, self.layout.arrange(widths), value, self.type.mode)

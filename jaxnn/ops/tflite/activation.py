@@ -9,14 +9,20 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn import layers
+from jaxnn.errors import require
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.ops.tflite import tables
-from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Operator
+from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Broadcasting, Operator
+from jaxnn.ops.tflite.operands import Real
 
 
 class Tabulated(Operator, abstract=True):
     """A function that LiteRT tabulates for integers."""
+
+    def check(self) -> None:
+        super().check()
+        require(not self.is_integer or self.ins[0].bits == self.out.bits, "mixes types of integers")
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -29,7 +35,7 @@ class Tabulated(Operator, abstract=True):
 
 
 class LOGISTIC(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jax.nn.sigmoid(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -40,7 +46,7 @@ class LOGISTIC(Tabulated):
 
 
 class TANH(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jnp.tanh(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -51,7 +57,7 @@ class TANH(Tabulated):
 
 
 class ELU(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jax.nn.elu(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -61,7 +67,7 @@ class ELU(Tabulated):
 class GELU(Tabulated):
     approximate: bool = False
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jax.nn.gelu(x, self.approximate)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -81,7 +87,7 @@ class RELU(Operator):
     def bounds(self) -> tuple[float, float]:
         return BOUNDS[self.activation]
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return x
 
     def integers(self, x: Array) -> Array:
@@ -99,7 +105,7 @@ class RELU_N1_TO_1(RELU):
 class LEAKY_RELU(Operator):
     alpha: float = 0.0
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return layers.relu(x, self.alpha)
 
     def integers(self, x: Array) -> Array:
@@ -108,10 +114,10 @@ class LEAKY_RELU(Operator):
         return jnp.where(x < 0, below, fixed.rescale(x, scale / unit))
 
 
-class PRELU(Operator):
+class PRELU(Broadcasting):
     trained: ClassVar = {1: "slope"}
 
-    def compute(self, x: Array, slope: Array) -> Array:
+    def compute(self, x: Real, slope: Real) -> Array:
         return layers.relu(x, slope)
 
     def integers(self, x: Array, slope: Array) -> Array:
@@ -121,7 +127,7 @@ class PRELU(Operator):
 
 
 class HARD_SWISH(Operator):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return layers.hard_swish(x)
 
     def integers(self, x: Array) -> Array:
@@ -155,12 +161,17 @@ def _exponentials(x: Array, scale: float) -> tuple[Array, Array, Array]:
     return distances[index], values[index], total
 
 
-class SOFTMAX(Operator):
+class _AlongRows(Operator, abstract=True):
+    def check_shapes(self, x: Array) -> None:
+        require(x.ndim and x.size, "needs an input with an axis")
+
+
+class SOFTMAX(_AlongRows):
     is_softmax = True
 
     beta: float = 0.0
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jax.nn.softmax(x * self.beta)
 
     def integers(self, x: Array) -> Array:
@@ -187,8 +198,8 @@ class SOFTMAX(Operator):
         return ((values * inverse >> (30 - zeros)) + 1) >> 1
 
 
-class LOG_SOFTMAX(Operator):
-    def compute(self, x: Array) -> Array:
+class LOG_SOFTMAX(_AlongRows):
+    def compute(self, x: Real) -> Array:
         return jax.nn.log_softmax(x)
 
     def integers(self, x: Array) -> Array:
@@ -198,8 +209,8 @@ class LOG_SOFTMAX(Operator):
         return y + self.out.limits()[1]
 
 
-class L2_NORMALIZATION(Operator):
-    def compute(self, x: Array) -> Array:
+class L2_NORMALIZATION(_AlongRows):
+    def compute(self, x: Real) -> Array:
         return x / jnp.maximum(sqrt(jnp.square(x).sum(-1, keepdims=True)), 1e-6)
 
     def integers(self, x: Array) -> Array:

@@ -9,20 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.errors import require
 from jaxnn.layers import arithmetic
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.op import Weights
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.activation import Tabulated
-from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
+from jaxnn.ops.tflite.declaration import Broadcasting, Fused, Movement, Operator
 from jaxnn.ops.tflite.linear import multiplier
+from jaxnn.ops.tflite.operands import Free, Real
 
 
-class _Function(Operator, abstract=True):
+class _Unary(Operator, abstract=True):
     function: ClassVar[Callable[..., Array]]
 
-    def compute(self, *xs: Array) -> Array:
-        return type(self).function(*xs)
+    def compute(self, x: Array) -> Array:
+        return type(self).function(x)
+
+
+class _Binary(Broadcasting, abstract=True):
+    function: ClassVar[Callable[..., Array]]
+
+    def compute(self, x: Array, y: Array) -> Array:
+        return type(self).function(x, y)
 
 
 def _declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
@@ -30,36 +39,45 @@ def _declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
         type(name, (base,), {"function": function, "__module__": __name__})
 
 
-_declare(_Function, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
-_declare(_Function, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, FLOOR_MOD=jnp.mod)
-_declare(
-    _Function, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, LOGICAL_NOT=jnp.logical_not
-)
-_declare(_Function, ADD_N=lambda *xs: reduce(jnp.add, xs))
+_declare(_Unary, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
+_declare(_Unary, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, LOGICAL_NOT=jnp.logical_not)
+_declare(_Binary, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, FLOOR_MOD=jnp.mod)
+
+
+class ADD_N(Broadcasting):
+    def compute(self, x: Array, *more: Array) -> Array:
+        return reduce(jnp.add, more, x)
 
 
 def _is_real(x: Array) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 
 
-class POW(Operator):
+def _truncated_quotient(x: Array, y: Array) -> Array:
+    dtype = jnp.result_type(x, y, jnp.int8)
+    return lax.div(*jnp.broadcast_arrays(x.astype(dtype), y.astype(dtype)))
+
+
+class POW(Broadcasting):
     def compute(self, x: Array, y: Array) -> Array:
         return arithmetic.power(x, y) if _is_real(x) else jnp.pow(x, y)
 
 
-class FLOOR_DIV(Operator):
+class FLOOR_DIV(Broadcasting):
     def compute(self, x: Array, y: Array) -> Array:
         return jnp.floor(arithmetic.divide(x, y)) if _is_real(x) else jnp.floor_divide(x, y)
 
 
-class _Extreme(_Function, Movement, abstract=True):
+class _Extreme(_Binary, Movement, abstract=True):
     only_moves = False
 
 
 _declare(_Extreme, MAXIMUM=jnp.maximum, MINIMUM=jnp.minimum)
 
 
-class _Comparison(_Function, abstract=True):
+class _Comparison(_Binary, abstract=True):
+    gives_data = False
+
     def integers(self, *steps: Array) -> Array:
         return self.compute(*(fixed.rescale(x << 8, t.scale) for x, t in zip(steps, self.ins)))
 
@@ -77,7 +95,7 @@ class ABS(Operator):
 
 
 class EXP(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return jnp.exp(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -85,7 +103,7 @@ class EXP(Tabulated):
 
 
 class LOG(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return arithmetic.log(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -93,7 +111,7 @@ class LOG(Tabulated):
 
 
 class SQRT(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return arithmetic.sqrt(x)
 
     def table(self) -> np.ndarray:
@@ -103,7 +121,7 @@ class SQRT(Tabulated):
 
 
 class RSQRT(Tabulated):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return arithmetic.rsqrt(x)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
@@ -125,7 +143,7 @@ def _on_one_scale(op: Operator, steps: tuple[Array, ...], places: int) -> tuple[
     return *scaled, common / 2**places
 
 
-class ADD(Fused):
+class ADD(Broadcasting, Fused):
     pot_scale_int16: bool = False
 
     def compute(self, x: Array, y: Array) -> Array:
@@ -145,7 +163,7 @@ class SUB(ADD):
         return jnp.subtract(x, y)
 
 
-class SQUARED_DIFFERENCE(Operator):
+class SQUARED_DIFFERENCE(Broadcasting):
     def compute(self, x: Array, y: Array) -> Array:
         return jnp.square(x - y)
 
@@ -154,7 +172,7 @@ class SQUARED_DIFFERENCE(Operator):
         return fixed.rescale(self.compute(x, y), scale * scale / float(self.out.scale))
 
 
-class MUL(Fused):
+class MUL(Broadcasting, Fused):
     neutral = 1.0
 
     def compute(self, x: Array, y: Array) -> Array:
@@ -164,11 +182,11 @@ class MUL(Fused):
         return fixed.rescale(x * y, multiplier(self.ins[0], self.ins[1], self.out))
 
 
-class DIV(Fused):
+class DIV(Broadcasting, Fused):
     neutral = 1.0
 
     def compute(self, x: Array, y: Array) -> Array:
-        return arithmetic.divide(x, y) if _is_real(x) else lax.div(*jnp.broadcast_arrays(x, y))
+        return arithmetic.divide(x, y) if _is_real(x) else _truncated_quotient(x, y)
 
     def integers(self, x: Array, y: Array) -> Array:
         x = jnp.where(y < 0, -x, x)
@@ -184,8 +202,17 @@ class DIV(Fused):
 
 class QUANTIZE(Operator):
     only_moves = only_converts = True
+    gives_data = False
 
-    def compute(self, x: Array) -> Array:
+    def check(self) -> None:
+        super().check()
+        require(self.ins[0].is_real and self.out.quantized, "needs real numbers, and a scale")
+        require(
+            not self.ins[0].quantized or len(self.ins[0].scales + self.out.scales) == 2,
+            "needs one scale",
+        )
+
+    def compute(self, x: Free) -> Array:
         return x
 
     def integers(self, x: Array) -> Array:
@@ -205,7 +232,9 @@ class DEQUANTIZE(Operator):
 
 
 class CAST(Operator):
-    def compute(self, x: Array) -> Array:
+    gives_data = False
+
+    def compute(self, x: Free) -> Array:
         if self.out.is_real:
             return x if _is_real(x) else jnp.asarray(x, jnp.float32)
         return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(self.out.dtype))

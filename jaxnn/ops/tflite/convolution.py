@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import winograd
 from jaxnn.layers.padding import Padding, halves, same_padding
 from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, spans
 from jaxnn.op import Shape, Weights
-from jaxnn.ops.tflite.declaration import Operator, static
+from jaxnn.ops.tflite.declaration import Operator
 from jaxnn.ops.tflite.linear import Filter, rounded_to_bytes
+from jaxnn.ops.tflite.operands import vector
 from jaxnn.ops.winograd import preparation
 
 SAME, VALID = 0, 1
@@ -61,8 +62,12 @@ class CONV_2D(Strided, Filter):
     def dilation(self) -> tuple[int, ...]:
         return self.dilation_h_factor, self.dilation_w_factor
 
+    def check(self) -> None:
+        super().check()
+        require(min(self.dilation) > 0, "needs positive dilations")
+
     def hybrid(self, x: Array) -> Array:
-        return rounded_to_bytes(x, [1, 2, 3], symmetric=len(set(self.ins[1].scales)) == 1)
+        return rounded_to_bytes(x, range(1, x.ndim), symmetric=len(set(self.ins[1].scales)) == 1)
 
     def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
         kernel = self.ins[1]
@@ -75,6 +80,9 @@ class CONV_2D(Strided, Filter):
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         window = self.ins[1].shape[:-2]
         padding = self.pads(x.shape[1:], spans(window, self.dilation))
+        require(
+            x.ndim == len(window) + 2, f"expects {len(window) + 2} axes, with the channels last"
+        )
         groups, rest = divmod(x.shape[-1], kernel.shape[-2])
         declared = self.ins[0].shape[-1:]
         if rest or not groups or (declared != x.shape[-1:] and kernel.shape[-2] == 1):
@@ -96,7 +104,7 @@ class DEPTHWISE_CONV_2D(CONV_2D):
     can_be_head = False
 
     def hybrid(self, x: Array) -> Array:
-        return rounded_to_bytes(x, [1, 2, 3], symmetric=False)
+        return rounded_to_bytes(x, range(1, x.ndim), symmetric=False)
 
 
 class CONV_3D(CONV_2D):
@@ -122,12 +130,13 @@ class TRANSPOSE_CONV(Strided, Filter):
 
     def crop(self, size: Sizes, window: Sizes, operands: Sequence[Any]) -> Padding:
         """What to remove from the full result, to leave the size that is asked for."""
-        wanted = static(operands[0])[1:3]
+        wanted = vector(operands[0], 4)[1:3]
         full = (np.subtract(size[:2], 1) * self.stride + window).tolist()
         firsts = [before for before, _ in self.pads(wanted, window)]
         return [(first, n - first - goal) for first, n, goal in zip(firsts, full, wanted)]
 
     def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
+        require(x.ndim == 4, "expects 4 axes, with the batch first and the channels last")
         crop = self.crop(x.shape[1:], kernel.shape[:2], operands)
         return per_sample(
             lambda x: layers.deconvolution(

@@ -1,6 +1,5 @@
 """How a TFLite operator is declared. Readers, writers and docs follow from it."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
@@ -12,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.activation import clip, finite
 from jaxnn.layers.quantization import straight_through
+from jaxnn.layers.shapes import broadcast
 from jaxnn.op import Op, Resizing, Role, Weights, WeightSpec
+from jaxnn.ops.tflite.operands import data_operands
 from jaxnn.tensor import Source, Tensor
 
 OPERATORS: dict[str, type["Operator"]] = {}
@@ -51,6 +52,8 @@ class Operator(Op):
     """The transpositions that give operands Flax's order."""
     neutral: ClassVar[float] = 0.0
     """The value of a stored operand that changes nothing."""
+    gives_data: ClassVar[bool] = True
+    """Whether its first result has the type of its data operands."""
     saturates: ClassVar[bool] = False
     """Whether a float result ends at the largest float, instead of becoming infinite."""
 
@@ -74,13 +77,17 @@ class Operator(Op):
 
     def check(self) -> None:
         """Refuses operands and options that contradict each other."""
-        try:
-            inspect.signature(self.compute).bind(*self.operands)
-        except TypeError:
-            raise Error(f"cannot take {len(self.operands)} inputs") from None
+        data = data_operands(self.compute, self.operands)
+        data += self.results[:1] if self.gives_data else ()
+        require(len({t.is_real for t in data}) < 2, "mixes real numbers and others")
+        if self.is_integer and type(self).integers not in (Operator.integers, Movement.integers):
+            require(all(len(t.scales) == 1 for t in data), "needs one scale for each operand")
         for index, axes in self.kernel_axes.items():
             if (kernel := self.operand(index)) and len(kernel.shape) != len(axes):
                 raise Error(f"needs a kernel of {len(axes)} axes, not {kernel.shape}")
+
+    def check_shapes(self, *xs: Any, **_: Any) -> None:
+        """Refuses the shapes of operands, for `compute` and `integers` alike."""
 
     def operand(self, index: int) -> Tensor | None:
         return self.operands[index] if index < len(self.operands) else None
@@ -212,6 +219,7 @@ class Operator(Op):
             else:
                 x = next(pending) if tensor.source is Source.COMPUTED else _narrowed(tensor)
                 xs.append(x.transpose(self.kernel_axes[index]) if index in self.kernel_axes else x)
+        self.check_shapes(*xs)
         return xs
 
     def _real(self, *xs: Any) -> tuple[Any, ...]:
@@ -268,11 +276,9 @@ def _narrowed(tensor: Tensor) -> np.ndarray:
     )
 
 
-def static(x: Any) -> Any:
-    """A size or an axis as Python numbers."""
-    if not isinstance(x, np.ndarray):
-        raise Error("takes a size or an axis from the data, but XLA needs static shapes")
-    return x.tolist()
+class Broadcasting(Operator, abstract=True):
+    def check_shapes(self, *xs: Array) -> None:
+        broadcast(*(x.shape for x in xs))
 
 
 class Fused(Operator, abstract=True):

@@ -12,6 +12,7 @@ from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, select
 from jaxnn.op import Weights
 from jaxnn.ops.tflite.declaration import Operator
+from jaxnn.ops.tflite.operands import Real
 
 
 class TFLite_Detection_PostProcess(Operator):
@@ -47,7 +48,7 @@ class TFLite_Detection_PostProcess(Operator):
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
         return self.compute(*map(wide, self._arguments(weights, inputs)))
 
-    def compute(self, encodings: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
+    def compute(self, encodings: Real, scores: Real, anchors: Real) -> tuple[Array, ...]:
         boxes_shape = 1, len(anchors) if anchors.shape[1:] == (4,) else -1
         are_lists = encodings.shape[:-1] == scores.shape[:-1] == boxes_shape
         if not are_lists or encodings.shape[-1] < 4 or not len(anchors):

@@ -6,14 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.errors import Error
-from jaxnn.ops.tflite.declaration import Movement, Operator, static
-from jaxnn.ops.tflite.shaping import scalar
+from jaxnn.errors import Error, require
+from jaxnn.layers.shapes import axis_index, broadcast
+from jaxnn.ops.tflite.declaration import Broadcasting, Movement, Operator
+from jaxnn.ops.tflite.operands import Free, Index, scalar, vector
 
 
 class SLICE(Movement):
-    def compute(self, x: Array, begin: Array, size: Array) -> Array:
-        sizes = [x.shape[i] - static(begin)[i] if n < 0 else n for i, n in enumerate(static(size))]
+    def compute(self, x: Array, begin: Index, size: Index) -> Array:
+        require(begin.shape == (x.ndim,), f"needs a start for each of {x.ndim} axes")
+        given = enumerate(vector(size, x.ndim))
+        sizes = [x.shape[i] - vector(begin)[i] if n < 0 else n for i, n in given]
+        require(all(0 <= n <= whole for n, whole in zip(sizes, x.shape)), f"cannot slice {sizes}")
         return lax.dynamic_slice(x, list(begin), sizes)
 
 
@@ -28,7 +32,7 @@ class STRIDED_SLICE(Movement):
     def index(self, begin: Array, end: Array, strides: Array) -> tuple[Any, ...]:
         """As NumPy would write it."""
         items: list[Any] = []
-        for i, (first, last, step) in enumerate(zip(*map(static, (begin, end, strides)))):
+        for i, (first, last, step) in enumerate(zip(*map(vector, (begin, end, strides)))):
             if self.ellipsis_mask >> i & 1:
                 items.append(...)
             elif self.new_axis_mask >> i & 1:
@@ -40,13 +44,19 @@ class STRIDED_SLICE(Movement):
                 items.append(slice(None if self.begin_mask >> i & 1 else first, stop, step))
         return tuple(items)
 
-    def compute(self, x: Array, begin: Array, end: Array, strides: Array) -> Array:
-        return x[self.index(begin, end, strides)]
+    def compute(self, x: Array, begin: Index, end: Index, strides: Index) -> Array:
+        index = self.index(begin, end, strides)
+        taken = [item for item in index if item is not None and item is not ...]
+        require(len(taken) <= x.ndim and index.count(...) < 2, "slices more axes than there are")
+        require(all(getattr(item, "step", 1) for item in taken), "has a stride of 0")
+        return jnp.asarray(x)[index]
 
 
 class DYNAMIC_UPDATE_SLICE(Movement):
-    def compute(self, x: Array, update: Array, begin: Array) -> Array:
-        return lax.dynamic_update_slice(x, update, list(jnp.maximum(begin, 0)))
+    def compute(self, x: Array, update: Array, begin: Index) -> Array:
+        fits = update.ndim == x.ndim and all(n <= whole for n, whole in zip(update.shape, x.shape))
+        require(fits and begin.shape == (x.ndim,), "needs an update that fits, and its start")
+        return lax.dynamic_update_slice(x, update.astype(x.dtype), list(jnp.maximum(begin, 0)))
 
 
 class GATHER(Movement):
@@ -55,11 +65,11 @@ class GATHER(Movement):
     axis: int = 0
     batch_dims: int = 0
 
-    def compute(self, x: Array, indices: Array) -> Array:
+    def compute(self, x: Array, indices: Index) -> Array:
         shared = self.batch_dims + indices.ndim * (self.batch_dims < 0)
-        if shared > indices.ndim:
-            raise Error(f"has {shared} batch axes, which is more than its indices have")
-        axis = self.axis % x.ndim - shared
+        axis = axis_index(self.axis, x.ndim) - shared
+        if min(shared, axis) < 0 or x.shape[:shared] != indices.shape[:shared] or not x.size:
+            raise Error(f"has {shared} batch axes, which its inputs do not share")
 
         def take(x: Array, indices: Array) -> Array:
             return jnp.take(x, indices, axis, mode="clip")
@@ -70,31 +80,35 @@ class GATHER(Movement):
 
 
 class GATHER_ND(Movement):
-    def compute(self, x: Array, indices: Array) -> Array:
+    def compute(self, x: Array, indices: Index) -> Array:
+        require(indices.ndim and indices.shape[-1] <= x.ndim, "indexes more axes than there are")
         return jnp.asarray(x)[jnp.unstack(indices, axis=-1)]
 
 
 class EMBEDDING_LOOKUP(Movement):
     trained: ClassVar = {1: "weight"}
 
-    def compute(self, ids: Array, table: Array) -> Array:
+    def compute(self, ids: Index, table: Array) -> Array:
+        require(table.ndim and table.size, "needs a table")
         return jnp.take(table, ids, 0, mode="clip")
 
 
-class SELECT_V2(Movement):
-    def compute(self, condition: Array, x: Array, y: Array) -> Array:
+class SELECT_V2(Broadcasting, Movement):
+    def compute(self, condition: Free, x: Array, y: Array) -> Array:
         return jnp.where(condition, x, y)
 
 
 class SELECT(Movement):
-    def compute(self, condition: Array, x: Array, y: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, x.ndim)), x, y)
+    def compute(self, condition: Free, x: Array, y: Array) -> Array:
+        condition = jnp.expand_dims(condition, range(condition.ndim, x.ndim))
+        broadcast(condition.shape, x.shape, y.shape)
+        return jnp.where(condition, x, y)
 
 
 class ONE_HOT(Operator):
     axis: int = 0
 
-    def compute(self, indices: Array, depth: Array, on: Array, off: Array) -> Array:
-        return jnp.where(
-            jax.nn.one_hot(indices, scalar(depth), dtype=bool, axis=self.axis), on, off
-        )
+    def compute(self, indices: Index, depth: Index, on: Array, off: Array) -> Array:
+        require(scalar(depth) >= 0 and on.size == off.size == 1, "needs a depth and two numbers")
+        axis = axis_index(self.axis, indices.ndim + 1)
+        return jnp.where(jax.nn.one_hot(indices, scalar(depth), dtype=bool, axis=axis), on, off)

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.quantization import Sum, exact_sum, rounded_product, straight_through
+from jaxnn.layers.shapes import check_broadcasts_to, check_product
 from jaxnn.op import Resizing
 from jaxnn.ops.tflite.declaration import Fused, Operator
-from jaxnn.tensor import Tensor
+from jaxnn.ops.tflite.operands import Real
+from jaxnn.tensor import Source, Tensor
 
 
 def integer_product(
@@ -75,6 +77,23 @@ class Filter(Fused, abstract=True):
             raise Error("lacks its input or its kernel")
         if self.is_integer and not all(t.quantized for t in (x, kernel, bias or x, self.out)):
             raise Error("mixes quantised and other operands")
+        require(
+            all(
+                t.is_real and t.source is not Source.STATE for t in (x, kernel, bias or x, self.out)
+            ),
+            "needs real numbers",
+        )
+        require(
+            min(kernel.shape) > 0 and len(x.scales + self.out.scales) < 3,
+            "has an empty kernel, or several scales for a blob",
+        )
+        if bias and self.is_integer:
+            require(bias.bits > 16 and bias.data, "needs a stored bias of 32 or 64 bits")
+
+    def check_shapes(self, *operands: Any) -> None:
+        _, kernel, bias = self._parts(operands)
+        if bias is not None:
+            check_broadcasts_to(bias.shape, kernel.shape[-1:])
 
     def compute(self, *operands: Any) -> Array:
         (x, kernel, bias), (_, stored, _) = self._parts(operands), self._parts(self.ins)
@@ -147,6 +166,11 @@ class FULLY_CONNECTED(Filter):
         if self.weights_format:
             raise Error("has shuffled weights, which jaxnn does not read")
 
+    def check_shapes(self, x: Array, kernel: Array, *rest: Any) -> None:
+        super().check_shapes(x, kernel, *rest)
+        fits = x.shape[-1:] == kernel.shape[:1] if self.keep_num_dims else x.size % len(kernel) == 0
+        require(fits, f"expects rows of {len(kernel)} cells")
+
     def hybrid(self, x: Array) -> Array:
         rows = x.reshape(-1, self.ins[1].shape[0])
         return rounded_to_bytes(rows, [1], symmetric=not self.asymmetric_quantize_inputs).reshape(
@@ -154,8 +178,6 @@ class FULLY_CONNECTED(Filter):
         )
 
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
-        if x.size % len(kernel):
-            raise Error(f"expects rows of {len(kernel)} cells")
         y = matmul(x.reshape(-1, len(kernel)), kernel)
         return y.reshape(*x.shape[:-1], -1) if self.keep_num_dims else y
 
@@ -169,7 +191,13 @@ class BATCH_MATMUL(Operator):
     adj_x: bool = False
     adj_y: bool = False
 
-    def compute(self, x: Array, y: Array) -> Array:
+    def check_shapes(self, x: Array, y: Array) -> None:
+        require(min(x.ndim, y.ndim) > 1, "needs matrices")
+        check_product(
+            *((m.mT if adj else m).shape for m, adj in [(x, self.adj_x), (y, self.adj_y)])
+        )
+
+    def compute(self, x: Real, y: Real) -> Array:
         return matmul(x.mT if self.adj_x else x, y.mT if self.adj_y else y)
 
     def integers(self, x: Array, y: Array) -> Array:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.pooling import sum_pool
 from jaxnn.ops.tflite.convolution import Strided, per_sample
 from jaxnn.ops.tflite.declaration import Fused, Movement
+from jaxnn.ops.tflite.operands import Real
 
 
 class Pool(Strided, Fused, abstract=True):
@@ -34,7 +35,7 @@ class Pool(Strided, Fused, abstract=True):
 
 
 class AVERAGE_POOL_2D(Pool):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return self.pooled(layers.average_pool, x)
 
     def integers(self, x: Array) -> Array:
@@ -47,12 +48,12 @@ class AVERAGE_POOL_2D(Pool):
 class MAX_POOL_2D(Movement, Pool):
     only_moves = False
 
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return self.pooled(layers.max_pool, x)
 
 
 class L2_POOL_2D(Pool):
-    def compute(self, x: Array) -> Array:
+    def compute(self, x: Real) -> Array:
         return sqrt(self.pooled(layers.average_pool, jnp.square(x)))
 
 
@@ -67,7 +68,7 @@ class _MediaPipePool(Pool, abstract=True):
 class MaxPoolingWithArgmax2D(_MediaPipePool):
     """MediaPipe's. The second output is the place in the window, plus 0.1."""
 
-    def compute(self, x: Array) -> tuple[Array, Array]:
+    def compute(self, x: Real) -> tuple[Array, Array]:
         def windows(x: Array, window: Any, stride: Any, padding: Any) -> Array:
             return layers.unfold(layers.pad(x, padding, -jnp.inf), window, stride)
 
@@ -78,7 +79,8 @@ class MaxPoolingWithArgmax2D(_MediaPipePool):
 class MaxUnpooling2D(_MediaPipePool):
     """MediaPipe's. It puts each value where MaxPoolingWithArgmax2D found it."""
 
-    def compute(self, x: Array, places: Array) -> Array:
+    def compute(self, x: Real, places: Array) -> Array:
+        require(x.shape == places.shape, "needs a place for each value")
         size = [n * cells for n, cells in zip(x.shape[1:], self.window)]
 
         def unpool(x: Array, places: Array) -> Array:

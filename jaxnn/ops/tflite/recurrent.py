@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.normalization import layer_norm
@@ -17,6 +17,8 @@ from jaxnn.layers.quantization import Sum
 from jaxnn.layers.varying import varying_like
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Operator
 from jaxnn.ops.tflite.linear import integer_product
+from jaxnn.ops.tflite.operands import Real
+from jaxnn.tensor import Source
 
 _GATES = ("input", "forget", "cell", "output")
 KERNEL, RECURRENT, BIAS, _NORM = 1, 5, 12, 20
@@ -72,6 +74,38 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
             self.operand(_NORM + 1) or self.out.bits > 8 or len(self.intermediates) < 5
         ):
             raise Error("runs on integers only with 8-bit inputs and without layer normalisation")
+        present = [t for t in (*self.operands, self.out) if t]
+        require(all(t.is_real for t in present), "needs real numbers")
+        weights = [t for i, t in enumerate(self.operands) if t and i not in (_HIDDEN, _CELL)]
+        require(all(t.source is not Source.STATE for t in weights), "has a variable for a weight")
+        for group in ((KERNEL, RECURRENT, BIAS), (_NORM + 1, _NORM + 2, _NORM + 3)):
+            require(len({not self.operand(index) for index in group}) == 1, "lacks some weights")
+        if self.is_integer:
+            require(
+                all(len(t.scales) == 1 for t in [*present, self.intermediates[4]]),
+                "needs one scale for each operand",
+            )
+            wide = (self.operand(i) for i in [*range(BIAS, BIAS + 4), _PROJECTION_BIAS])
+            require(all(t.bits > 16 for t in wide if t), "needs biases of 32 bits")
+
+    def check_shapes(self, *operands: Any) -> None:
+        require(operands[0].ndim == 3, "expects a batch of sequences")
+        inputs, (hidden, cells) = operands[0].shape[-1], operands[RECURRENT + 1].shape
+        shapes = {
+            **dict.fromkeys(range(KERNEL, RECURRENT), (inputs, cells)),
+            **dict.fromkeys(range(RECURRENT, RECURRENT + 4), (hidden, cells)),
+            **dict.fromkeys(
+                [*range(RECURRENT + 4, PROJECTION), *range(_NORM, _NORM + 4)], (cells,)
+            ),
+            PROJECTION: (cells, hidden),
+            _PROJECTION_BIAS: (hidden,),
+        }
+        given = {index: w.shape for index, w in enumerate(operands) if w is not None}
+        fits = all(given.get(index, shape) == shape for index, shape in shapes.items())
+        require(
+            fits and (PROJECTION in given or hidden == cells),
+            "has weights that do not fit its input",
+        )
 
     def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> Array:
         x = operands[0] if self.time_major else operands[0].swapaxes(0, 1)
@@ -147,12 +181,25 @@ class SVDF(Operator):
     rank: int = 0
     fused_activation_function: int = Activation.NONE
 
+    def check(self) -> None:
+        super().check()
+        _, _, _, bias, state = self.operands
+        if self.is_integer:
+            require(state and len(state.scales) == 1, "needs a scale for its state")
+            require(not bias or bias.bits > 16, "needs a bias of 32 bits")
+
+    def check_shapes(self, x: Array, kernel: Array, time: Array, bias: Any, _: Any) -> None:
+        inputs, filters = kernel.shape
+        fits = x.shape[1:] == (inputs,) and time.shape[:-1] == (filters,) and time.size
+        require(fits and self.rank > 0 and filters % self.rank == 0, "has weights that do not fit")
+        require(bias is None or bias.shape == (filters // self.rank,), "has a bias of another size")
+
     def _pooled(self, features: Array, time: Array) -> Array:
         return (
             (features * time[:, -1]).reshape(len(features), -1, self.rank).sum(-1, features.dtype)
         )
 
-    def compute(self, x: Array, kernel: Array, time: Array, bias: Array | None, _: None) -> Array:
+    def compute(self, x: Real, kernel: Real, time: Real, bias: Real | None, _: None) -> Array:
         y = self._pooled(matmul(x, kernel), time)
         return _activate(self.fused_activation_function, y if bias is None else y + bias)
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from jaxnn.errors import require
 from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.quantization import Sum
-from jaxnn.ops.tflite.declaration import Movement, Operator, static
-from jaxnn.ops.tflite.shaping import scalar
+from jaxnn.layers.shapes import axis_index
+from jaxnn.ops.tflite.declaration import Movement, Operator
+from jaxnn.ops.tflite.operands import Index, scalar, vector
 
 
 class Reducer(Operator, abstract=True):
@@ -20,11 +21,9 @@ class Reducer(Operator, abstract=True):
     keep_dims: bool = False
 
     def axes(self, x: Array, given: Array) -> list[int]:
-        return (
-            sorted({axis % x.ndim for axis in np.ravel(static(given)).tolist()}) if x.ndim else []
-        )
+        return sorted({axis % x.ndim for axis in vector(given)}) if x.ndim else []
 
-    def compute(self, x: Array, axes: Array) -> Array:
+    def compute(self, x: Array, axes: Index) -> Array:
         return type(self).function(x, self.axes(x, axes), keepdims=self.keep_dims).astype(x.dtype)
 
 
@@ -83,19 +82,24 @@ class REDUCE_ANY(Reducer):
 
 
 class ARG_MAX(Operator):
-    def compute(self, x: Array, axis: Array) -> Array:
-        return jnp.argmax(x, scalar(axis)).astype(jnp.int32)
+    gives_data = False
+
+    def compute(self, x: Array, axis: Index) -> Array:
+        return jnp.argmax(x, axis_index(scalar(axis), x.ndim)).astype(jnp.int32)
 
 
 class ARG_MIN(Operator):
-    def compute(self, x: Array, axis: Array) -> Array:
-        return jnp.argmin(x, scalar(axis)).astype(jnp.int32)
+    gives_data = False
+
+    def compute(self, x: Array, axis: Index) -> Array:
+        return jnp.argmin(x, axis_index(scalar(axis), x.ndim)).astype(jnp.int32)
 
 
 class TOPK_V2(Movement):
     only_moves = False
 
-    def compute(self, x: Array, k: Array) -> tuple[Array, ...]:
+    def compute(self, x: Array, k: Index) -> tuple[Array, ...]:
+        require(x.ndim and 0 <= scalar(k) <= x.shape[-1], f"needs at least {scalar(k)} cells")
         return tuple(lax.top_k(x, scalar(k)))
 
 
@@ -103,8 +107,8 @@ class CUMSUM(Operator):
     exclusive: bool = False
     reverse: bool = False
 
-    def compute(self, x: Array, axis: Array) -> Array:
-        along = scalar(axis) % x.ndim
+    def compute(self, x: Array, axis: Index) -> Array:
+        along = axis_index(scalar(axis), x.ndim)
         if self.exclusive:
             edge = jnp.arange(x.shape[along]) == (x.shape[along] - 1 if self.reverse else 0)
             x = jnp.roll(x, -1 if self.reverse else 1, along)

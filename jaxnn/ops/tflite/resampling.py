@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxnn.errors import Error, Limit
 from jaxnn.layers.resize import take
-from jaxnn.ops.tflite.declaration import Movement, Operator, static
+from jaxnn.ops.tflite.declaration import Movement, Operator
+from jaxnn.ops.tflite.operands import Index, Real, vector
 from jaxnn.tensor import round_half_away
 
 
@@ -18,8 +19,8 @@ class Resize(Operator, abstract=True):
     half_pixel_centers: bool = False
 
     def axes(self, x: Array, size: Array) -> Iterator[tuple[int, int, int]]:
-        wanted = static(size)
-        if x.ndim != 4 or len(wanted) != 2 or min(wanted) < 1:
+        wanted = vector(size, 2)
+        if x.ndim != 4 or min(wanted) < 1:
             raise Error(f"cannot resize to {wanted}")
         Limit.AXIS.check(max(wanted))
         return zip((1, 2), x.shape[1:], wanted)
@@ -41,7 +42,7 @@ class RESIZE_NEAREST_NEIGHBOR(Resize, Movement):
         rounded = (round_half_away if self.align_corners else np.floor)(self.centers(old, new))
         return rounded.astype(int).clip(0, old - 1)
 
-    def compute(self, x: Array, size: Array) -> Array:
+    def compute(self, x: Array, size: Index) -> Array:
         for axis, old, new in self.axes(x, size):
             x = take(x, self.points(old, new), axis)
         return x
@@ -55,7 +56,7 @@ class RESIZE_BILINEAR(Resize):
     def points(self, old: int, new: int) -> np.ndarray:
         return self.centers(old, new) - np.float32(self.half_pixel_centers / 2)
 
-    def compute(self, x: Array, size: Array) -> Array:
+    def compute(self, x: Real, size: Index) -> Array:
         for axis, old, new in self.axes(x, size):
             first, fraction = np.divmod(self.points(old, new), 1)
             low, high = (take(x, first.astype(int) + offset, axis) for offset in (0, 1))

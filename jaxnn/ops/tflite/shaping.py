@@ -9,21 +9,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn import layers
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers.padding import check_reflections
+from jaxnn.layers.shapes import axis_index, broadcast, check_broadcasts_to, resolved
 from jaxnn.op import Resizing, Weights
 from jaxnn.ops.resizing import carrier
 from jaxnn.ops.tflite.convolution import per_sample
-from jaxnn.ops.tflite.declaration import Fused, Movement, Operator, static
+from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
+from jaxnn.ops.tflite.operands import Free, Index, pairs, scalar, sizes, vector
 from jaxnn.tensor import Source
 
 
-def scalar(x: Any) -> int:
-    return int(np.ravel(static(x))[0])
-
-
 class SHAPE(Operator):
-    def compute(self, x: Any) -> np.ndarray:
+    gives_data = False
+
+    def compute(self, x: Free) -> np.ndarray:
         return np.array(x.shape, np.int32)
 
     def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
@@ -35,12 +35,12 @@ class SHAPE(Operator):
         return self, ()
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
-        return self.compute(inputs[0] if inputs else np.empty(self.ins[0].shape, bool))
+        return self.compute(inputs[0] if inputs else np.empty(self.ins[0].shape, bool))  # type: ignore[arg-type]
 
 
 class BROADCAST_ARGS(Operator):
-    def compute(self, a: Array, b: Array) -> np.ndarray:
-        return np.array(np.broadcast_shapes(static(a), static(b)), np.int32)
+    def compute(self, a: Index, b: Index) -> np.ndarray:
+        return np.array(broadcast(sizes(a), sizes(b)), np.int32)
 
 
 class RESHAPE(Movement):
@@ -50,10 +50,9 @@ class RESHAPE(Movement):
     def _shape_is_operand(self) -> bool:
         return (tensor := self.operand(1)) is not None and len(tensor.shape) == 1
 
-    def compute(self, x: Array, shape: Array | None = None) -> Array:
-        return x.reshape(
-            static(shape) if self._shape_is_operand else [n for n in self.new_shape if n]
-        )
+    def compute(self, x: Array, shape: Index | None = None) -> Array:
+        wanted = vector(shape) if self._shape_is_operand else [n for n in self.new_shape if n]
+        return x.reshape(resolved(wanted, x.size))
 
     def following(
         self, changes: Sequence[Resizing], widths: Sequence[int | None]
@@ -77,37 +76,43 @@ class SQUEEZE(Movement):
     squeeze_dims: tuple[int, ...] = ()
 
     def compute(self, x: Array) -> Array:
-        return jnp.squeeze(x, self.squeeze_dims or None)
+        axes = {axis_index(axis, x.ndim) for axis in self.squeeze_dims}
+        require(all(x.shape[axis] == 1 for axis in axes), "can only remove axes of size 1")
+        return jnp.squeeze(x, tuple(axes) or None)
 
 
 class EXPAND_DIMS(Movement):
-    def compute(self, x: Array, axis: Array) -> Array:
-        return jnp.expand_dims(x, scalar(axis))
+    def compute(self, x: Array, axis: Index) -> Array:
+        return jnp.expand_dims(x, axis_index(scalar(axis), x.ndim + 1))
 
 
 class TRANSPOSE(Movement):
-    def compute(self, x: Array, order: Array) -> Array:
-        return jnp.transpose(x, static(order))
+    def compute(self, x: Array, order: Index) -> Array:
+        axes = [axis_index(axis, x.ndim) for axis in vector(order, x.ndim)]
+        require(len(set(axes)) == x.ndim, "names an axis twice")
+        return jnp.transpose(x, axes)
 
 
 class REVERSE_V2(Movement):
-    def compute(self, x: Array, axes: Array) -> Array:
-        return jnp.flip(x, static(axes))
+    def compute(self, x: Array, axes: Index) -> Array:
+        return jnp.flip(x, sorted({axis_index(axis, x.ndim) for axis in vector(axes)}))
 
 
 class BROADCAST_TO(Movement):
-    def compute(self, x: Array, shape: Array) -> Array:
-        return jnp.broadcast_to(x, static(shape))
+    def compute(self, x: Array, shape: Index) -> Array:
+        check_broadcasts_to(x.shape, sizes(shape))
+        return jnp.broadcast_to(x, sizes(shape))
 
 
 class TILE(Movement):
-    def compute(self, x: Array, repeats: Array) -> Array:
-        return jnp.tile(x, static(repeats))
+    def compute(self, x: Array, repeats: Index) -> Array:
+        return jnp.tile(x, sizes(repeats))
 
 
 class FILL(Movement):
-    def compute(self, shape: Array, value: Array) -> Array:
-        return jnp.full(static(shape), value)
+    def compute(self, shape: Index, value: Array) -> Array:
+        check_broadcasts_to(value.shape, sizes(shape))
+        return jnp.full(sizes(shape), value)
 
 
 class ZEROS_LIKE(Operator):
@@ -119,6 +124,12 @@ class CONCATENATION(Movement, Fused):
     saturates = False
 
     axis: int = 0
+
+    def check_shapes(self, *xs: Array) -> None:
+        axis = axis_index(self.axis, min((x.ndim for x in xs), default=0))
+        others = {x.shape[:axis] + x.shape[axis + 1 :] for x in xs}
+        alike = len(others) == len({x.ndim for x in xs}) == 1
+        require(alike, f"needs shapes that differ in axis {axis} only")
 
     def compute(self, *xs: Array) -> Array:
         return jnp.concatenate(xs, self.axis)
@@ -137,34 +148,43 @@ class CONCATENATION(Movement, Fused):
 class PACK(Movement):
     axis: int = 0
 
-    def compute(self, *xs: Any) -> Any:
+    def compute(self, *xs: Array) -> Any:
+        require(len({x.shape for x in xs}) == 1, "needs inputs of one shape")
         # Keras packs the sizes of each Reshape, which is not worth compiling.
         on_host = all(isinstance(x, np.ndarray) for x in xs)
-        return (np if on_host else jnp).stack(xs, self.axis)
+        return (np if on_host else jnp).stack(xs, axis_index(self.axis, xs[0].ndim + 1))
 
 
 class UNPACK(Movement):
     axis: int = 0
 
     def compute(self, x: Array) -> tuple[Array, ...]:
-        return jnp.unstack(x, axis=self.axis)
+        return jnp.unstack(x, axis=axis_index(self.axis, x.ndim))
 
 
 class SPLIT(Movement):
-    def compute(self, axis: Array, x: Array) -> list[Array]:
-        return jnp.split(x, self.num_outputs, scalar(axis))
+    def compute(self, axis: Index, x: Array) -> list[Array]:
+        along = axis_index(scalar(axis), x.ndim)
+        require(
+            x.shape[along] % self.num_outputs == 0, f"cannot make {self.num_outputs} equal parts"
+        )
+        return jnp.split(x, self.num_outputs, along)
 
 
 class SPLIT_V(Movement):
-    def compute(self, x: Array, sizes: Array, axis: Array) -> list[Array]:
-        given = static(sizes)
-        rest = x.shape[scalar(axis)] - sum(given) - 1
-        return jnp.split(x, np.cumsum([rest if n < 0 else n for n in given])[:-1], scalar(axis))
+    def compute(self, x: Array, lengths: Index, axis: Index) -> list[Array]:
+        given, along = vector(lengths), axis_index(scalar(axis), x.ndim)
+        parts = [x.shape[along] - sum(given) - 1 if n == -1 else n for n in given]
+        require(
+            parts and min(parts) >= 0 and sum(parts) == x.shape[along], f"cannot split into {given}"
+        )
+        return jnp.split(x, np.cumsum(parts)[:-1], along)
 
 
 class PAD(Movement):
-    def compute(self, x: Array, widths: Array, value: Array | None = None) -> Array:
-        return layers.pad(x, static(widths), 0 if value is None else value.reshape(()))
+    def compute(self, x: Array, widths: Index, value: Array | None = None) -> Array:
+        require(value is None or value.size == 1, "needs one number to pad with")
+        return layers.pad(x, pairs(widths, x.ndim), 0 if value is None else value.reshape(()))
 
 
 class PADV2(PAD):
@@ -174,9 +194,10 @@ class PADV2(PAD):
 class MIRROR_PAD(Movement):
     mode: int = 0
 
-    def compute(self, x: Array, widths: Array) -> Array:
-        check_reflections(x, static(widths))
-        return jnp.pad(x, static(widths), "symmetric" if self.mode else "reflect")
+    def compute(self, x: Array, widths: Index) -> Array:
+        check_reflections(x, padding := pairs(widths, x.ndim))
+        require(x.size and np.min(widths, initial=0) >= 0, "needs cells, and widths of 0 or more")
+        return jnp.pad(x, padding, "symmetric" if self.mode else "reflect")
 
 
 class SPACE_TO_DEPTH(Movement):
@@ -201,9 +222,10 @@ class DEPTH_TO_SPACE(SPACE_TO_DEPTH):
 
 
 class SPACE_TO_BATCH_ND(Movement):
-    def compute(self, x: Array, blocks: Array, widths: Array) -> Array:
-        x = layers.pad(x, [(0, 0), *static(widths)])
-        for axis, block in reversed(list(enumerate(static(blocks), 1))):
+    def compute(self, x: Array, blocks: Index, widths: Index) -> Array:
+        x = layers.pad(x, [(0, 0), *pairs(widths, blocks.size)])
+        for axis, block in reversed(list(enumerate(vector(blocks), 1))):
+            require(block > 0 and x.shape[axis] % block == 0, f"needs whole blocks of {block}")
             x = jnp.moveaxis(
                 x.reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :]), axis + 1, 0
             )
@@ -212,9 +234,11 @@ class SPACE_TO_BATCH_ND(Movement):
 
 
 class BATCH_TO_SPACE_ND(Movement):
-    def compute(self, x: Array, blocks: Array, crops: Array) -> Array:
-        for axis, block in enumerate(static(blocks), 1):
+    def compute(self, x: Array, blocks: Index, crops: Index) -> Array:
+        for axis, block in enumerate(vector(blocks), 1):
+            fits = block > 0 and axis < x.ndim and len(x) % block == 0
+            require(fits, f"needs a batch of whole blocks of {block}")
             x = lax.collapse(
                 jnp.moveaxis(x.reshape(block, -1, *x.shape[1:]), 0, axis + 1), axis, axis + 2
             )
-        return layers.pad(x, [(0, 0), *((-a, -b) for a, b in static(crops))])
+        return layers.pad(x, [(0, 0), *((-a, -b) for a, b in pairs(crops, blocks.size))])

@@ -63,7 +63,7 @@ def sigmoid16(x: Tensor, *, tanh: bool) -> np.ndarray:
         real, shift = float(x.scale) * 4096 * 3, 0
         while real <= 32767 / 2 and shift <= 30:
             real, shift = real * 2, shift + 1
-        multiplier = int(real)
+        multiplier = int(min(real, 2**31))
     t = (every_step(x) * multiplier + (1 << shift >> 1)) >> shift
     places = 8 if tanh else 9
     index, offset = np.divmod(abs(t), 2**places)

@@ -1,0 +1,83 @@
+"""What an operator takes: the annotations of its `compute`, and sizes and axes as numbers."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Annotated, Any, get_args
+
+import numpy as np
+from jax import Array
+
+from jaxnn.errors import Error, require
+from jaxnn.tensor import Source, Tensor
+
+
+class Kind(Enum):
+    DATA = auto()
+    REAL = auto()
+    INDEX = auto()
+    FREE = auto()
+
+
+Real = Annotated[Array, Kind.REAL]
+"""Floats or quantised numbers. A plain `Array` is data of any type."""
+Index = Annotated[Array, Kind.INDEX]
+"""Plain integers: positions, sizes or axes."""
+Free = Annotated[Array, Kind.FREE]
+"""Of any type, whatever those of the other operands are."""
+
+
+def data_operands(compute: Callable[..., Any], operands: Sequence[Tensor | None]) -> list[Tensor]:
+    """Checks each against its annotation. One that is annotated `Any` is the operator's concern."""
+    signature, data = inspect.signature(compute), []
+    try:
+        bound = signature.bind(*operands).arguments
+    except TypeError:
+        raise Error(f"cannot take {len(operands)} inputs") from None
+    for name, given in bound.items():
+        annotation = signature.parameters[name].annotation
+        if annotation in (Any, None):
+            continue
+        annotation, *optional = get_args(annotation) if _is_optional(annotation) else [annotation]
+        (kind,) = getattr(annotation, "__metadata__", [Kind.DATA])
+        for tensor in given if isinstance(given, tuple) else [given]:
+            if not tensor or tensor.source is Source.STATE:
+                require(optional, f"lacks its input `{name}`")
+            elif kind is Kind.INDEX:
+                is_index = "int" in tensor.dtype and not tensor.quantized
+                require(is_index, f"needs plain integers for `{name}`")
+            elif kind is not Kind.FREE:
+                require(tensor.is_real or kind is Kind.DATA, f"needs real numbers for `{name}`")
+                data.append(tensor)
+    return data
+
+
+def _is_optional(annotation: Any) -> bool:
+    return type(None) in get_args(annotation)
+
+
+def static(x: Any) -> np.ndarray:
+    if not isinstance(x, np.ndarray):
+        raise Error("takes a size or an axis from the data, but XLA needs static shapes")
+    return x
+
+
+def scalar(x: Any) -> int:
+    require(static(x).size == 1, f"needs one number for a size or an axis, not {x.size}")
+    return int(x.item())
+
+
+def vector(x: Any, length: int | None = None) -> list[int]:
+    wanted = "a list of" if length is None else length
+    require(static(x).ndim < 2 and length in (None, x.size), f"needs {wanted} sizes or axes")
+    return x.ravel().tolist()
+
+
+def sizes(x: Any, length: int | None = None) -> list[int]:
+    require(min(found := vector(x, length), default=0) >= 0, "has a negative size")
+    return found
+
+
+def pairs(x: Any, count: int) -> list[tuple[int, int]]:
+    require(static(x).shape == (count, 2), f"needs a pair of widths for each of {count} axes")
+    return [(before, after) for before, after in x.tolist()]

@@ -11,7 +11,7 @@ from jaxnn.net import ActivationScale
 
 _LEAST_SCALE = 0.02
 _STEEP = 10.0
-"""A steeper gradient means that Adam's steps are too large, as for a bias among tiny activations."""
+"""With a steeper gradient Adam's steps are too large, as for a bias among tiny activations."""
 _RANGE_RATE = 5e-3
 """An int8 range moves faster than the weights, and may have to double however slow those are."""
 

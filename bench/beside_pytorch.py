@@ -12,7 +12,7 @@ from harness import BATCH, agreement, images, tabulate, with_random_weights
 from pytorch_peer import Peer
 
 import jaxnn
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 MODELS = "squeezenet", "mobilenet_v2", "resnet18", "resnet50"
 

@@ -16,9 +16,9 @@ import numpy as np
 
 import jaxnn
 from jaxnn.cli.process import cores
+from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.net import unpack
 from jaxnn.passes.cut import before_selection
-from jaxnn.runtimes import Ncnn
 
 CLASSIFIERS = "squeezenet mobilenet_v2 mobilenet_v3 shufflenet_v2 resnet18 resnet50".split()  # noqa: SIM905
 BATCH = 16
@@ -73,7 +73,9 @@ def megabytes(field: str) -> float:
 
 def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.ndarray]]:
     """ncnn at its best: packing and Winograd on, all cores, and float32 unless asked otherwise."""
-    runtime = Ncnn(path, path.with_suffix(".bin"), **{"threads": cores()} | options)
+    runtime = Ncnn(
+        path, path.with_suffix(".bin"), threads=options.pop("threads", cores()), **options
+    )
     graph = jaxnn.files.read_graph(path)
     return lambda x: runtime({graph.inputs[0]: x}, graph.outputs)
 

@@ -17,7 +17,7 @@ from harness import (
 )
 
 import jaxnn
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 
 def beside_ncnn(name: str) -> dict[str, float]:

@@ -13,7 +13,7 @@ import numpy as np
 from harness import corpus, machine
 
 import jaxnn
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 SIZE, KEEP, OVERLAP = (640, 640), 100, 0.5
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from harness import CLASSIFIERS, error, images, ncnn_function, tabulate, with_random_weights
 
 import jaxnn
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 
 def compare(name: str, *, int8: bool) -> dict[str, float]:

@@ -9,7 +9,7 @@ from harness import agreement, corpus, tabulate
 
 import jaxnn
 from jaxnn.cli.process import cores
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 MODELS = [
     "resnet8_cifar_f32",

@@ -21,7 +21,7 @@ from harness import (
 
 import jaxnn
 from jaxnn.cli.process import cores
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 
 def compare(name: str) -> dict[str, float]:

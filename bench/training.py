@@ -23,7 +23,7 @@ from harness import BATCH, agreement, images, megabytes, tabulate, with_random_w
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxnn
-from jaxnn.timing import race
+from jaxnn.inspection.timing import race
 
 MODELS = "squeezenet", "mobilenet_v2", "resnet18"
 RATE, STEPS = 1e-6, 6

@@ -7,10 +7,10 @@ import inspect
 from enum import IntEnum
 from pathlib import Path
 
+from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.ncnn import LAYER_TYPES, Layer
 from jaxnn.ops.ncnn.declaration import Param
 from jaxnn.ops.tflite import OPERATORS, Operator
-from jaxnn.passes.to_ncnn import CONVERTERS
 
 OPERATORS_INTRODUCTION = """\
 # TFLite operators

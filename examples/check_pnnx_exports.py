@@ -19,7 +19,7 @@ import torch
 import transformers
 
 import jaxnn
-from jaxnn.runtimes import Ncnn
+from jaxnn.inspection.runtimes import Ncnn
 
 TOLERANCE = 1e-4
 

@@ -2,19 +2,19 @@
 
 from jaxnn import heads, image, int8, layers
 from jaxnn.blob import Blob, BlobShape
+from jaxnn.core import Batch
 from jaxnn.errors import Error
 from jaxnn.files import load, save, summarize
-from jaxnn.int8.conversion import quantize
+from jaxnn.inspection.verification.report import Verification
+from jaxnn.inspection.verification.verify import verify
 from jaxnn.layers.multiclass import Detections, multiclass_nms
 from jaxnn.layers.nms import nms, soft_nms, weighted_nms
 from jaxnn.net import Net
-from jaxnn.op import Batch
 from jaxnn.ops.ncnn.custom import register_layer
+from jaxnn.quantization.quantize import quantize
 from jaxnn.training.fit import fit
 from jaxnn.training.history import History
 from jaxnn.training.optimizer import relative_adam
-from jaxnn.verification.report import Verification
-from jaxnn.verification.verify import verify
 
 __all__ = [
     "Batch",

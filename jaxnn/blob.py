@@ -74,7 +74,7 @@ class BlobShape(tuple[int, ...]):
         return BlobShape(self[start:end])
 
     def total(self, start_axis: int = 0, end_axis: int | None = None) -> int:
-        """The number of cells in a `slice`. The empty shape has none."""
+        """The number of elements in a `slice`. The empty shape has none."""
         return math.prod(self.slice(start_axis, end_axis)) if self else 0
 
     def __add__(self, other: Iterable[int]) -> "BlobShape":  # type: ignore[override]
@@ -157,7 +157,7 @@ class Blob:
         return self.cols(), self.rows()
 
     def elem_size(self) -> int:
-        """The bytes of one cell."""
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     def equal_shape(self, other: "Blob") -> bool:
@@ -187,7 +187,7 @@ class Blob:
         return self.data[position]
 
     def reshaped(self, shape: Sequence[int]) -> "Blob":
-        """The same cells in another shape. As in OpenCV, a size of 0 keeps that axis."""
+        """The same elements in another shape. As in OpenCV, a size of 0 keeps that axis."""
         sizes = [size or self.size(axis) for axis, size in enumerate(shape)]
         if math.prod(sizes) != self.total() or min(sizes, default=1) < 0:
             raise Error(f"cannot reshape {self.shape} to {tuple(shape)}")

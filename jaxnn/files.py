@@ -2,26 +2,25 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from jaxnn import summary
+from jaxnn import formats
+from jaxnn.convert import converted
+from jaxnn.core import Graph, NetWeights, Weights
 from jaxnn.errors import Error, located, quoted, warn
-from jaxnn.graph import Graph
-from jaxnn.loaders import identify, ncnn, tflite
+from jaxnn.inspection import summary
+from jaxnn.loaders import identify
 from jaxnn.loaders.atomic import check_local, write_together
-from jaxnn.loaders.identify import Format
 from jaxnn.loaders.labels import for_classes
-from jaxnn.loaders.sidecars import labels_files, with_metadata
+from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
-from jaxnn.op import NetWeights, Weights
 from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.head import heads
+from jaxnn.passes.head.rules import features
 from jaxnn.passes.initialize import initialize
-from jaxnn.passes.to_ncnn import to_ncnn
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +42,9 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
     if seed is not None:
         return Net(graph, initialize(graph, seed))
     if arrays is None:
-        graph, arrays = ncnn.read_weights(graph, path, None if weights is None else Path(weights))
+        graph, arrays = graph.dialect.read_weights(
+            graph, None if weights is None else Path(weights)
+        )
     _warn_of_nan(path, arrays)
     return Net(mark_constants(graph, arrays), arrays)
 
@@ -58,9 +59,9 @@ def summarize(path: PathLike, *shapes: Sequence[int] | None) -> summary.Summary:
 def read_graph(path: Path) -> Graph:
     """A model's graph, which knows how the weights are stored if they can be read."""
     path, graph, arrays = _open(path)
-    if arrays is None and ncnn.weights_path(path).exists():
+    if arrays is None and graph.dialect.files(path)[-1].exists():
         try:
-            graph, arrays = ncnn.read_weights(graph, path, None)
+            graph, arrays = graph.dialect.read_weights(graph, None)
         except Error as error:
             warn(f"the weights are left out: {error}")
     return graph if arrays is None else mark_constants(graph, arrays)
@@ -73,25 +74,16 @@ def _open(path: Path) -> tuple[Path, Graph, NetWeights | None]:
         path = identify.model_in(path) if path.is_dir() else path
         file = next((parent for parent in path.parents if parent.is_file()), path)
     with located(file):
-        format, arrays = identify.model_format(file), None
-        if format in (Format.TFLITE, Format.BUNDLE):
-            data = file.read_bytes()
-            if format is Format.BUNDLE:
-                data = tflite.from_bundle(data, "/".join(path.parts[len(file.parts) :]))
-            graph, arrays = tflite.read(path, data)
-        else:
-            graph = ncnn.read_graph(path, format)
+        graph, arrays = formats.by_content(file).read(path, file)
         return path, _with_a_label_for_each_class(with_metadata(graph, file)), arrays
 
 
 def _with_a_label_for_each_class(graph: Graph) -> Graph:
     """A single head tells which lines of a list of labels are not names of classes."""
-    metadata: dict[str, Any] = dict(graph.metadata)
-    if not metadata.get("labels") or len(names := heads(graph)) != 1:
+    if not graph.labels or len(names := heads(graph)) != 1:
         return graph
-    count = next(node.op.features for node in graph.nodes if node.name in names)
-    metadata["labels"] = for_classes(metadata["labels"], count)
-    return replace(graph, metadata=tuple(metadata.items()))
+    count = next(features(node.op) for node in graph.nodes if node.name in names)
+    return graph.with_metadata(labels=for_classes(graph.labels, count))
 
 
 def save(
@@ -122,29 +114,14 @@ def contents(
     """
     graph, weights = unpack(net)
     _warn_of_nan(path, weights)
-    if len(files_of(path)) == 1:
-        if not graph.tensors:
-            raise Error("an ncnn net cannot be saved for TFLite")
-        labels = labels_files(graph, path, embedded=tflite.holds_labels(graph))
-        return {path: [tflite.serialize(graph, weights, storage)], **labels}
-    if others := tflite.other_signatures(graph):
+    if (dialect := formats.by_name(path)) != graph.dialect and (others := graph.other_signatures):
         warn(f"{path}: has the first subgraph of {graph.source}, and not {quoted(others)}")
-    graph, weights = to_ncnn(graph, weights) if graph.tensors else (graph, weights)
-    files = ncnn.serialize(graph, weights, path, storage)
-    stored, twins = ncnn.weights_path(path), ncnn.other_readers(path)
-    if stored.is_file() and stored.stat().st_size and (twins or not path.exists()):
-        files[stored] = [new := b"".join(files[stored])]
-        if new != stored.read_bytes():
-            if strict or not path.exists():
-                raise foreign_weights(path)
-            warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
-    return files | labels_files(graph, path, embedded=False)
+    return dialect.serialize(converted(graph, weights, dialect), path, storage, strict=strict)
 
 
-def foreign_weights(path: Path) -> Error:
-    owner = next((twin.name for twin in ncnn.other_readers(path)), "something else")
-    name = ncnn.weights_path(path).name
-    return Error(f"would overwrite {name}, which belongs to {owner}: choose another name")
+def files_of(path: Path) -> list[Path]:
+    """The files that make up a model of this name, which must have the suffix of a format."""
+    return formats.by_name(path).files(path)
 
 
 def _warn_of_nan(path: Path, weights: NetWeights) -> None:
@@ -153,13 +130,3 @@ def _warn_of_nan(path: Path, weights: NetWeights) -> None:
 
     if layers := [name for name, own in weights.items() if has_nan(own)]:
         warn(f"{path}: has NaN among the weights of {quoted(layers, 3)}")
-
-
-def files_of(path: Path, *, checked: bool = True) -> list[Path]:
-    """The files that make up a model of this name, which must have the suffix of a format."""
-    if path.name.lower().endswith(tflite.SUFFIX):
-        return [path]
-    if checked and not path.name.lower().endswith(ncnn.SUFFIXES):
-        suffixes = ", ".join(ncnn.SUFFIXES)
-        raise Error(f"the name must end in {suffixes} or {tflite.SUFFIX}, to pick the format")
-    return [path, ncnn.weights_path(path)]

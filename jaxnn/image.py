@@ -59,7 +59,7 @@ def resize(
 
 
 def _taps(old: int, new: int, step: float, like: Library, snap: bool) -> tuple[np.ndarray, ...]:
-    """The two neighbours of each new cell, and their fixed-point weights."""
+    """The two neighbours of each new element, and their fixed-point weights."""
     points = ((np.arange(new) + 0.5) * step - 0.5).astype(np.float32)
     points = points.clip(0, old - 1) if snap else points
     first = np.floor(points)

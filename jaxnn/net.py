@@ -13,17 +13,17 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
-from jaxnn import calling
-from jaxnn.compiled import Compiled
+from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling
+from jaxnn.core.compiled import Compiled
+from jaxnn.core.execution import execute
 from jaxnn.errors import Error, located, quoted, suggestion
-from jaxnn.execute import Feeds, execute
-from jaxnn.graph import Graph
+from jaxnn.inspection.summary import overview_html, summarize
+from jaxnn.inspection.summary.report import Summary
 from jaxnn.layers import cpu
-from jaxnn.loaders.tflite.origin import ModelOrigin
-from jaxnn.op import NetWeights, Role, Shape
-from jaxnn.passes import encoding, head, quantization, requantizing
+from jaxnn.passes import head
 from jaxnn.passes.cut import cut
-from jaxnn.summary import Summary, overview_html, summarize
+from jaxnn.passes.logits import without_softmax
+from jaxnn.passes.prepare import Preparer
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
@@ -34,11 +34,11 @@ class Constant(nnx.Variable):
 
 
 class WeightScale(nnx.Variable):
-    """The steps in one unit of an int8 kernel."""
+    """What a kernel is multiplied by to give its integers."""
 
 
 class ActivationScale(nnx.Variable):
-    """The steps in one unit of a blob that an int8 layer rounds."""
+    """What an int8 layer multiplies a blob by, before it rounds."""
 
 
 _VARIABLES = {
@@ -141,8 +141,12 @@ class Net(nnx.Module):
             outputs: The blobs to return, instead of the net's outputs.
         """
         names = self.outputs if outputs is None else calling.names_of(outputs)
-        with located(self._graph.source):
-            return Compiled(*unpack(self), batched=batched, dtype=dtype, outputs=names)
+        graph, weights = unpack(self)
+        with located(graph.source):
+            if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+                raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
+            prepare = Preparer(cut(graph, names), weights, dtype)
+            return Compiled(graph, prepare, batched=batched, dtype=dtype, outputs=names)
 
     def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] | None = None) -> "Net":
         """A new net between the named blobs, with its own variables under the same keys."""
@@ -150,9 +154,7 @@ class Net(nnx.Module):
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
             part = cut(graph, calling.names_of(outputs), given)
-        if isinstance(part.origin, ModelOrigin):  # A part makes no claim to be the whole file.
-            part = replace(part, origin=replace(part.origin, other_signatures=()))
-        return derived(part, weights)
+        return derived(replace(part, other_signatures=()), weights)  # It claims to be no more.
 
     def replace_head(
         self,
@@ -174,27 +176,21 @@ class Net(nnx.Module):
             sizes = head.head_sizes(graph, n, None if layers is None else calling.names_of(layers))
             if graph.is_quantized and samples is None:
                 raise Error("is quantised, so a new head needs `samples` to set its scales")
-            new, fresh = head.replace_head(graph, weights, sizes, seed)
+            new = head.replace_head(graph, weights, sizes, seed)
             if graph.is_quantized and samples is not None:
                 feeds = calling.each(graph, samples)
-                if graph.tensors:
-                    new = encoding.covering(new, fresh, sizes, feeds)
-                else:
-                    new, fresh = quantization.rescaled(new, fresh, weights, feeds)
-            return derived(new, fresh)
+                new = graph.dialect.quantizer.calibrate_head(new, weights, sizes, feeds)
+            return derived(*new)
 
     def dequantized(self) -> "Net":
         """A new, plain float net."""
-        graph, weights = unpack(self)
-        if graph.tensors:
-            return derived(encoding.dequantized(graph), weights)
-        with located(graph.source):
-            return derived(*quantization.dequantized(graph, weights))
+        with located(self._graph.source):
+            return derived(*self._graph.dialect.quantizer.dequantize(*unpack(self)))
 
     def without_softmax(self) -> "Net":
         """A new net that ends at the logits. One that does so already is just copied."""
         graph, weights = unpack(self)
-        return derived(head.without_softmax(graph), weights)
+        return derived(without_softmax(graph), weights)
 
     def select(self, *patterns: str, before: str | Iterable[str] = ()) -> Selection:
         """A Flax filter for the variables of some layers, to freeze or to train them.
@@ -268,4 +264,4 @@ def _jitted(*, tuned: bool) -> Callable[..., list[Array]]:
 
 def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
     graph, weights = unpack(net)
-    return execute(graph, requantizing.tied(graph, weights), feeds, names)
+    return execute(graph, graph.dialect.quantizer.tie_scales(graph, weights), feeds, names)

@@ -10,7 +10,7 @@ import pytest
 from flax import nnx
 
 import jaxnn
-from jaxnn.execute import infer_shapes
+from jaxnn.core.execution import infer_shapes
 from jaxnn.loaders import identify, ncnn
 from jaxnn.passes.cut import before_selection
 from tests import corpus

@@ -95,3 +95,17 @@ def test_raw_yolov8_distances_are_bins_around_a_cells_center():
 def test_outputs_of_another_kind_are_refused(decode):
     with pytest.raises(jaxnn.Error, match=r"not \[?\(7, 9\)"):
         decode([normal(7, 9)], (64, 64))
+
+
+def test_yolov5_centers_reach_from_half_a_cell_before_to_half_a_cell_after():
+    output = np.full((3, 4, 6), -30, np.float32)
+    output[1, 3] = -30, 30, 0, 0, 30, 30  # Row 1, column 1, and the second anchor of stride 32.
+    x, y, (width, height) = 0.5 * 32, 2.5 * 32, heads.YOLOV5_ANCHORS[32][1]
+    expected = [0, 1, x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    assert_close(best(*heads.yolov5([output], (64, 64))), expected)
+
+
+def test_blazeface_anchors_lie_at_the_centers_of_their_cells():
+    offsets = np.zeros((896, 16), np.float32)
+    boxes, _ = heads.blazeface([offsets, offsets[:, :1]], (128, 128))
+    assert_close(boxes[np.array([0, 2, 512, 895]), :2], [[4, 4], [12, 4], [8, 8], [120, 120]])

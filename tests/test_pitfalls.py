@@ -111,3 +111,10 @@ def test_the_defaults_train_folded_layers_and_report_the_metadatas_recipe(
     report = jaxnn_command("finetune", model, "data", "-o", "out/a.param", "--batch-size", 2).out
     assert "input: 8x8, RGB, (pixel - 0,0,0) * 0.00392157," in report
     assert "accuracy after: 100.0%" in report
+
+
+def test_batch_norm_with_a_deviation_of_zero_agrees_with_ncnn(tmp_path):
+    weights = np.float32([2, 1, 0, 3]).tobytes()  # The slope, mean, variance and bias.
+    path = write_model(tmp_path, "Input x 0 1 x", "BatchNorm n 1 1 x y 0=1", weights=weights)
+    x = normal(1, 2, 2)
+    assert_close(jaxnn.load(path)(x), *run_ncnn(path, {"x": x}, ["y"]))

@@ -1,9 +1,12 @@
 """The project's own structure and docs."""
 
+import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+from jaxnn.core import Op
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,3 +22,18 @@ def test_the_tables_of_layers_and_operators_are_current():
     script = runpy.run_path(str(ROOT / "docs" / "layers.py"))
     for path, text in script["pages"]().items():
         assert path.read_text(encoding="utf-8") == text
+
+
+def test_only_a_formats_own_code_asks_which_format_a_graph_has():
+    asks = re.compile(
+        r"\b(NCNN|TFLITE|(Ncnn|Tflite)Dialect)\b|dialect\.name\b|(if|not) \w+\.tensors[: ]"
+    )
+    for path in (ROOT / "jaxnn").rglob("*.py"):
+        if {"formats", "convert", "ncnn", "tflite", "identify.py"}.isdisjoint(
+            path.relative_to(ROOT).parts
+        ):
+            assert not asks.search(path.read_text(encoding="utf-8")), path
+
+
+def test_an_op_has_few_members():
+    assert len([name for name in vars(Op) if not name.startswith("_")]) <= 10

@@ -86,8 +86,7 @@ def transformations(net):
 def compare_on_every_device(folder):
     for kind, net, xs in nets(folder):
         params, ways = transformations(net)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cpu, "in_use", lambda: False)
+        with cpu.disabled():
             expected = jax.jit(ways["grad"])(params, xs)
         jax.clear_caches()
         for name, way in ways.items():

@@ -16,13 +16,13 @@ import typer
 
 from jaxnn.cli import process
 from jaxnn.cli.inspect import Shapes, summary_at
-from jaxnn.cli.recipe import Model, Size
+from jaxnn.cli.options import Model, Size
 from jaxnn.errors import Error, located, printable, warn
-from jaxnn.files import files_of, load, save
+from jaxnn.files import load
+from jaxnn.inspection.runtimes import Runtime
+from jaxnn.inspection.timing import race
+from jaxnn.inspection.verification.inputs import random_feeds
 from jaxnn.net import Net, unpack
-from jaxnn.runtimes import LiteRT, Ncnn, Runtime
-from jaxnn.timing import race
-from jaxnn.verification.inputs import random_feeds
 
 Feeds = dict[str, np.ndarray]
 
@@ -56,7 +56,7 @@ def bench(
     compiling = time.perf_counter() - start
     batched = net.compile(batched=True, dtype=dtype)
     contenders = {"jaxnn": (lambda: single(feeds), lambda: batched(batch))}
-    kind = LiteRT if graph.tensors else Ncnn
+    kind = graph.dialect.runtime
     with TemporaryDirectory() as folder, ThreadPoolExecutor(process.cores()) as pool:
         try:
             kind.require()
@@ -69,7 +69,7 @@ def bench(
     for name in contenders:
         # The runtime goes through a batch in whichever way is faster.
         rate = max(batch_size / throughput[name], 0 if name == "jaxnn" else 1 / latency[name])
-        waited = f"{compiling:15.1f}" * (name == "jaxnn")
+        waited = f"{compiling:15.1f}" if name == "jaxnn" else ""
         print(f"{name:8}{latency[name] * 1e3:16.3f}{rate:20.1f}{waited}")
 
 
@@ -77,18 +77,13 @@ def _in_runtime(
     net: Net, feeds: Feeds, folder: Path, bf16: bool
 ) -> tuple[Callable[[], Any], Callable[[int], Any]]:
     """A run on all cores, and a run on one that any thread may start."""
-    graph, weights = unpack(net)
-    path = folder / ("net.tflite" if graph.tensors else "net.param")
-    save(Net(replace(graph, spellings=()), weights).cut(graph.outputs, graph.inputs), path)
-    saved = load(path)
-    tensors = (graph.tensors.get(name) for name in feeds)
-    arrays = [t.integers(x) if t and t.quantized else x for t, x in zip(tensors, feeds.values())]
-    arguments = dict(zip(saved.inputs if graph.tensors else feeds, arrays)), saved.outputs
+    graph, weights = unpack(net.cut(net.outputs, net.inputs))
+    job = graph.dialect.job((graph, weights), graph.outputs, folder, as_loaded=False)
+    arrays = {job.keys[name]: graph.tensor(name).quantize(x) for name, x in feeds.items()}
+    arguments = arrays, [job.keys[name] for name in graph.outputs]
 
     def opened(threads: int) -> Runtime:
-        if graph.tensors:
-            return LiteRT(path, threads=threads)
-        return Ncnn(path, files_of(path)[1], threads=threads, use_bf16_storage=bf16)
+        return graph.dialect.runtime(*job.files, threads=threads, bf16=bf16)
 
     whole, own = opened(process.cores()), threading.local()
     whole(*arguments)

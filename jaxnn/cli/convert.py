@@ -9,7 +9,7 @@ import typer
 
 from jaxnn.cli.destination import destination
 from jaxnn.cli.inspect import summary_at
-from jaxnn.cli.recipe import Model
+from jaxnn.cli.options import Model
 from jaxnn.errors import located, printable
 from jaxnn.files import contents, load
 from jaxnn.loaders.atomic import write_together

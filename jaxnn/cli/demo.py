@@ -9,8 +9,8 @@ import optax
 from flax import nnx
 
 from jaxnn.files import load, save
+from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.net import Net
-from jaxnn.runtimes import Ncnn
 from jaxnn.training.fit import fit
 
 FILES = Path(__file__).with_name("demo_files")

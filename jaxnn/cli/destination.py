@@ -12,9 +12,9 @@ import filelock
 import typer
 from platformdirs import user_cache_path
 
+from jaxnn import formats
 from jaxnn.errors import Error, located
-from jaxnn.files import files_of, foreign_weights
-from jaxnn.loaders import ncnn
+from jaxnn.files import files_of
 from jaxnn.loaders.atomic import check_local
 from jaxnn.loaders.labels import labels_paths
 from jaxnn.loaders.ncnn.table import is_table
@@ -33,9 +33,8 @@ def destination(source: Net, output: Path, *, same_weights: bool = False) -> Ite
         files = files_of(output)
         for path in files:
             _check_writable(source, path)
-        has_weights = len(files) > 1 and files[1].exists()
-        if has_weights and not same_weights and (ncnn.other_readers(output) or not output.exists()):
-            raise foreign_weights(output)
+        if not same_weights:
+            formats.by_name(output).check_destination(output)
     with _locked(files[-1], output):
         yield
 
@@ -52,7 +51,8 @@ def check_table(source: Net, output: Path, table: Path) -> None:
 
 def _check_writable(source: Net, path: Path) -> None:
     check_local(path)
-    own = files_of(Path(unpack(source)[0].source), checked=False)
+    graph = unpack(source)[0]
+    own = graph.dialect.files(Path(graph.source))
     if path.exists() and any(file.exists() and path.samefile(file) for file in own):
         raise Error(f"would overwrite {path.name} of the source model: choose another name")
     if path.is_dir():

@@ -15,15 +15,16 @@ from jax import Array
 
 from jaxnn import image
 from jaxnn.cli.destination import Output, destination
+from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import contents, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.labels import format_labels
 from jaxnn.loaders.sidecars import labels_destination
 from jaxnn.net import ActivationScale, Net, unpack
-from jaxnn.training import images
+from jaxnn.tasks import class_folders
+from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
@@ -60,53 +61,52 @@ def finetune(
     silence_orbax()
     net = load(model)
     with destination(net, output):
-        recipe = Recipe.of(net, size, mean, norm, bgr)
-        _train(net, data, output, recipe, epochs, freeze, rate, batch_size, seed)
+        preprocessing = Preprocessing.of(net, size, mean, norm, bgr)
+        _train(net, data, output, preprocessing, epochs, freeze, rate, batch_size, seed)
 
 
 def _train(
     net: Net,
     data: Path,
     output: Path,
-    recipe: Recipe,
+    preprocessing: Preprocessing,
     epochs: int | None,
     freeze: list[str] | None,
     rate: float,
     batch_size: int,
     seed: int,
 ) -> None:
-    if not (shape := recipe.size):
+    if not (shape := preprocessing.size):
         raise Error("training needs one size for all images, as in --size 224")
     blobs = [item.removeprefix("before:") for item in freeze or () if item.startswith("before:")]
     frozen = net.select(
         *(item for item in freeze or () if not item.startswith("before:")), before=blobs
     )
-    dataset = images.read_dataset(data, net.metadata.get("labels", ()), seed)
+    dataset = class_folders.read_dataset(data, net.metadata.get("labels", ()), seed)
     classes, training, held_out = dataset.classes, dataset.training, dataset.validation
-    print(f"input: {recipe}")
+    print(f"input: {preprocessing}")
     print(
         f"{len(classes)} classes: {len(training)} images to train on, {len(held_out)} to validate"
         + (f" from {printable(dataset.validation_folder)}" if dataset.validation_folder else "")
     )
 
     def prepare(photo: np.ndarray) -> image.Pixels:
-        return recipe.normalize(image.resize(photo, shape))
+        return preprocessing.normalize(image.resize(photo, shape))
 
     samples = [prepare(image.load(path)) for path, _ in training[:: len(training) // 16 + 1]]
     net = _fitted(net, samples, classes, seed)
     with located(output):
         contents(net, output)  # What cannot be saved is refused before the training.
-    validation = images.Batches(held_out, prepare, batch_size)
-    batches = images.Batches(training, prepare, min(batch_size, len(training)))
+    validation = class_folders.Batches(held_out, prepare, batch_size)
+    batches = class_folders.Batches(training, prepare, min(batch_size, len(training)))
     if not epochs:  # Longer epochs, not more: each ends with a validation and a checkpoint.
         epochs, repeats = _EPOCHS, -(-_LEAST_STEPS // (_EPOCHS * len(batches)))
-        batches = images.Batches(training * repeats, prepare, min(batch_size, len(training)))
+        batches = class_folders.Batches(training * repeats, prepare, min(batch_size, len(training)))
     print(f"accuracy before: {_accuracy(net, validation):.1%}", flush=True)
 
     # A run resumes only what the same model, data and options began.
-    digest = hashlib.sha256(
-        repr((recipe, epochs, len(batches), freeze, rate, batch_size, seed)).encode()
-    )
+    options = repr((preprocessing, epochs, len(batches), freeze, rate, batch_size, seed))
+    digest = hashlib.sha256(options.replace("Preprocessing", "Recipe", 1).encode())  # As released.
     digest.update(repr([(p.name, p.stat().st_size, y) for p, y in training]).encode())
     for array in jax.tree.leaves(net):
         digest.update(np.asarray(array).tobytes())
@@ -135,7 +135,8 @@ def _train(
     with suppress(OSError):  # It holds something of the user's.
         checkpoints.parent.rmdir()
     saved = load(output)
-    if not recipe.channels_first and not unpack(saved)[0].tensors:  # It has become an ncnn model.
+    graph = unpack(saved)[0]  # It may have become an ncnn model.
+    if graph.dialect.is_channels_first(graph, graph.inputs[0]) != preprocessing.channels_first:
         validation = replace(validation, prepare=lambda photo: prepare(photo).transpose(2, 0, 1))
     print(f"accuracy after: {_accuracy(saved, validation):.1%}, from the saved file")
     print(f"saved {printable(output)} and {printable(labels)}")
@@ -152,9 +153,8 @@ def _fitted(net: Net, samples: list[image.Pixels], labels: list[str], seed: int)
         print(f"the head has {outputs[0].size} outputs, and is replaced")
         net = net.replace_head(classes, seed=seed, samples=samples)
     graph, weights = unpack(net)
-    shape = (1, *x.shape) if graph.tensors else x.shape
-    metadata = tuple((net.metadata | {"labels": tuple(labels)}).items())
-    return Net(replace(graph, input_shapes=(shape,), metadata=metadata), weights)
+    graph = replace(graph, input_shapes=((*graph.dialect.batch_shape, *x.shape),))
+    return Net(graph.with_metadata(labels=tuple(labels)), weights)
 
 
 def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:
@@ -165,6 +165,6 @@ def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:
     return losses.mean(), {"accuracy": logits.argmax(1) == labels}
 
 
-def _accuracy(net: Net, batches: images.Batches) -> float:
+def _accuracy(net: Net, batches: class_folders.Batches) -> float:
     run = net.compile()
     return float(np.mean([np.argmax(run(x)) == y for batch in batches for x, y in zip(*batch)]))

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from jaxnn.cli.recipe import Model, Size, parse_size
+from jaxnn.cli.options import Model, Size
+from jaxnn.core import Graph, Shape
 from jaxnn.errors import Error, located
 from jaxnn.files import read_graph
-from jaxnn.graph import Graph
-from jaxnn.op import Shape
-from jaxnn.passes.layout import is_channels_first
-from jaxnn.summary import Summary, summarize
+from jaxnn.inspection.summary import summarize
+from jaxnn.inspection.summary.report import Summary
+from jaxnn.tasks.preprocessing import parse_size
 
 Shapes = Annotated[
     list[str] | None,
@@ -50,10 +50,10 @@ def _at_size(graph: Graph, text: str) -> Summary:
     if not (size := parse_size(text)):
         raise Error("there is no photo here to take the size of: give one, as in --size 224")
     declared = graph.input_shapes[0] if graph.inputs else None
-    if len(graph.inputs) != 1 or (declared and len(declared) != (4 if graph.tensors else 3)):
+    if len(graph.inputs) != 1 or (declared and len(declared) != len(graph.dialect.batch_shape) + 3):
         raise Error("--size is for a model that takes one image: give --shape for each input")
     if declared:
-        first = not graph.tensors or is_channels_first(graph, graph.inputs[0])
+        first = graph.dialect.is_channels_first(graph, graph.inputs[0])
         return summarize(graph, [(declared[-3], *size) if first else (*size, declared[-1])])
     try:
         return summarize(graph, [(3, *size)])

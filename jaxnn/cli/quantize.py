@@ -9,16 +9,17 @@ import jax
 import numpy as np
 import typer
 
-from jaxnn import int8
+from jaxnn import formats, int8
 from jaxnn.cli.destination import Output, check_table, destination
+from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
 from jaxnn.cli.process import use_a_device_for_each_core
-from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Size
 from jaxnn.cli.samples import Samples
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
-from jaxnn.int8 import conversion
-from jaxnn.int8.distillation import BATCH_SIZE, STEPS, smooth_part
 from jaxnn.net import Net, unpack
+from jaxnn.passes.logits import smooth_part
+from jaxnn.quantization import quantize as library
+from jaxnn.quantization.distillation import BATCH_SIZE, STEPS
 
 Method = StrEnum("Method", ["minmax", "percentile", "kl"])
 
@@ -53,9 +54,9 @@ def quantize(
     use_a_device_for_each_core(BATCH_SIZE if distill else 1)
     net = load(model)
     with located(model):
-        conversion.check_quantizable(unpack(net)[0])
+        library.check_quantizable(unpack(net)[0])
     with located(output):
-        if len(files_of(output)) == 1:
+        if formats.by_name(output) != unpack(net)[0].dialect:
             raise Error("int8 is made for ncnn, so the name must end in .param")
     if not images and (distill or not table):
         raise Error("give some images, as in `jaxnn quantize MODEL photos/ -o OUT.param`")
@@ -64,13 +65,10 @@ def quantize(
     with destination(net, output):
         samples: Any = Samples.of(net, images, size, mean, norm, bgr) if images else None
         source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
-        result = conversion.quantize(net, keep_float=keep_float or (), **source)
-        nodes = unpack(result)[0].nodes
-        print(
-            f"{sum(node.op.is_quantized for node in nodes)} of {len(nodes)} layers are int8",
-            flush=True,
-        )
-
+        result = library.quantize(net, keep_float=keep_float or (), **source)
+        graph = unpack(result)[0]
+        count = sum(graph.dialect.quantizer.is_quantized(node.op) for node in graph.nodes)
+        print(f"{count} of {len(graph.nodes)} layers are int8", flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
             shown = [

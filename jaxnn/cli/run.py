@@ -13,15 +13,16 @@ import typer
 from PIL import Image
 
 from jaxnn import image
-from jaxnn.cli import pictures, results, samples
-from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
+from jaxnn.cli import samples
+from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
+from jaxnn.core import Names
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load
-from jaxnn.graph import Names
+from jaxnn.loaders import arrays
 from jaxnn.loaders.labels import Labels, read_labels
 from jaxnn.net import Net, unpack
-from jaxnn.passes.layout import is_channels_first
-from jaxnn.verification import arrays
+from jaxnn.tasks import detection, pictures
+from jaxnn.tasks.preprocessing import Preprocessing
 
 Report = dict[str, Any]
 
@@ -50,10 +51,10 @@ def run(
 ) -> None:
     """Run a model: show its top classes, draw its boxes, or save its output image."""
     net, paths = load(model), list(samples.expanded(inputs))
-    recipe = samples.recipe_for(net, paths, size, mean, norm, bgr)
+    preprocessing = samples.preprocessing_for(net, paths, size, mean, norm, bgr)
     with located(labels):
         names = read_labels(labels) if labels else net.metadata.get("labels", ())
-    runner = _Runner(net, recipe, names, top, threshold, output)
+    runner = _Runner(net, preprocessing, names, top, threshold, output)
     reports = []
     for path in paths:
         try:
@@ -83,7 +84,7 @@ def _read(path: Path) -> Any:
 @dataclass
 class _Runner:
     net: Net
-    recipe: Recipe | None
+    preprocessing: Preprocessing | None
     labels: Labels
     top: int
     threshold: float | None
@@ -95,8 +96,8 @@ class _Runner:
         return self.net.compile()
 
     @cached_property
-    def finder(self) -> Callable[[tuple[int, ...]], results.Finder | None]:
-        return cache(partial(results.finder, self.net, threshold=self.threshold))
+    def decoder(self) -> Callable[[tuple[int, ...]], detection.Decoder | None]:
+        return cache(partial(detection.decoder, self.net, threshold=self.threshold))
 
     def outputs(self, x: Any, shaped_by: Path | None) -> list[Any]:
         """A shape that the net refuses is the fault of one file, if that file gave it."""
@@ -108,38 +109,42 @@ class _Runner:
 
     def report(self, path: Path) -> Report:
         data = _read(path)
-        if self.recipe and not arrays.holds_arrays(path):
-            return self.of_photo(path, data, self.recipe)
+        if self.preprocessing and not arrays.holds_arrays(path):
+            return self.of_photo(path, data, self.preprocessing)
         outputs = self.outputs(data, path)
-        if finder := self.finder(np.shape(data)):
-            rows = np.asarray(finder.rows(outputs))
-            return {"detections": results.detections(rows, rows[:, 2:], self.labels, finder)}
+        if decoder := self.decoder(np.shape(data)):
+            rows = np.asarray(decoder.rows(outputs))
+            return {"detections": detection.detections(rows, rows[:, 2:], self.labels, decoder)}
         return self.of_arrays(path, outputs)
 
-    def of_photo(self, path: Path, photo: np.ndarray, recipe: Recipe) -> Report:
-        size = recipe.size or photo.shape[:2]
-        finder = self.finder(recipe.normalize(np.zeros((*size, 3), np.uint8)).shape)
-        if finder and finder.letterbox:
+    def of_photo(self, path: Path, photo: np.ndarray, preprocessing: Preprocessing) -> Report:
+        size = preprocessing.size or photo.shape[:2]
+        decoder = self.decoder(preprocessing.normalize(np.zeros((*size, 3), np.uint8)).shape)
+        if decoder and decoder.letterbox:
             fitted, placement = image.letterbox(photo, size)
         else:
             fitted, placement = (
                 image.resize(photo, size),
                 image.Placement(photo.shape[:2], size, (0, 0)),
             )
-        outputs = self.outputs(recipe.normalize(fitted), None if recipe.size else path)
-        if finder:
-            rows = np.asarray(finder.rows(outputs))
+        outputs = self.outputs(
+            preprocessing.normalize(fitted), None if preprocessing.size else path
+        )
+        if decoder:
+            rows = np.asarray(decoder.rows(outputs))
             boxes = np.asarray(placement.restore(rows[:, 2:]))
-            found = results.detections(rows, boxes, self.labels, finder)
+            found = detection.detections(rows, boxes, self.labels, decoder)
             return {"detections": found} | self.saved(path, pictures.with_boxes(photo, found))
         graph, y = unpack(self.net)[0], np.asarray(outputs[0])
-        first = not graph.tensors or is_channels_first(graph, graph.outputs[0])
-        if len(outputs) == 1 and (picture := pictures.as_picture(y, recipe, channels_first=first)):
+        first = graph.dialect.is_channels_first(graph, graph.outputs[0])
+        if len(outputs) == 1 and (
+            picture := pictures.as_picture(y, preprocessing, channels_first=first)
+        ):
             return self.saved(path, picture)
         return self.of_arrays(path, outputs)
 
     def of_arrays(self, path: Path, outputs: list[Any]) -> Report:
-        if classes := results.top_classes(outputs, self.labels, self.top):
+        if classes := detection.top_classes(outputs, self.labels, self.top):
             return {"classes": classes}
         shapes = {name: list(y.shape) for name, y in zip(self.net.outputs, outputs)}
         # By position, since a blob's name need not be a harmless file name.

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import jax
 
-from jaxnn import calling, image
-from jaxnn.cli.recipe import Recipe
+from jaxnn import image
+from jaxnn.core import calling
 from jaxnn.errors import Error, located, warn
+from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
-from jaxnn.verification import arrays
+from jaxnn.tasks.preprocessing import Preprocessing
 
 
 def expanded(inputs: Sequence[Path]) -> Iterator[Path]:
@@ -32,13 +33,13 @@ def read(path: Path) -> Any:
     return arrays.read_arrays(path) if arrays.holds_arrays(path) else image.load(path)
 
 
-def recipe_for(net: Net, paths: Sequence[Path], *options: Any) -> Recipe | None:
+def preprocessing_for(net: Net, paths: Sequence[Path], *options: Any) -> Preprocessing | None:
     """How to prepare the photos, if there are any. It is shown, since a wrong one is no error."""
     if all(map(arrays.holds_arrays, paths)):
         return None
-    recipe = Recipe.of(net, *options)
-    print(f"input: {recipe}", file=sys.stderr)
-    return recipe
+    preprocessing = Preprocessing.of(net, *options)
+    print(f"input: {preprocessing}", file=sys.stderr)
+    return preprocessing
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Samples(Sequence[Any]):
     """Inputs for a net, each read when it is asked for."""
 
     paths: Sequence[Path]
-    recipe: Recipe | None
+    preprocessing: Preprocessing | None
 
     @classmethod
     def of(cls, net: Net, inputs: Sequence[Path], *options: Any) -> Self:
@@ -64,13 +65,15 @@ class Samples(Sequence[Any]):
                 paths.append(path)
         if not paths:
             raise Error("none of the inputs can be used")
-        return cls(paths, recipe_for(net, paths, *options))
+        return cls(paths, preprocessing_for(net, paths, *options))
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: Any) -> Any:
         data = read(path := self.paths[index])
-        if not self.recipe or arrays.holds_arrays(path):
+        if not self.preprocessing or arrays.holds_arrays(path):
             return data
-        return self.recipe.normalize(image.resize(data, self.recipe.size or data.shape[:2]))
+        return self.preprocessing.normalize(
+            image.resize(data, self.preprocessing.size or data.shape[:2])
+        )

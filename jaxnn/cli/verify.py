@@ -9,11 +9,12 @@ import numpy as np
 import typer
 
 from jaxnn import image
-from jaxnn.cli.recipe import Bgr, Mean, Model, Norm, Recipe, Size
+from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
 from jaxnn.errors import Error
 from jaxnn.files import load
-from jaxnn.verification import arrays
-from jaxnn.verification import verify as library
+from jaxnn.inspection.verification import verify as library
+from jaxnn.loaders import arrays
+from jaxnn.tasks.preprocessing import Preprocessing
 
 
 def verify(
@@ -47,13 +48,18 @@ def verify(
             raise Error("arrays go in as they are: --size, --mean, --norm and --bgr are for photos")
         inputs = [arrays.read_arrays(input)]
     elif input:
-        photo, recipe = image.load(input), Recipe.of(load(model), size, mean, norm, bgr)
-        print(f"input: {recipe}", file=sys.stderr)
-        inputs = [recipe.normalize(image.resize(photo, recipe.size or photo.shape[:2]))]
+        photo, preprocessing = (
+            image.load(input),
+            Preprocessing.of(load(model), size, mean, norm, bgr),
+        )
+        print(f"input: {preprocessing}", file=sys.stderr)
+        inputs = [
+            preprocessing.normalize(image.resize(photo, preprocessing.size or photo.shape[:2]))
+        ]
     elif for_photos:
         if against and arrays.holds_arrays(against):
             raise Error("activations need the input that they came from, not a random one")
-        inputs = [_random_photo(Recipe.of(load(model), size, mean, norm, bgr), seed, norm)]
+        inputs = [_random_photo(Preprocessing.of(load(model), size, mean, norm, bgr), seed, norm)]
     report = library.verify(
         model, *inputs, against=against, fp16=fp16, tolerance=tolerance, seed=seed
     )
@@ -61,11 +67,15 @@ def verify(
     raise typer.Exit(not report.passed)
 
 
-def _random_photo(recipe: Recipe, seed: int, norm: str | None) -> image.Pixels:
-    if not recipe.size:
+def _random_photo(preprocessing: Preprocessing, seed: int, norm: str | None) -> image.Pixels:
+    if not preprocessing.size:
         raise Error("there is no photo to take the size from: give one, or --size 224")
-    if not norm and (recipe.mean, recipe.norm) == ((0,), (1,)):
-        recipe = replace(recipe, norm=(1 / 255,))  # From 0 to 1, as without any option.
-    print(f"input: random pixels, {recipe}", file=sys.stderr)
-    shape = (*(recipe.size or ()), 3)
-    return recipe.normalize(np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8))
+    if not norm and (preprocessing.mean, preprocessing.norm) == ((0,), (1,)):
+        preprocessing = replace(
+            preprocessing, norm=(1 / 255,)
+        )  # From 0 to 1, as without any option.
+    print(f"input: random pixels, {preprocessing}", file=sys.stderr)
+    shape = (*(preprocessing.size or ()), 3)
+    return preprocessing.normalize(
+        np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+    )

@@ -4,20 +4,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.errors import Error
-from jaxnn.layers import cpu, cpu_convolution
+from jaxnn.layers import cpu
+from jaxnn.layers.definitions import Geometry, Part
 from jaxnn.layers.padding import Padding, pad
-from jaxnn.layers.trilinear import Geometry, Part, definition, primitive
 from jaxnn.layers.windows import Sizes, per_axis, spans
-
-_on_cpu = primitive("convolution", cpu_convolution.form)
 
 
 def _computed(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     dtype = jnp.result_type(a, b)
     if not jnp.issubdtype(dtype, jnp.inexact):
         dtype = jnp.dtype(jnp.int32 if geometry.exact else jnp.float32)
-    fast = cpu.in_use() and jnp.issubdtype(dtype, jnp.floating)
-    return (_on_cpu if fast else definition)(a.astype(dtype), b.astype(dtype), geometry, part)
+    return cpu.convolve(a.astype(dtype), b.astype(dtype), geometry, part)
 
 
 def _pairs(padding: Padding, rank: int) -> tuple[tuple[int, int], ...]:
@@ -71,7 +68,7 @@ def deconvolution(
     groups: int = 1,
     exact: bool = False,
 ) -> Array:
-    """Adds a copy of the kernel, `(*window, in / groups, out)`, for each cell of `x`.
+    """Adds a copy of the kernel, `(*window, in / groups, out)`, for each element of `x`.
 
     `crop` is removed from the ends of each axis of the result. Where negative, it extends them.
 

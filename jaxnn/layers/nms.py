@@ -114,8 +114,7 @@ def select(
     limit = jnp.asarray(iou_threshold, jnp.float32)
     floor = jnp.full(classes, score_threshold, scores.dtype)
     arrays = lax.stop_gradient((boxes.astype(jnp.float32).mT, scores, limit, floor))
-    # Mapped in step, each image would copy all of its state for as long as any other goes on.
-    return (jax.custom_batching.sequential_vmap(run) if cpu.in_use() else run)(*arrays)
+    return cpu.one_at_a_time(run)(*arrays)
 
 
 def gather(values: Array, indices: Array, fill: ArrayLike = 0) -> Array:

@@ -43,7 +43,7 @@ def local_response_norm(
 ) -> Array:
     """Divides `(h, w, channels)` by a power of the mean square of its neighbours."""
     window = (1, 1, size) if across_channels else (size, size, 1)
-    padding = [halves(cells - 1, extra_first=True) for cells in window]
+    padding = [halves(elements - 1, extra_first=True) for elements in window]
     energy = sum_pool(jnp.square(floating(x))[..., None], window, 1, padding)[..., 0]
     base = bias + alpha / (size if across_channels else size**2) * energy
     if beta == 0.75:  # Caffe's default. XLA takes roots of whole vectors, but not powers.

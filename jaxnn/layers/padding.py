@@ -10,11 +10,11 @@ from jaxnn.errors import Error, Limit
 from jaxnn.layers.arithmetic import floating
 
 Padding = Sequence[tuple[int, int]]
-"""The number of cells before and after, for each axis."""
+"""The number of elements before and after, for each axis."""
 
 
 def halves(total: int, *, extra_first: bool = False) -> tuple[int, int]:
-    """Splits a number of cells between the two ends of an axis."""
+    """Splits a number of elements between the two ends of an axis."""
     less, more = total // 2, total - total // 2
     return (more, less) if extra_first else (less, more)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.layers import cpu, cpu_pooling
+from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.padding import Padding, pad
 from jaxnn.layers.windows import Sizes, per_axis, positions
@@ -17,18 +17,18 @@ def max_pool(x: Array, window: int | Sizes, stride: int | Sizes, padding: Paddin
     """The maximum of each window. One that lies wholly in the padding gives the lowest float."""
     x = floating(x)
     padded = pad(x, padding, float(jnp.finfo(x.dtype).min))
-    return _reduce_windows(padded, lax.max, -np.inf, window, stride)
+    return _reduce_windows(padded, lax.max, window, stride)
 
 
 def sum_pool(x: Array, window: int | Sizes, stride: int | Sizes, padding: Padding = ()) -> Array:
     """The sum of each window."""
-    return _reduce_windows(pad(x, padding), lax.add, 0.0, window, stride)
+    return _reduce_windows(pad(x, padding), lax.add, window, stride)
 
 
 def average_pool(
     x: Array, window: int | Sizes, stride: int | Sizes, padding: Padding = ()
 ) -> Array:
-    """The mean of the cells of `x` in each window. To count the padding, pad `x` first.
+    """The mean of the elements of `x` in each window. To count the padding, pad `x` first.
 
     >>> average_pool(jnp.array([[2.0], [4.0]]), 2, 1, [(1, 0)])[:, 0].tolist()
     [2.0, 3.0]
@@ -46,9 +46,9 @@ def average_pool(
 def adaptive_pool(x: Array, size: Sizes, reduction: Callable[..., Array] = jnp.mean) -> Array:
     """Pools to the given spatial size, with `jnp.mean` or `jnp.max`, as PyTorch does."""
     x = floating(x)
-    for axis, cells in enumerate(size):
-        length, index = x.shape[axis], np.arange(cells)[:, None]
-        start, stop = index * length // cells, -(-(index + 1) * length // cells)
+    for axis, elements in enumerate(size):
+        length, index = x.shape[axis], np.arange(elements)[:, None]
+        start, stop = index * length // elements, -(-(index + 1) * length // elements)
         # The windows differ in length: gather the longest, and mask what lies beyond each.
         source = start + np.arange((stop - start).max())
         windows = jnp.moveaxis(x, axis, -1)[..., source.clip(max=length - 1)]
@@ -58,14 +58,8 @@ def adaptive_pool(x: Array, size: Sizes, reduction: Callable[..., Array] = jnp.m
 
 
 def _reduce_windows(
-    x: Array,
-    combine: Callable[[Array, Array], Array],
-    identity: float,
-    window: int | Sizes,
-    stride: int | Sizes,
+    x: Array, combine: Callable[..., Array], window: int | Sizes, stride: int | Sizes
 ) -> Array:
     window, stride = per_axis(window, x.ndim - 1), per_axis(stride, x.ndim - 1)
     positions(x.shape, window, stride)  # Refuses too small an input.
-    if cpu.takes_taps(window):
-        return (cpu_pooling.largest if combine is lax.max else cpu_pooling.total)(x, window, stride)
-    return lax.reduce_window(x, np.array(identity, x.dtype), combine, (*window, 1), (*stride, 1))
+    return cpu.reduce_windows(x, combine, window, stride)

@@ -16,7 +16,7 @@ Fraction = TypeVar("Fraction", np.ndarray, Array)
 
 
 def interpolation_weights(t: Fraction, method: Method) -> dict[int, Fraction]:
-    """The weight of each neighbour, by offset, for a point `t` of the way from cell 0 to cell 1."""
+    """The weight of each neighbour, by offset, for a point `t` of the way from 0 to 1."""
     if method == "linear":
         return {0: 1 - t, 1: t}
     a = -0.75  # Keys' cubic, with OpenCV's and PyTorch's coefficient.
@@ -35,8 +35,8 @@ def resize(
 ) -> Array:
     """Resizes the leading axes of `x`.
 
-    `steps` is the distance in `x` between two output cells, by default the ratio of the sizes.
-    Nearest takes the cell at or before `index * step`, and ignores `align_corners`.
+    `steps` is the distance in `x` between two output pixels, by default the ratio of the sizes.
+    Nearest takes the pixel at or before `index * step`, and ignores `align_corners`.
 
     >>> resize(jnp.array([0.0, 4.0]), [4]).tolist()
     [0.0, 1.0, 3.0, 4.0]
@@ -47,28 +47,28 @@ def resize(
     for axis in reversed(range(len(size))):
         old, index = x.shape[axis], np.arange(size[axis])
         if method == "nearest":
-            # In float32, whose rounding decides the cell at an exact multiple.
-            cells = (index.astype(np.float32) * np.float32(steps[axis])).astype(int)
-            x = take(x, cells, axis)
+            # In float32, whose rounding decides the pixel at an exact multiple.
+            indices = (index.astype(np.float32) * np.float32(steps[axis])).astype(int)
+            x = take(x, indices, axis)
             continue
         if align_corners:
             points = np.float32(index * ((old - 1) / max(len(index) - 1, 1)))
         else:
             points = np.float32((index + 0.5) * steps[axis] - 0.5)
-        cells = np.floor(points).astype(int)
+        indices = np.floor(points).astype(int)
         trailing = tuple(range(1, x.ndim - axis))
         terms = [
-            take(x, cells + offset, axis) * np.expand_dims(weight, trailing).astype(x.dtype)
-            for offset, weight in interpolation_weights(points - cells, method).items()
+            take(x, indices + offset, axis) * np.expand_dims(weight, trailing).astype(x.dtype)
+            for offset, weight in interpolation_weights(points - indices, method).items()
         ]
         x = reduce(jnp.add, terms)
     return x
 
 
-def take(x: Array, cells: np.ndarray, axis: int) -> Array:
+def take(x: Array, indices: np.ndarray, axis: int) -> Array:
     """Gathers along an axis, repeating the edge beyond it."""
-    cells = cells.clip(0, x.shape[axis] - 1)
-    factor = len(cells) // x.shape[axis]
-    if np.array_equal(cells, np.arange(x.shape[axis]).repeat(factor)):
+    indices = indices.clip(0, x.shape[axis] - 1)
+    factor = len(indices) // x.shape[axis]
+    if np.array_equal(indices, np.arange(x.shape[axis]).repeat(factor)):
         return jnp.repeat(x, factor, axis)  # A broadcast, which is cheaper both ways.
-    return jnp.take(x, cells, axis, mode="clip")
+    return jnp.take(x, indices, axis, mode="clip")

@@ -65,9 +65,9 @@ def deformable_convolution(
     """
     size = offsets.shape[:2]
     shifts = wide(offsets).reshape(*size, -1, 2)
-    places, cells = np.indices(size)[..., None], np.indices(kernel.shape[:2]).reshape(2, -1)
+    places, indices = np.indices(size)[..., None], np.indices(kernel.shape[:2]).reshape(2, -1)
     points = [
-        origin[axis] + places[axis] * stride[axis] + cells[axis] * dilation[axis] + shift
+        origin[axis] + places[axis] * stride[axis] + indices[axis] * dilation[axis] + shift
         for axis, shift in enumerate(jnp.unstack(shifts, axis=-1))
     ]
     patches = _sample(x, points, "linear")
@@ -80,20 +80,20 @@ def _sample(
     x: Array,
     points: Sequence[Array],
     method: Method,
-    confine: Callable[[Array, int], Array] = lambda cell, _: cell,
+    confine: Callable[[Array, int], Array] = lambda pixel, _: pixel,
 ) -> Array:
-    """Interpolates at points given in cells, one array for each axis. Outside `x` lie zeros."""
+    """Interpolates at points given in pixels, one array for each axis. Outside `x` lie zeros."""
     x, neighbours = floating(x), []
     for point, size in zip(points, x.shape):
         base = jnp.floor(point + 0.5 if method == "nearest" else point)
         weights: Any = (
             {0: 1.0} if method == "nearest" else interpolation_weights(point - base, method)
         )
-        cells = [confine(base + offset, size) for offset in weights]
+        indices = [confine(base + offset, size) for offset in weights]
         neighbours.append(
             [
-                (jnp.clip(cell, 0, size - 1).astype(int), weight * ((cell >= 0) & (cell < size)))
-                for cell, weight in zip(cells, weights.values())
+                (jnp.clip(pixel, 0, size - 1).astype(int), weight * ((pixel >= 0) & (pixel < size)))
+                for pixel, weight in zip(indices, weights.values())
             ]
         )
     total = jnp.zeros((), x.dtype)

@@ -45,5 +45,5 @@ def resolved(shape: Sequence[int], count: int) -> Shape:
     known = math.prod(size for size in shape if size != -1)
     sizes = tuple(count // max(known, 1) if size == -1 else size for size in shape)
     if math.prod(sizes) != count or min(sizes, default=0) < 0:
-        raise Error(f"expects as many cells as shape {tuple(shape)} has")
+        raise Error(f"expects as many elements as shape {tuple(shape)} has")
     return sizes

@@ -13,8 +13,8 @@ def shuffle_channels(x: Array, groups: int) -> Array:
 def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Array:
     """`(h, w, c * factor**2)` to `(h * factor, w * factor, c)`.
 
-    With `channel_major`, as in PyTorch, the cells of one output channel are adjacent in `x`.
-    Otherwise, as in TensorFlow, the channels of one output cell are.
+    With `channel_major`, as in PyTorch, the elements of one output channel are adjacent in `x`.
+    Otherwise, as in TensorFlow, the channels of one output element are.
     """
     height, width, depth = x.shape
     require(depth % factor**2 == 0, f"expects a multiple of {factor**2} channels")

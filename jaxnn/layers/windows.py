@@ -36,17 +36,17 @@ def positions(sizes: Sizes, span: Sizes, stride: Sizes) -> tuple[int, ...]:
 
 
 def taps(x: Array, window: Sizes, stride: Sizes, dilation: Sizes | int = 1) -> Iterator[Array]:
-    """For each cell of the window, in row-major order, what it sees at every position."""
+    """For each element of the window, in row-major order, what it sees at every position."""
     dilation = per_axis(dilation, len(window))
     reach = spans(positions(x.shape, spans(window, dilation), stride), stride)
-    for cell in itertools.product(*map(range, window)):
-        start = [index * step for index, step in zip(cell, dilation)]
+    for element in itertools.product(*map(range, window)):
+        start = [index * step for index, step in zip(element, dilation)]
         stop = [first + length for first, length in zip(start, reach)]
         yield lax.slice(x, [*start, 0], [*stop, x.shape[-1]], [*stride, 1])
 
 
 def unfold(x: Array, window: Sizes, stride: Sizes, dilation: Sizes | int = 1) -> Array:
-    """Every window: `(*spatial, channels)` to `(*positions, cells, channels)`."""
+    """Every window: `(*spatial, channels)` to `(*positions, elements, channels)`."""
     return jnp.stack(list(taps(x, window, stride, dilation)), axis=-2)
 
 

@@ -1,13 +1,12 @@
 """Labels and preprocessing, in the files that people keep beside a model."""
 
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jaxnn.core import Graph
 from jaxnn.errors import Error, Limit, printable, warn
-from jaxnn.graph import Graph
 from jaxnn.loaders import identify, ultralytics
 from jaxnn.loaders.labels import format_labels, labels_paths, read_labels, stem
 
@@ -33,8 +32,7 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
             continue
         if graph.input_shapes == (None,) and "input_size" in found:
             graph = replace(graph, input_shapes=((len(found["mean"]), *found["input_size"]),))
-        metadata: dict[str, Hashable] = dict(graph.metadata) | found
-        return replace(graph, metadata=tuple(metadata.items()))
+        return graph.with_metadata(**found)
     return graph
 
 
@@ -50,7 +48,7 @@ def labels_files(graph: Graph, model: Path, *, embedded: bool) -> dict[Path, lis
 
     `embedded` says that the model's own file holds them.
     """
-    labels: Any = dict(graph.metadata).get("labels")
+    labels = graph.labels
     own = next(filter(Path.is_file, labels_paths(model)), None)
     if not labels:
         if own:

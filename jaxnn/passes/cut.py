@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from jaxnn.core import Graph, Names, Node, map_nodes
 from jaxnn.errors import Error
-from jaxnn.execute import infer_shapes
-from jaxnn.graph import Graph, Names
-from jaxnn.typed import declared_feeds
+from jaxnn.ops.ncnn import detection, reduction, regions
+from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
+
+_SELECTORS = detection.Detector | regions.Proposal | reduction.ArgMax | TFLite_Detection_PostProcess
+"""They pick among candidates, so that a small change can give quite other rows."""
 
 
 def before_selection(graph: Graph) -> list[str]:
@@ -14,7 +18,7 @@ def before_selection(graph: Graph) -> list[str]:
     selected: set[str] = set()
     names = list(graph.outputs)
     for node in graph.nodes:
-        if node.op.selects or not selected.isdisjoint(node.inputs):
+        if isinstance(node.op, _SELECTORS) or not selected.isdisjoint(node.inputs):
             names += node.inputs
             selected.update(node.outputs)
     return [name for name in dict.fromkeys(names) if name not in selected]
@@ -28,25 +32,17 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
     if inputs is not None:
         graph.require(missing, outputs)
     shapes = dict(zip(graph.inputs, graph.input_shapes))
-    declared_shapes = shapes
-    if graph.tensors and inputs:  # A typed graph declares a shape for each input.
-        declared_shapes = {**infer_shapes(graph, declared_feeds(graph), inputs), **shapes}
-    fed = dict.fromkeys([*(inputs or ()), *missing])
+    given = dict.fromkeys([*(inputs or ()), *missing])
     kept, names = {node.name for node in needed}, Names(graph.blobs)
-    nodes = []
-    for node in graph.nodes:
+
+    def part_of(node: Node) -> Node | None:
         if not shapes.keys().isdisjoint(node.outputs):  # It only declares inputs.
-            if declared := tuple(name for name in node.outputs if name in fed):
-                nodes.append(replace(node, outputs=declared))
-        elif node.name in kept:
-            # A layer that is needed for one output may have another that is now fed.
-            own = tuple(names.fresh(name) if name in fed else name for name in node.outputs)
-            nodes.append(replace(node, outputs=own))
-    return replace(
-        graph,
-        nodes=tuple(nodes),
-        inputs=tuple(fed),
-        outputs=tuple(dict.fromkeys(outputs)),
-        input_shapes=tuple(map(declared_shapes.get, fed)),
-        int8_inputs=graph.int8_blobs.intersection(fed),
-    )
+            declared = tuple(name for name in node.outputs if name in given)
+            return replace(node, outputs=declared) if declared else None
+        # A layer that is needed for one output may have another that is now an input.
+        unused = {name: names.fresh(name) for name in node.outputs if name in given}
+        return node.renamed(outputs=unused) if node.name in kept else None
+
+    ends: Any = {"inputs": tuple(given), "outputs": tuple(dict.fromkeys(outputs))}
+    part = map_nodes(graph, part_of, **ends, input_shapes=tuple(map(shapes.get, given)))
+    return graph.dialect.complete_cut(graph, part)

@@ -1,30 +1,98 @@
 """Work on fixed weights that need not be repeated for each input."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
 
-from jaxnn.graph import Graph
-from jaxnn.op import NetWeights, Shape, Weights
+from jaxnn.core import Graph, NetWeights, Op, Shape, Weights, rules
+from jaxnn.layers import cpu
+from jaxnn.layers.cpu import winograd
+from jaxnn.layers.definitions import Geometry
+from jaxnn.layers.padding import Padding
+from jaxnn.layers.windows import spans
+from jaxnn.ops.ncnn.convolution import Convolving
+from jaxnn.ops.ncnn.int8 import Quantizable
+from jaxnn.ops.tflite.convolution import CONV_2D
+
+
+@dataclass(frozen=True)
+class _Winograd:
+    """Replaces the kernel with its transform, which has an axis fewer."""
+
+    tile: int
+
+    def __call__(self, weights: Weights) -> Weights:
+        return {**weights, "weight": winograd.transform_kernel(weights["weight"], self.tile)}
+
+
+@dataclass(frozen=True)
+class _Rounding:
+    op: Op
+
+    def __call__(self, weights: Weights) -> Weights:
+        rest = dict(weights)
+        for spec in self.op.weights():
+            if how := spec.quantization:
+                rest[f"{spec.name}_integers"] = how.integers(rest.pop(spec.name), rest[how.scale])
+        return rest
+
+
+def _rounding(op: Quantizable, *_: Shape) -> _Rounding | None:
+    return _Rounding(op) if op.term else None
+
+
+def _winograd(op: Any, x: Shape, kernel: Shape, padding: Padding) -> _Winograd | None:
+    tile = cpu.winograd_tile(Geometry(x, kernel, op.stride, op.dilation, tuple(padding)))
+    return _Winograd(tile) if tile else None
+
+
+def _convolution(op: Convolving, x: Shape, *_: Shape) -> Any:
+    if op.term or not op.suits_winograd or len(x) != 3:
+        return _rounding(op)
+    kernel = (*op.window, x[0], op.num_output)
+    return _winograd(op, (*x[1:], x[0]), kernel, op.padding(x[1:], op.window))
+
+
+def _conv_2d(op: CONV_2D, *shapes: Shape) -> _Winograd | None:
+    if 1 not in op.stored or (kernel := op.ins[1]).quantized:
+        return None
+    x = shapes[0][1 - len(kernel.shape) :]
+    return _winograd(op, x, kernel.shape, op.pads(x, spans(kernel.shape[:-2], op.dilation)))
+
+
+_preparation: Callable[..., Any] = rules(
+    lambda *_: None, {Quantizable: _rounding, Convolving: _convolution, CONV_2D: _conv_2d}
+)
+"""For an op and its input shapes, a hashable function of its weights, or None."""
 
 
 class Preparer:
-    """Prepares weights for the shapes of a run. Runs at other shapes share what they can."""
+    """Prepares a snapshot of weights for the shapes of a run. Other runs share what they can."""
 
-    def __init__(self, graph: Graph, weights: NetWeights) -> None:
-        self._graph, self._weights = graph, weights
-        self._done: dict[tuple[str, Callable[[Weights], Weights]], Weights] = {}
+    def __init__(self, graph: Graph, weights: NetWeights, dtype: DTypeLike | None) -> None:
+        def copy(array: Array) -> Any:  # A training step may donate the net's own buffers.
+            xp: Any = jnp if isinstance(array, jax.core.Tracer) else np
+            return xp.array(array, dtype or array.dtype)
 
-    def __call__(self, shapes: Mapping[str, Shape]) -> NetWeights:
+        self._nodes = [node for node in graph.nodes if node.name in weights]
+        self._weights = jax.device_put(
+            {n.name: jax.tree.map(copy, weights[n.name]) for n in self._nodes}
+        )
+        self._done: dict[tuple[str, Hashable], Weights] = {}
+
+    def __call__(self, shapes: Mapping[str, Shape] | None) -> NetWeights:
         prepared = dict(self._weights)
-        for node in self._graph.nodes:
-            if node.name in prepared and (
-                step := node.op.preparation(*(shapes[name] for name in node.inputs))
-            ):
-                if (node.name, step) not in self._done:
+        for node in self._nodes:
+            if shapes and (work := _preparation(node.op, *(shapes[name] for name in node.inputs))):
+                if (node.name, work) not in self._done:
                     # On the host, where nothing has to be compiled for it.
                     on_host = jax.tree.map(np.asarray, prepared[node.name])
-                    self._done[node.name, step] = jax.device_put(step(on_host))
-                prepared[node.name] = self._done[node.name, step]
+                    self._done[node.name, work] = jax.device_put(work(on_host))
+                prepared[node.name] = self._done[node.name, work]
         return prepared

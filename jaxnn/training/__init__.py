@@ -1,1 +1,1 @@
-"""Fine-tuning: the loop, its checkpoints, and folders of images."""
+"""Fine-tuning: the loop, and what it needs."""

@@ -1,6 +1,5 @@
 """One step of training, and one of validation."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from jax import Array, lax
 
 from jaxnn.errors import Error
 from jaxnn.layers import cpu
+from jaxnn.layers.cpu.xla import chunk_size
 from jaxnn.training import devices
 
 Metrics = dict[str, Array]
@@ -76,11 +76,10 @@ class Steps:
     def _accumulated(
         self, trained: nnx.State, rest: nnx.State, batch: Any
     ) -> tuple[nnx.State, Any]:
-        arrays = jax.tree.leaves(batch)
-        count, cells = len(arrays[0]), sum(math.prod(x.shape[1:]) for x in arrays)
+        count = len(jax.tree.leaves(batch)[0])
         weights = sum(x.size for x in jax.tree.leaves(trained))
-        size = cpu.chunk_size(
-            count, max(cpu.CHUNK_CELLS // cells, weights // _WEIGHTS_FOR_EACH_SAMPLE)
+        size = chunk_size(
+            count, max(cpu.samples_at_once(batch), weights // _WEIGHTS_FOR_EACH_SAMPLE)
         )
         if size == count:
             return self._gradients(trained, rest, batch)

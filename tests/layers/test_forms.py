@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from jaxnn import layers
-from jaxnn.layers import cpu, winograd
+from jaxnn.layers import cpu
+from jaxnn.layers.cpu import winograd
 from tests.oracle import assert_close, normal
 
 
@@ -21,8 +22,7 @@ def assert_same_in_both_forms(function, *arrays):
         return jax.jit(run)(*arrays)
 
     fast = with_gradients()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "in_use", lambda: False)
+    with cpu.disabled():
         defined = with_gradients()
     for actual, expected in zip(fast, defined, strict=True):
         assert_close(actual, expected, 1e-5)
@@ -125,9 +125,9 @@ def test_winograd(tile, size):
     assert_close(y, layers.convolution(x, kernel), 2e-5)
 
 
-def test_the_definitions_lower_for_cuda_in_full_precision(net, monkeypatch):
-    monkeypatch.setattr(cpu, "in_use", lambda: False)
-    traced = jax.jit(lambda x: net(x)).trace(normal(3, 9, 7))
+def test_the_definitions_lower_for_cuda_in_full_precision(net):
+    with cpu.disabled():
+        traced = jax.jit(lambda x: net(x)).trace(normal(3, 9, 7))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("stablehlo.convolution") == 2
     assert "HIGHEST" in text

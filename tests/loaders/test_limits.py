@@ -67,7 +67,7 @@ def test_a_huge_graph_is_not_read(model):
     ("line", "message"),
     [
         ("MemoryData m 0 1 y 0=1000000 1=1000000", "1,000,000,000,000 weights to draw"),
-        ("Input y 0 1 y 0=1000000 1=1000000", "cells in a declared shape"),
+        ("Input y 0 1 y 0=1000000 1=1000000", "elements in a declared shape"),
         ("Spectrogram s 1 1 x y 0=2000000000", "along an axis"),
         ("Pooling p 1 1 x y 0=1 1=2 3=2000000000", "along an axis"),
         pytest.param(f'Reshape r 1 1 x y 6="{"neg(" * 1000}0w"', "1,001 terms", id="expression"),
@@ -103,13 +103,13 @@ def test_a_sparse_tensor_cannot_declare_gigabytes(tmp_path):
 def test_an_input_cannot_declare_terabytes(tmp_path):
     model = classifier("float32")
     model.graph.tensors[0].shape = [1, 2**20, 2**20, 3]
-    assert_refused(model.write(tmp_path / "a.tflite"), "cells in a declared shape")
+    assert_refused(model.write(tmp_path / "a.tflite"), "elements in a declared shape")
 
 
 def test_a_shape_that_the_format_cannot_hold_is_not_saved(tmp_path):
     model = Model().add("TILE", [T(normal(4)), const([2**31 - 1])], [T(normal(1))])
     net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
-    with pytest.raises(jaxnn.Error, match="cells in a declared shape"):
+    with pytest.raises(jaxnn.Error, match="elements in a declared shape"):
         jaxnn.save(net, path)
 
 

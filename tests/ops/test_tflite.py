@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxnn
+from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.tflite import OPERATORS
-from jaxnn.passes.to_ncnn import CONVERTERS
 from tests.litert import Model, OpResolverType, T, assert_same_outputs, run_litert
 from tests.ops.tflite_cases import CASES, Draw, draw
 from tests.oracle import assert_close, assert_converts, normal

@@ -134,7 +134,10 @@ def fully_connected(d):
 @cases("BATCH_MATMUL", F, I8, I16)
 def matmul(d):
     x, y = d.int(0, 1), d.int(0, 1)
-    inputs = [d.x(2, *(3, 5)[:: 1 - 2 * x]), d.x(*d.pick((), (2,)), *(5, 4)[:: 1 - 2 * y])]
+    inputs = [
+        d.x(2, *((5, 3) if x else (3, 5))),
+        d.x(*d.pick((), (2,)), *((4, 5) if y else (5, 4))),
+    ]
     return d.model(inputs, [d.y(30)], "BatchMatMul", adjX=x, adjY=y)
 
 

@@ -119,3 +119,30 @@ def test_a_detection_layer_follows_its_new_heads(name, n, tmp_path):
     rows = used_rows(new(*feeds.values()))
     assert 1 < rows[:, 0].max() <= 3
     assert_close(rows[:, 1], expected[:, 1])
+
+
+def test_an_ssds_number_of_classes_follows_its_new_head(tmp_path):
+    net = seeded(
+        tmp_path,
+        "Split s 1 4 a a1 a2 a3 a4",
+        "Convolution boxes 1 1 a1 b 0=4 1=1 6=16",
+        "Convolution classes 1 1 a2 c 0=3 1=1 6=12",
+        "PriorBox priors 2 1 a3 a4 p -23300=1,4.0",
+        "DetectionOutput out 3 1 b c p y 0=3",
+    )
+    jaxnn.save(net.replace_head(5, layers="classes"), tmp_path / "new.param")
+    assert (tmp_path / "new.param").read_text().endswith(" b c p y 0=5\n")
+
+
+def test_a_new_head_drops_the_old_labels(model):
+    model.with_suffix(".labels.txt").write_text("a\nb\nc\nd\ne\n")
+    net = jaxnn.load(model)
+    assert "labels" in net.metadata
+    assert "labels" not in net.replace_head(5).metadata
+
+
+def test_a_derived_net_survives_the_donation_of_the_originals_weights(net):
+    expected, part = net(X), net.cut(net.outputs)
+    for array in jax.tree.leaves(net):
+        jax.jit(lambda x: x + 1, donate_argnums=0)(array)
+    np.testing.assert_array_equal(part(X), expected)

@@ -53,7 +53,7 @@ def test_fit_equals_a_users_own_loop(net):
 
 
 def test_steps_in_chunks_equal_whole_ones(net, monkeypatch):
-    monkeypatch.setattr(cpu, "CHUNK_CELLS", 2 * (3 * 8 * 8 + 1))
+    monkeypatch.setattr(cpu, "CHUNK_ELEMENTS", 2 * (3 * 8 * 8 + 1))
     sizes = set()
 
     def watched(model, batch):

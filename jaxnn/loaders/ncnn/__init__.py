@@ -1,15 +1,13 @@
 """ncnn models: a `.param` or a `.param.bin` for the graph, and a `.bin` for the weights."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from jaxnn.core import Graph, NetWeights
 from jaxnn.errors import Error, Limit, located, quoted, warn
-from jaxnn.graph import Graph
 from jaxnn.loaders.identify import Format, check_weights
 from jaxnn.loaders.ncnn import binary, text, weights, wiring
 from jaxnn.loaders.ncnn.storage import TAGS
-from jaxnn.op import NetWeights
 
 SUFFIXES = (".param", ".param.bin")
 
@@ -22,18 +20,19 @@ def weights_path(path: Path) -> Path:
     return (path.with_suffix("") if _is_binary(path) else path).with_suffix(".bin")
 
 
-def read_graph(path: Path, format: Format) -> Graph:
+def read_graph(empty: Graph, format: Format) -> Graph:
     def complain(message: str) -> None:
         warn(f"{path}: {message}")
 
-    Limit.GRAPH_BYTES.check(path.stat().st_size)
-    parse = text.parse if format is Format.NCNN_TEXT else binary.parse
-    graph = wiring.to_graph(str(path), parse(path.read_bytes(), complain), complain)
-    return replace(graph, origin=format)
+    Limit.GRAPH_BYTES.check((path := Path(empty.source)).stat().st_size)
+    is_binary = format is Format.NCNN_BINARY
+    lines = (binary if is_binary else text).parse(path.read_bytes(), complain)
+    return wiring.to_graph(empty, lines, complain, is_binary=is_binary)
 
 
-def read_weights(graph: Graph, path: Path, given: Path | None) -> tuple[Graph, NetWeights]:
-    """The weights for the graph from `path`: those in `given`, or else those beside it."""
+def read_weights(graph: Graph, given: Path | None) -> tuple[Graph, NetWeights]:
+    """Those in `given`, or else those beside the graph's file."""
+    path = Path(graph.source)
     source = given or weights_path(path)
     if not given and (source == path or not source.exists()):
         if not any(spec for node in graph.nodes for spec in node.op.weights()):
@@ -60,7 +59,7 @@ def serialize(
     if _is_binary(path):
         lines = wiring.to_lines(graph, spelt=False)
         param = binary.serialize(lines)
-        if graph.origin is Format.NCNN_BINARY:
+        if isinstance(graph.origin, wiring.GraphOrigin) and graph.origin.is_binary:
             _warn_of_new_numbers(graph, binary.blob_numbers(lines), path)
     else:
         param = text.serialize(wiring.to_lines(graph))

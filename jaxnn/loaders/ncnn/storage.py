@@ -45,6 +45,11 @@ class Storage:
     def decoded(self) -> np.ndarray:
         return np.frombuffer(self.table, "<f4")[np.frombuffer(self.codes, np.uint8)]
 
+    @property
+    def name(self) -> str:
+        kind = _TYPES[self.tag].name if self.tag in _TYPES else "table"
+        return kind.replace("bfloat", "bf").replace("float", "fp")
+
 
 def remaining(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size - file.tell()
@@ -116,6 +121,6 @@ def unpack(data: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarray:
     return (unsigned << (8 - bits)).view(np.int8) >> (8 - bits)
 
 
-def pack(steps: np.ndarray, bits: int) -> np.ndarray:
-    cells = np.unpackbits(steps.astype(np.int8).view(np.uint8)[..., None], -1, bits, "little")
-    return np.packbits(cells.reshape(len(steps), -1), 1, "little").ravel()
+def pack(integers: np.ndarray, bits: int) -> np.ndarray:
+    elements = np.unpackbits(integers.astype(np.int8).view(np.uint8)[..., None], -1, bits, "little")
+    return np.packbits(elements.reshape(len(integers), -1), 1, "little").ravel()

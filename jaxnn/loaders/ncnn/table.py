@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnn.core import NetWeights, Node, Role, WeightSpec
 from jaxnn.errors import Error, located, quoted
-from jaxnn.graph import Node
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.ncnn.wiring import Origin
-from jaxnn.op import NetWeights, Role, WeightSpec
 
 
 def _rows(node: Node) -> Iterator[tuple[bytes, WeightSpec]]:
@@ -34,7 +33,9 @@ def _parse(data: bytes) -> dict[bytes, tuple[int, np.ndarray]]:
             try:
                 scales = np.array([float(token) for token in tokens], np.float32)
             except ValueError:
-                hint = "; if it has decimal commas, replace them with points" * (b"," in line)
+                hint = (
+                    "; if it has decimal commas, replace them with points" if b"," in line else ""
+                )
                 raise Error(f"should be a name and then numbers{hint}") from None
             if not (len(scales) and (scales >= 0).all()):
                 raise Error("should be a name and then scales that are not negative")

@@ -9,14 +9,13 @@ from typing import BinaryIO
 import jax
 import numpy as np
 
+from jaxnn.core import Graph, NetWeights, Node, Weights, WeightSpec
 from jaxnn.errors import Error, located, quoted, warn
-from jaxnn.graph import Graph, Node
-from jaxnn.layers.int8 import LARGEST
+from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import storage
 from jaxnn.loaders.ncnn.storage import BYTES, INT8, PACKED, TAGS, Extent, Storage
 from jaxnn.loaders.ncnn.wiring import Origin
 from jaxnn.loaders.rounding import RoundingWatch
-from jaxnn.op import NetWeights, Weights, WeightSpec
 from jaxnn.ops.ncnn.custom import Custom
 from jaxnn.ops.ncnn.int8 import Quantizable
 
@@ -66,20 +65,20 @@ def _extents(file: BinaryIO, graph: Graph) -> list[list[tuple[WeightSpec, Extent
 
 
 def _extent(file: BinaryIO, spec: WeightSpec) -> Extent:
-    if spec.grid and spec.grid.packed:
-        size = storage.packed_size(spec.stored_shape, spec.grid.bits)
+    if spec.quantization and spec.quantization.packed:
+        size = storage.packed_size(spec.stored_shape, spec.quantization.bits)
         return storage.locate(file, size, tagged=False, bare=PACKED)
     if spec.in_bytes:
         return storage.locate(file, math.prod(spec.stored_shape), tagged=False, bare=BYTES)
     extent = storage.locate(file, math.prod(spec.stored_shape), tagged=spec.tagged)
-    if extent.tag == INT8 and not spec.grid:
+    if extent.tag == INT8 and not spec.quantization:
         raise Error("is stored as int8, but the layer has no int8 scales: is it another .param's?")
     return extent
 
 
 def _shaped(flat: np.ndarray, spec: WeightSpec) -> np.ndarray:
-    if spec.grid and spec.grid.packed:
-        flat = storage.unpack(flat, spec.stored_shape, spec.grid.bits)
+    if spec.quantization and spec.quantization.packed:
+        flat = storage.unpack(flat, spec.stored_shape, spec.quantization.bits)
     return flat.reshape(spec.stored_shape).transpose(spec.order)
 
 
@@ -89,10 +88,10 @@ def _has_lowest_byte(array: np.ndarray) -> bool:
 
 def _real(spec: WeightSpec, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     values = np.ascontiguousarray(arrays[spec.name], np.float32)
-    if not spec.grid or arrays[spec.name].dtype != np.int8:
+    if not spec.quantization or arrays[spec.name].dtype != np.int8:
         return values
     with np.errstate(all="ignore"):
-        return values / spec.grid.factor(arrays[spec.grid.scale], spec.shape)
+        return values / spec.quantization.factor(arrays[spec.quantization.scale], spec.shape)
 
 
 def _encode(
@@ -103,20 +102,20 @@ def _encode(
     values = array.transpose(order).ravel()
     if spec.in_bytes:
         return *storage.encode(values.round().clip(-128, 127), how or Storage(BYTES)), values
-    if not (grid := spec.grid):
+    if not (quantization := spec.quantization):
         if not how or how.tag in (INT8, PACKED):
             how = Storage(TAGS["fp32"] if spec.tagged else None)
         return *storage.encode(values, how), values
-    scale = np.asarray(weights[grid.scale], np.float32)
-    steps = grid.steps(array, scale)
-    if np.isnan(steps).any():
+    scale = np.asarray(weights[quantization.scale], np.float32)
+    integers = quantization.integers(array, scale)
+    if np.isnan(integers).any():
         raise Error("has NaN, which no integer stands for")
     if how and how.tag not in (INT8, PACKED):  # ncnn rounds a kernel of floats as it loads it.
         data, written = storage.encode(values, how)
-        if np.array_equal(written, values) and steps.min() >= -LARGEST:
+        if np.array_equal(written, values) and integers.min() >= -LARGEST:
             return data, written, values
-    tag, steps = PACKED if grid.packed else INT8, steps.transpose(order)
-    flat = storage.pack(steps, grid.bits) if grid.packed else steps.ravel()
+    tag, integers = PACKED if quantization.packed else INT8, integers.transpose(order)
+    flat = storage.pack(integers, quantization.bits) if quantization.packed else integers.ravel()
     return storage.encode(flat, how if how and how.tag == tag else Storage(tag))[0], values, values
 
 
@@ -127,10 +126,27 @@ def serialize(graph: Graph, weights: NetWeights, wanted: str | None) -> Iterator
         stored = dict(node.origin.storages) if isinstance(node.origin, Origin) else {}
         for spec in node.op.weights():
             how = stored.get(spec.name)
-            if wanted and spec.tagged and not spec.grid and not (how and how.tag == TAGS[wanted]):
+            if (
+                wanted
+                and spec.tagged
+                and not spec.quantization
+                and not (how and how.tag == TAGS[wanted])
+            ):
                 how = Storage(TAGS[wanted])
             with located(f"the {spec.name} of {node}"):
                 data, written, values = _encode(spec, weights[node.name], how)
-            watch.see(node.name, values, written, how.sample if how and not spec.grid else b"")
+            watch.see(
+                node.name, values, written, how.sample if how and not spec.quantization else b""
+            )
             yield data
     watch.warn()
+
+
+def storage_name(node: Node, spec: WeightSpec) -> str | None:
+    """None where only a `.bin` could tell, and none was read."""
+    how = dict(node.origin.storages).get(spec.name) if isinstance(node.origin, Origin) else None
+    if spec.quantization and (not how or how.tag == PACKED):  # A .bin may have it in floats.
+        return f"int{spec.quantization.bits}"
+    if not spec.tagged:
+        return "int8" if spec.in_bytes else "fp32"
+    return how.name if how else None

@@ -1,17 +1,16 @@
 """Between the lines of a `.param` and a graph, whose names are unique and valid Unicode."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from jaxnn.core import Builder, Graph, Node, Shape, unique_keys
 from jaxnn.errors import Error, Limit
-from jaxnn.graph import Graph, Names, Node, unique_keys
 from jaxnn.loaders.ncnn.line import Line, blob_slots
 from jaxnn.loaders.ncnn.storage import Storage
-from jaxnn.op import Shape
 from jaxnn.ops.ncnn import Layer, create_layer, mat
-from jaxnn.ops.ncnn.declaration import SHAPE_HINTS, Complaint, Value
-from jaxnn.ops.ncnn.plumbing import Input
+from jaxnn.ops.ncnn.basic import Input, Noop, Split
+from jaxnn.ops.ncnn.declaration import SHAPE_HINTS, Complaint
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,14 @@ class Origin:
     storages: tuple[tuple[str, Storage], ...] = ()
 
 
-def to_graph(source: str, lines: list[Line], complain: Complaint) -> Graph:
+@dataclass(frozen=True)
+class GraphOrigin:
+    spellings: tuple[tuple[str, bytes], ...]
+    """The blobs whose name in the file differs, being repeated or not valid Unicode."""
+    is_binary: bool
+
+
+def to_graph(empty: Graph, lines: list[Line], complain: Complaint, *, is_binary: bool) -> Graph:
     slots = blob_slots(lines)
     spellings = dict(zip(unique_keys(slots), slots))
     unused_keys = iter(spellings)
@@ -43,13 +49,14 @@ def to_graph(source: str, lines: list[Line], complain: Complaint) -> Graph:
             inputs |= dict.fromkeys(outputs, op.shape if min(op.shape) > 0 else None)
         nodes.append(Node(key, op, sources, outputs, Origin(line.name)))
     consumed = {name for node in nodes for name in node.inputs}
-    return Graph(
-        source,
-        tuple(nodes),
+    odd = tuple((key, name) for key, name in spellings.items() if key.encode() != name)
+    return replace(
+        empty,
+        nodes=tuple(nodes),
         inputs=tuple(inputs),
         outputs=tuple(name for node in nodes for name in node.outputs if name not in consumed),
         input_shapes=tuple(inputs.values()),
-        spellings=tuple((key, name) for key, name in spellings.items() if key.encode() != name),
+        origin=GraphOrigin(odd, is_binary),
     )
 
 
@@ -70,7 +77,9 @@ def to_lines(graph: Graph, *, spelt: bool = True) -> list[Line]:
 
     With `spelt`, blobs have the names that they had in the file, which may repeat.
     """
-    spellings = dict(graph.spellings if spelt else ())
+    spellings = dict(
+        graph.origin.spellings if spelt and isinstance(graph.origin, GraphOrigin) else ()
+    )
 
     def blobs(names: Iterable[str]) -> tuple[bytes, ...]:
         return tuple(spellings.get(name) or name.encode() for name in names)
@@ -83,7 +92,7 @@ def to_lines(graph: Graph, *, spelt: bool = True) -> list[Line]:
         if isinstance(node.op, Input) and node.outputs:
             shape = shapes.get(node.outputs[0])
             if shape and shape != node.op.shape:
-                params, outdated = _input_params(shape), True
+                params, outdated = dict(_input(shape).params), True
         if outdated or len(node.outputs) != node.op.num_outputs:
             params.pop(SHAPE_HINTS, None)
         name = node.origin.name if isinstance(node.origin, Origin) else node.name.encode()
@@ -91,43 +100,32 @@ def to_lines(graph: Graph, *, spelt: bool = True) -> list[Line]:
     return lines
 
 
-def _input_params(shape: Shape) -> dict[int, Value]:
-    sizes = zip(mat.axes(len(shape)), shape)
-    return dict(sorted((Input.declared()[axis].id, size) for axis, size in sizes))
+def _input(shape: Shape | None) -> Input:
+    sizes = dict(zip(mat.axes(len(shape)), shape)) if shape else {}
+    return Input.of(**{axis: sizes[axis] for axis in Input.declared() if axis in sizes})
 
 
-def _self_describing(graph: Graph) -> list[Node]:
+def _self_describing(graph: Graph) -> Sequence[Node]:
     """Adds the layers that a file needs, since it lists neither its inputs nor its outputs."""
-    layer_names, blob_names = Names(node.name for node in graph.nodes), Names(graph.blobs)
+    builder, outputs = Builder(graph), set(graph.outputs)
+    # An output that is also consumed goes through a Split, and a Noop takes what nothing uses.
+    shared = [name for name in graph.outputs if graph.consumers[name] and name not in graph.inputs]
+    before = {name: builder.names.fresh(f"{name}_whole") for name in shared}
+    after = {name: builder.names.fresh(f"{name}_onward") for name in shared}
 
-    def added(kind: str, inputs: list[str], outputs: list[str], shape: Shape | None = None) -> Node:
-        params = _input_params(shape) if shape else {}
-        op = create_layer(kind, params, len(inputs), len(outputs), print)
-        name = layer_names.fresh(f"{kind.lower()}_{(outputs or inputs)[0]}")
-        return Node(name, op, tuple(inputs), tuple(outputs))
+    def finish(name: str) -> None:
+        if name in before:
+            builder.add(Split.of(), before[name], name=f"split_{name}", outputs=[name, after[name]])
+        elif not graph.consumers[name] and name not in outputs:
+            builder.add(Noop.of(), name, name=f"noop_{name}", outputs=[])
 
     produced = {name for node in graph.nodes for name in node.outputs}
-    consumed = {name for node in graph.nodes for name in node.inputs}
-    declared = zip(graph.inputs, graph.input_shapes)
-    nodes = [added("Input", [], [name], shape) for name, shape in declared if name not in produced]
-    nodes += graph.nodes
-
-    # An output that is also consumed goes through a Split, and a Noop takes what nothing uses.
-    outputs = set(graph.outputs)
-    shared = [name for name in graph.outputs if name in consumed and name not in graph.inputs]
-    before = {name: blob_names.fresh(f"{name}_whole") for name in shared}
-    after = {name: blob_names.fresh(f"{name}_onward") for name in shared}
-    result = []
-    for node in nodes:
-        inputs, tops = _renamed(node.inputs, after.get), _renamed(node.outputs, before.get)
-        result.append(replace(node, inputs=inputs, outputs=tops))
+    for name, shape in zip(graph.inputs, graph.input_shapes):
+        if name not in produced:
+            builder.add(_input(shape), name=f"input_{name}", outputs=[name])
+            finish(name)
+    for node in graph.nodes:
+        builder.append(node.renamed(after, before))
         for name in node.outputs:
-            if name in before:
-                result.append(added("Split", [before[name]], [name, after[name]]))
-            elif name not in consumed and name not in outputs:
-                result.append(added("Noop", [name], []))
-    return result
-
-
-def _renamed(names: Iterable[str], lookup: Callable[[str], str | None]) -> tuple[str, ...]:
-    return tuple(lookup(name) or name for name in names)
+            finish(name)
+    return builder.finish()[0].nodes

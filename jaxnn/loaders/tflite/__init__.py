@@ -3,21 +3,23 @@
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import tflite
+
+from jaxnn.core import Graph, NetWeights, unique_keys
+from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, quoted
-from jaxnn.execute import infer_shapes
-from jaxnn.graph import Graph
-from jaxnn.loaders.tflite import metadata
+from jaxnn.loaders import identify
 from jaxnn.loaders.tflite.archives import Unzipper
-from jaxnn.loaders.tflite.origin import ModelOrigin
 from jaxnn.loaders.tflite.reader import Reader
+from jaxnn.loaders.tflite.schema import children
 from jaxnn.loaders.tflite.writer import Writer
-from jaxnn.op import NetWeights
-from jaxnn.typed import declared_feeds
 
 SUFFIX = ".tflite"
+_OUTPUTS_SLOT = 8
+"""Where the vtable of a subgraph has its outputs."""
 _DAMAGE = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
     *(struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
@@ -25,14 +27,22 @@ _DAMAGE = (
 """What reading at a wrong offset raises, since flatbuffers are read without being verified."""
 
 
-def read(source: Path, data: bytes) -> tuple[Graph, NetWeights]:
+def read(empty: Graph, data: bytes) -> tuple[Graph, NetWeights]:
     try:
-        return Reader(str(source), data).read()
+        return Reader(data).read(empty)
     except _DAMAGE as error:
         raise Error(f"is damaged or cut short ({type(error).__name__}: {error})") from error
 
 
-def from_bundle(data: bytes, inner: str) -> bytes:
+def flatbuffer(path: Path) -> bytes:
+    """That of a file, or of a model within a bundle."""
+    file = next(each for each in (path, *path.parents) if each.is_file())
+    if identify.model_format(file) is identify.Format.BUNDLE:
+        return _from_bundle(file.read_bytes(), "/".join(path.parts[len(file.parts) :]))
+    return file.read_bytes()
+
+
+def _from_bundle(data: bytes, inner: str) -> bytes:
     """The named model in a zip of them, or its only one. A bundle may hold other bundles."""
     try:
         models = dict(_models(data))
@@ -59,7 +69,7 @@ def _models(data: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
-    if others := other_signatures(graph):
+    if others := graph.other_signatures:
         raise Error(
             f"would lose the other signatures of {graph.source}, {quoted(others)}, "
             "as jaxnn reads only the first subgraph. To save just that, cut it out: "
@@ -74,9 +84,17 @@ def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
     return Writer(graph, shapes, storage).serialize(weights)
 
 
-def other_signatures(graph: Graph) -> tuple[str, ...]:
-    return graph.origin.other_signatures if isinstance(graph.origin, ModelOrigin) else ()
+def tensor_indices(data: bytes) -> dict[str, int]:
+    tables = children(tflite.Model.GetRootAs(data, 0).Subgraphs(0), "Tensors")
+    return {name: i for i, name in enumerate(unique_keys(t.Name() or b"tensor" for t in tables))}
 
 
-def holds_labels(graph: Graph) -> bool:
-    return isinstance(graph.origin, ModelOrigin) and metadata.holds_labels(graph.origin)
+def with_outputs(data: bytes, outputs: Sequence[int]) -> bytearray:
+    """The same file with a new list of outputs appended, as XNNPACK keeps no other tensor."""
+    main, result = (
+        tflite.Model.GetRootAs(data, 0).Subgraphs(0)._tab,
+        bytearray(data + bytes(-len(data) % 4)),
+    )
+    field = main.Pos + main.Offset(_OUTPUTS_SLOT)
+    struct.pack_into("<I", result, field, len(result) - field)
+    return result + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)

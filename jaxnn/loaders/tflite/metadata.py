@@ -7,12 +7,12 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from jaxnn.core import Tensor
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders import ultralytics
 from jaxnn.loaders.labels import format_labels, parse_labels
 from jaxnn.loaders.tflite import archives
 from jaxnn.loaders.tflite.origin import ModelOrigin
-from jaxnn.tensor import Tensor
 
 # The fields of the metadata's schema, by their place in their table.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS, _FILES = 3, 2, 3, 4, 6
@@ -85,8 +85,8 @@ def understood(origin: ModelOrigin, tensor: Tensor | None) -> tuple[tuple[str, H
     return tuple(found.items())
 
 
-def holds_labels(origin: ModelOrigin) -> bool:
-    return "labels" in dict(understood(origin, None))
+def holds_labels(origin: object) -> bool:
+    return isinstance(origin, ModelOrigin) and "labels" in dict(understood(origin, None))
 
 
 def with_files(model: bytes, origin: ModelOrigin, labels: Any, classes: int) -> bytes:

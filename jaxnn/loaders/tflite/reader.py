@@ -9,15 +9,13 @@ import jax
 import numpy as np
 import tflite
 
+from jaxnn.core import Graph, NetWeights, Node, Source, Tensor, unique_keys
 from jaxnn.errors import Error, Limit, quoted
-from jaxnn.graph import Graph, Node, unique_keys
 from jaxnn.loaders.tflite import archives, metadata, schema, tensors
 from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin, Signature
 from jaxnn.loaders.tflite.schema import children, vector
 from jaxnn.loaders.tflite.tensors import OBJECT_COST
-from jaxnn.op import NetWeights
 from jaxnn.ops.tflite import OPERATORS, Operator
-from jaxnn.tensor import Source, Tensor
 
 _UNPACKERS = ("DENSIFY", "DEQUANTIZE")
 _SLACK = 2**20
@@ -25,8 +23,8 @@ _SLACK = 2**20
 
 
 class Reader:
-    def __init__(self, source: str, data: bytes) -> None:
-        self._source, self._data = source, data
+    def __init__(self, data: bytes) -> None:
+        self._data = data
         self._model = tflite.Model.GetRootAs(data, 0)
         self._buffers = children(self._model, "Buffers")
         self._main = children(self._model, "Subgraphs")[0]
@@ -38,7 +36,7 @@ class Reader:
         self._declared = cache(lambda index: tensors.declared(tables[index]))
         self._known: dict[int, tuple[Tensor, np.ndarray | None]] = {}
 
-    def read(self) -> tuple[Graph, NetWeights]:
+    def read(self, empty: Graph) -> tuple[Graph, NetWeights]:
         operators = children(self._main, "Operators", Limit.LAYERS)
         codes = children(self._model, "OperatorCodes")
         named = [self._kind(code) for code in codes]
@@ -74,13 +72,14 @@ class Reader:
                 stored[node.name] = own
         if not outputs or not available.issuperset(outputs):
             raise Error("has an output that nothing computes")
-        origin = self._origin()
-        graph = Graph(
-            self._source,
-            tuple(nodes),
-            self._names(inputs),
-            self._names(outputs),
-            tuple(self._tensor(index).shape for index in inputs),
+        origin, others = self._origin()
+        graph = replace(
+            empty,
+            nodes=tuple(nodes),
+            inputs=self._names(inputs),
+            outputs=self._names(outputs),
+            input_shapes=tuple(self._tensor(index).shape for index in inputs),
+            other_signatures=others,
             metadata=metadata.understood(origin, self._tensor(inputs[0]) if inputs else None),
             origin=origin,
         )
@@ -103,9 +102,9 @@ class Reader:
     def _names(self, indices: list[int]) -> tuple[str, ...]:
         return tuple(self._keys[index] for index in indices)
 
-    def _spend(self, cells: int) -> None:
+    def _spend(self, elements: int) -> None:
         """Sparse tensors, and tables that point to the same bytes, unpack to more than the file."""
-        self._spent += cells
+        self._spent += elements
         Limit.UNPACKED.check(self._spent)
         Limit.EXPANSION.check((self._spent - _SLACK) // len(self._data))
 
@@ -154,7 +153,7 @@ class Reader:
         custom = vector(table, "CustomOptions").tobytes()
         texts = (value for value in options.values() if isinstance(value, bytes))
         self._spend(OBJECT_COST * len(custom) + sum(map(len, texts)))
-        settings = options | (declaration.custom_options(custom) if custom else {})
+        settings = options | (declaration.parse_custom_options(custom) if custom else {})
         op = declaration(
             operands=tuple(
                 None if i < 0 else typed(i, declaration.trained.get(n, ""))
@@ -183,7 +182,7 @@ class Reader:
         self._spend(OBJECT_COST * (1 + len(text or b"")))
         return text or b""
 
-    def _origin(self) -> ModelOrigin:
+    def _origin(self) -> tuple[ModelOrigin, tuple[str, ...]]:
         signatures, others = [], []
         for table in children(self._model, "SignatureDefs"):
             if table.SubgraphIndex() == 0:
@@ -207,8 +206,7 @@ class Reader:
             tuple(signatures),
             tuple((name, buffer.tobytes()) for name, buffer in buffers),
             tuple(archives.appended_to(self._data).items()),
-            tuple(others),
-        )
+        ), tuple(others)
 
 
 def _real(tensor: Tensor, values: Any, order: tuple[int, ...]) -> jax.Array:

@@ -23,7 +23,8 @@ TYPES = {
     7: "int16",
     9: "int8",
 }
-CUSTOM, DEQUANTIZE = tflite.BuiltinOperator.CUSTOM, tflite.BuiltinOperator.DEQUANTIZE
+TYPE_NUMBERS = {name: number for number, name in TYPES.items()}
+CUSTOM = tflite.BuiltinOperator.CUSTOM
 _BUILTIN_CODE_SLOT = 10
 
 
@@ -33,7 +34,7 @@ def names(enumeration: type) -> dict[int, str]:
 
 
 @cache
-def _fields(table: str) -> dict[str, str]:
+def fields(table: str) -> dict[str, str]:
     """From each field's name in snake case to that of its accessor."""
     found = (
         name.removeprefix(f"{table}Add") for name in dir(tflite) if name.startswith(f"{table}Add")
@@ -72,7 +73,7 @@ def read_options(operator: Any) -> tuple[int, dict[str, Any]]:
         key: tuple(vector(table, field)[:64].tolist())
         if hasattr(table, f"{field}AsNumpy")
         else getattr(table, field)()
-        for key, field in _fields(name).items()
+        for key, field in fields(name).items()
     }
 
 
@@ -87,7 +88,7 @@ class Table:
         given = {key: _written(builder, x) for key, x in self.fields.items() if x is not None}
         getattr(tflite, f"{self.name}Start")(builder)
         for key, value in given.items():
-            getattr(tflite, f"{self.name}Add{_fields(self.name)[key]}")(builder, value)
+            getattr(tflite, f"{self.name}Add{fields(self.name)[key]}")(builder, value)
         return getattr(tflite, f"{self.name}End")(builder)
 
 

@@ -7,26 +7,24 @@ from typing import Any
 import numpy as np
 import tflite
 
+from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders.rounding import sampled
 from jaxnn.loaders.tflite.schema import TYPES, children, names, vector
-from jaxnn.tensor import Source, Tensor
 
 MOST_AXES = 8
 OBJECT_COST = 64
 """A number that Python handles on its own counts as so many in an array."""
-_SMALL = 8
-"""So few stored numbers may be part of a computation on shapes."""
 
 
 def cost(table: Any, data: np.ndarray) -> int:
     """About how many numbers reading a tensor takes. Others may share what it points to."""
     quantization = table.Quantization()
     encoding = quantization.ScaleLength() + quantization.ZeroPointLength() if quantization else 0
-    cells = 0
+    elements = 0
     if data.size or table.Sparsity():
-        cells = abs(math.prod(vector(table, "Shape")[:MOST_AXES].tolist()))
-    return cells + OBJECT_COST * encoding + len(table.Name() or b"")
+        elements = abs(math.prod(vector(table, "Shape")[:MOST_AXES].tolist()))
+    return elements + OBJECT_COST * encoding + len(table.Name() or b"")
 
 
 def declared(table: Any) -> Tensor:
@@ -74,16 +72,7 @@ def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.nda
         values = _densified(values, sparsity, tensor.shape)
     if values.size != math.prod(tensor.shape):
         raise Error(f"holds {values.size} values, but has the shape {tensor.shape}")
-    kept = not tensor.is_real or values.size <= _SMALL or (tensor.quantized and tensor.bits > 16)
-    symmetric = (
-        tensor.dtype == "int8" and not any(tensor.zero_points) and values.min(initial=0) > -128
-    )
-    tensor = replace(
-        tensor,
-        source=Source.STORED,
-        data=values.tobytes() if kept else b"",
-        symmetric=bool(symmetric),
-    )
+    tensor = Tensor.stored(values, tensor)
     if tensor.dtype == "float16":
         tensor = replace(tensor, sample=sampled(values).tobytes())
     return tensor, values.reshape(tensor.shape)

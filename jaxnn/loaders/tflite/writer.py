@@ -9,17 +9,13 @@ import numpy as np
 import tflite
 from flatbuffers import Builder
 
+from jaxnn.core import Graph, NetWeights, Node, Shape, Source, Tensor, Weights
 from jaxnn.errors import Error, Limit
-from jaxnn.graph import Graph, Node
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.loaders.tflite import metadata, schema
-from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin
+from jaxnn.loaders.tflite.origin import NEW_MODEL, ModelOrigin, OperatorOrigin, new_operator
 from jaxnn.loaders.tflite.schema import Table
-from jaxnn.op import NetWeights, Shape, Weights
-from jaxnn.ops.tflite import Operator
-from jaxnn.tensor import Source, Tensor
 
-_TYPE_NUMBERS = {name: number for number, name in schema.TYPES.items()}
 _STORAGES = {"fp32": "float32", "fp16": "float16"}
 _HIGHEST_OLD_CODE = 127
 
@@ -37,8 +33,8 @@ class Writer:
         self._watch = RoundingWatch()
 
     def serialize(self, weights: NetWeights) -> bytes:
-        graph, origin = self._graph, self._graph.origin
-        assert isinstance(origin, ModelOrigin)
+        graph = self._graph
+        origin = graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
         inputs = tuple(map(self._blob, graph.inputs))
         for node in graph.nodes:
             self._node(node, weights.get(node.name, {}))
@@ -66,8 +62,7 @@ class Writer:
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
         self._watch.warn()
         classes = max(self._shapes.get(graph.outputs[0], ()), default=0)
-        labels = dict(graph.metadata).get("labels")
-        return metadata.with_files(bytes(builder.Output()), origin, labels, classes)
+        return metadata.with_files(bytes(builder.Output()), origin, graph.labels or None, classes)
 
     def _signature(self, key: bytes, aliases: Mapping[str, bytes]) -> Table:
         def entries(names: Sequence[str]) -> list[Table]:
@@ -97,7 +92,7 @@ class Writer:
             "shape_signature": signature
             if -1 in signature and len(signature) == len(tensor.shape)
             else None,
-            "type": _TYPE_NUMBERS[tensor.dtype],
+            "type": schema.TYPE_NUMBERS[tensor.dtype],
             "buffer": 0 if data is None else self._buffer(data),
             "is_variable": tensor.source is Source.STATE,
             "quantization": Table("QuantizationParameters", quantization)
@@ -109,7 +104,9 @@ class Writer:
 
     def _blob(self, name: str) -> int:
         if name not in self._blobs:
-            tensor = self._graph.tensors.get(name, Tensor((), name=name.encode()))
+            tensor = self._graph.tensor(name)
+            if not self._graph.origin or name not in self._graph.tensors:
+                tensor = replace(tensor, name=name.encode())
             self._blobs[name] = self._tensor(
                 replace(tensor, shape=self._shapes.get(name, tensor.shape))
             )
@@ -118,9 +115,9 @@ class Writer:
     def _weight(self, layer: str, tensor: Tensor, values: np.ndarray) -> int:
         if tensor.quantized:
             stored = (
-                tensor.values + tensor.change(values)
+                tensor.values + tensor.bias_change(values)
                 if tensor.bits > 16
-                else tensor.integers(values)
+                else tensor.quantize(values)
             )
         else:
             dtype = (
@@ -148,11 +145,12 @@ class Writer:
         self._operators.append(Table("Operator", {"opcode_index": code, **fields}))
 
     def _node(self, node: Node, weights: Weights) -> None:
-        op, origin = node.op, node.origin
-        assert isinstance(op, Operator)
-        assert isinstance(origin, OperatorOrigin)
+        op: Any = node.op
+        origin = node.origin if isinstance(node.origin, OperatorOrigin) else new_operator(op)
         pending, specs, inputs = iter(node.inputs), dict(zip(op.stored, op.weights())), []
         for index, tensor in enumerate(op.operands):
+            if tensor and not (node.origin or tensor.name):
+                tensor = replace(tensor, name=f"{node.name}/{op.stored.get(index, index)}".encode())
             if tensor is None:
                 inputs.append(-1)
             elif spec := specs.get(index):

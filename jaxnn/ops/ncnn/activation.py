@@ -1,9 +1,7 @@
 """Activation functions, as layers and fused into other layers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from enum import IntEnum
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import AxisOp, Layout, Shape, Weights, WeightSpec
 from jaxnn.errors import Error
 from jaxnn.layers.activation import clip
-from jaxnn.op import AxisOp, Layout, Resizing, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Floats, Layer, param
 
@@ -57,9 +55,6 @@ class Activated(Layer):
         function, count = _FUSED[self.activation_type]
         return function(x, *self.activation_params[:count])
 
-    def output_power(self, *powers: float) -> float:
-        return 0.5 if self.activation_type else 1.0
-
 
 class Projection(Activated):
     """A layer whose stored kernel makes each output from all inputs, so that it can be a head."""
@@ -67,66 +62,26 @@ class Projection(Activated):
     num_output: int
     weight_data_size: int
 
-    @property
-    def features(self) -> int:
-        return self.num_output
-
-    def with_features(self, count: int) -> Self:
-        size = self.weight_data_size // self.num_output * count
-        return self.edited(num_output=count, weight_data_size=size)
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if not self.features:
-            return super().following(changes, widths)
-        old, new = changes[0][-1]
-        return self.edited(weight_data_size=self.weight_data_size * new // old), ()
-
 
 class Pointwise(Layer):
     """A function of each number on its own."""
 
     needs = None
 
-    def fused(self) -> tuple[Activation, Floats] | None:
-        """How another layer can end in it."""
-        return None
 
-
-class _Rectifier(Pointwise):
-    def output_power(self, *powers: float) -> float:
-        return powers[0] / 2
-
-
-class _Gate(Pointwise):
-    def output_power(self, *powers: float) -> float:
-        return 0.3
-
-
-class ReLU(_Rectifier, index=26):
+class ReLU(Pointwise, index=26):
     """A rectifier, leaky where `slope` is not 0."""
 
     slope: float = param(0)
-
-    def fused(self) -> tuple[Activation, Floats]:
-        return (Activation.LEAKY_RELU, (self.slope,)) if self.slope else (Activation.RELU, ())
-
-    def gives_int8(self, takes_int8: bool) -> bool:
-        return takes_int8
-
-    def on_int8(self) -> Self:
-        return replace(self, slope=1.0) if self.slope else self  # ncnn skips a leaky one.
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return layers.relu(x, self.slope)
 
 
-class PReLU(_Rectifier, index=23):
+class PReLU(Pointwise, index=23):
     """A leaky rectifier with one stored slope, or one for each channel."""
 
     needs = Layout.CHANNELS_LAST  # type: ignore[assignment]
-    channel_count = "num_slope"
 
     num_slope: int = param(0)
 
@@ -146,17 +101,11 @@ class Clip(Pointwise, index=54):
     min: float = param(0, -FLOAT_MAX)
     max: float = param(1, FLOAT_MAX)
 
-    def fused(self) -> tuple[Activation, Floats]:
-        return Activation.CLIP, (self.min, self.max)
-
-    def output_power(self, *powers: float) -> float:
-        return powers[0] / 2 if self.min == 0 else powers[0]
-
     def __call__(self, weights: Weights, x: Array) -> Array:
         return clip(x, self.min, self.max)
 
 
-class ELU(_Rectifier, index=11):
+class ELU(Pointwise, index=11):
     """`alpha * (exp(x) - 1)` below zero."""
 
     alpha: float = param(0, 0.1)
@@ -165,7 +114,7 @@ class ELU(_Rectifier, index=11):
         return jax.nn.elu(x, self.alpha)
 
 
-class CELU(_Rectifier, index=102):
+class CELU(Pointwise, index=102):
     """`alpha * (exp(x / alpha) - 1)` below zero."""
 
     alpha: float = param(0, 1.0)
@@ -184,7 +133,7 @@ class SELU(Pointwise, index=66):
         return self.lambd * jax.nn.elu(x, self.alpha)
 
 
-class GELU(_Rectifier, index=80):
+class GELU(Pointwise, index=80):
     """The Gaussian error linear unit, exact or approximated with tanh."""
 
     fast_gelu: bool = param(0)
@@ -193,27 +142,24 @@ class GELU(_Rectifier, index=80):
         return jax.nn.gelu(x, approximate=self.fast_gelu)
 
 
-class Swish(_Rectifier, index=73):
+class Swish(Pointwise, index=73):
     """`x * sigmoid(x)`."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return jax.nn.silu(x)
 
 
-class HardSwish(_Rectifier, index=67):
+class HardSwish(Pointwise, index=67):
     """`x * clip(alpha * x + beta, 0, 1)`."""
 
     alpha: float = param(0, 0.2)
     beta: float = param(1, 0.5)
 
-    def fused(self) -> tuple[Activation, Floats]:
-        return Activation.HARD_SWISH, (self.alpha, self.beta)
-
     def __call__(self, weights: Weights, x: Array) -> Array:
         return layers.hard_swish(x, self.alpha, self.beta)
 
 
-class Mish(_Rectifier, index=71):
+class Mish(Pointwise, index=71):
     """`x * tanh(softplus(x))`."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
@@ -231,14 +177,14 @@ class BNLL(Softplus, index=4):
     """Caffe's name for Softplus."""
 
 
-class Sigmoid(_Gate, index=30):
+class Sigmoid(Pointwise, index=30):
     """`1 / (1 + exp(-x))`."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return jax.nn.sigmoid(x)
 
 
-class HardSigmoid(_Gate, index=65):
+class HardSigmoid(Pointwise, index=65):
     """`clip(alpha * x + beta, 0, 1)`."""
 
     alpha: float = param(0, 0.2)
@@ -248,14 +194,14 @@ class HardSigmoid(_Gate, index=65):
         return layers.hard_sigmoid(x, self.alpha, self.beta)
 
 
-class TanH(_Gate, index=35):
+class TanH(Pointwise, index=35):
     """The hyperbolic tangent."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return jnp.tanh(x)
 
 
-class Threshold(_Gate, index=36):
+class Threshold(Pointwise, index=36):
     """1 above the threshold, and 0 elsewhere."""
 
     threshold: float = param(0)
@@ -278,9 +224,6 @@ class GLU(Layer, AxisOp, index=94):
     """The first half of an axis times the sigmoid of the second."""
 
     axis: int = param(0)
-
-    def output_power(self, *powers: float) -> float:
-        return powers[0] * 0.3
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         axis = self.layout.axis(mat.axis_index(self.axis, x.ndim), x.ndim)

@@ -1,6 +1,5 @@
 """Element-wise arithmetic."""
 
-import math
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import reduce
@@ -9,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.core import Shape, Weights
 from jaxnn.errors import Error
 from jaxnn.layers import arithmetic
-from jaxnn.op import Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Pointwise
 from jaxnn.ops.ncnn.declaration import MANY, Floats, exactly, param
@@ -80,11 +79,6 @@ class BinaryOp(Pointwise, index=40):
             raise Error("needs shapes that broadcast together, with their first axes aligned")
         return aligned
 
-    def output_power(self, *powers: float) -> float:
-        x, y = (*powers, self.b**2)[:2]
-        combined = {Binary.MUL: x * y, Binary.DIV: x / (y or 1), Binary.RDIV: y / (x or 1)}
-        return combined.get(self.op_type, x + y)
-
     def __call__(self, weights: Weights, x: Array, y: Array | None = None) -> Array:
         if y is None:
             y = jnp.asarray(self.b, x.dtype)
@@ -116,9 +110,6 @@ class Eltwise(Pointwise, index=10):
         if any(mat.sizes(shape) != mat.sizes(shapes[0]) for shape in shapes):
             raise Error("needs inputs of one shape")
         return [shapes[0]] * len(shapes)
-
-    def output_power(self, *powers: float) -> float:
-        return math.prod(powers) if self.op_type is Combination.PROD else sum(powers)
 
     def __call__(self, weights: Weights, *xs: Array) -> Array:
         if self.op_type is Combination.SUM and self.coeffs:

@@ -6,17 +6,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Shape, Weights, WeightSpec
 from jaxnn.errors import Error, require
-from jaxnn.layers import int8
+from jaxnn.layers.integer import int8
 from jaxnn.layers.linear import matmul
-from jaxnn.op import Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
 from jaxnn.ops.ncnn.int8 import BlockQuantizable, Quantizable, scale_of
 from jaxnn.ops.ncnn.linear import matrix
 
 
-class _Attention(Layer):
+class Attention(Layer):
     """The last inputs are the mask, if there is one, and then the two caches."""
 
     attn_mask: bool = param(5)
@@ -26,11 +26,8 @@ class _Attention(Layer):
     def extras(self) -> int:
         return self.attn_mask + 2 * self.kv_cache
 
-    def caches(self, inputs: Sequence[str]) -> Sequence[str]:
+    def optional_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
         return inputs[-2:] if self.kv_cache else ()
-
-    def output_power(self, *powers: float) -> float:
-        return 0.5
 
     def unpack(self, inputs: Sequence[Array]) -> tuple[Sequence[Array], Array | None, list[Array]]:
         """The sequences, the mask, and the caches unless they are empty."""
@@ -48,7 +45,7 @@ def _appended(caches: Sequence[Array], *current: Array) -> Sequence[Array]:
     return [jnp.concatenate(pair, axis=1) for pair in zip(caches, current)] or current
 
 
-class SDPA(_Attention, Quantizable, index=108):
+class SDPA(Attention, Quantizable, index=108):
     """Scaled dot-product attention of a query, a key and a value, each `(heads, length, size)`."""
 
     scale: float = param(6)
@@ -68,7 +65,7 @@ class SDPA(_Attention, Quantizable, index=108):
         return layers.attention(query, key, value, mask, scale=scale, product=product), key, value
 
 
-class MultiHeadAttention(_Attention, BlockQuantizable, index=79):
+class MultiHeadAttention(Attention, BlockQuantizable, index=79):
     """Attention with its four projections, of one to three inputs `(length, features)`."""
 
     embed_dim: int = param(0, least=1)
@@ -99,7 +96,7 @@ class MultiHeadAttention(_Attention, BlockQuantizable, index=79):
             ("v", self.vdim, self.embed_dim),
             ("out", self.embed_dim, self.qdim),
         ]:
-            kernels.append(self.on_grid(matrix(f"{name}_weight", inputs, outputs)))
+            kernels.append(self.with_scales(matrix(f"{name}_weight", inputs, outputs)))
             yield from (kernels[-1], WeightSpec(f"{name}_bias", (outputs,)))
         if self.blocks:
             yield from self.block_scales(*kernels)
@@ -112,8 +109,8 @@ class MultiHeadAttention(_Attention, BlockQuantizable, index=79):
         if self.blocks:
             y = self.block_product(weights, kernel, x)
         elif self.term:
-            steps = int8.dynamic(x, -1 if name == "out" else (0, 1))
-            y = int8.matmul(steps, self.kernel(weights, kernel))
+            integers = int8.dynamic(x, -1 if name == "out" else (0, 1))
+            y = int8.matmul(integers, self.kernel(weights, kernel))
         else:
             y = matmul(x, weights[kernel])
         return y + weights[f"{name}_bias"]

@@ -1,25 +1,23 @@
 """The convolution types. They differ in rank and in grouping only."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Layout, Shape, Weights, WeightSpec
 from jaxnn.errors import Error, require
-from jaxnn.layers import int8, winograd
+from jaxnn.layers.cpu import winograd
+from jaxnn.layers.integer import int8
 from jaxnn.layers.linear import row_product
-from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, positions, spans
-from jaxnn.op import Layout, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Layer, exactly, param, remaining_size
 from jaxnn.ops.ncnn.int8 import REQUANTIZING, Calibrated, activation_scale, int8_padding
 from jaxnn.ops.ncnn.spatial import Window, Window1D, Window2D, Window3D
-from jaxnn.ops.winograd import preparation
 
 
 class Filter(Window, Projection):
@@ -36,10 +34,6 @@ class Filter(Window, Projection):
     @property
     def dynamic(self) -> bool:
         return getattr(self, "dynamic_weight", False)
-
-    @property
-    def features(self) -> int:
-        return self.num_output if self.groups == 1 and not self.dynamic else 0
 
     @property
     def inputs_per_group(self) -> int:
@@ -91,7 +85,7 @@ class Grouped(Layer):
     group: int = param(7, 1, least=1)
 
 
-class _Convolution(Filter, Calibrated):
+class Convolving(Filter, Calibrated):
     pad_value: float = param(18)
 
     @property
@@ -104,36 +98,17 @@ class _Convolution(Filter, Calibrated):
         return plain and self.window == (3, 3)
 
     @property
-    def weight_steps(self) -> int:
-        # ncnn2table leaves these kernels two spare bits, which ncnn's Winograd transforms take up.
-        return 31 if self.suits_winograd else super().weight_steps
-
-    @property
     def weight_scales(self) -> int:
         return self.num_output
-
-    def quantized(self) -> Self | None:
-        return None if self.dynamic else super().quantized()
-
-    def gives_int8(self, takes_int8: bool) -> bool:
-        return self.term > REQUANTIZING
 
     def weights(self) -> Iterator[WeightSpec]:
         if self.dynamic:
             return
         kernel, *bias = super().weights()
-        kernel = self.on_grid(kernel, self.num_output // self.weight_scales)
+        kernel = self.with_scales(kernel, self.num_output // self.weight_scales)
         yield from (kernel, *bias, *self.stored_scales(kernel, self.weight_scales))
         if self.term > REQUANTIZING:
             yield activation_scale("output_scale")
-
-    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
-        if self.term or not self.suits_winograd or len(shapes[0]) != 3:
-            return super().preparation(*shapes)
-        channels, *size = shapes[0]
-        padding = tuple(self.padding(size, self.window))
-        kernel = (*self.window, channels, self.num_output)
-        return preparation(Geometry((*size, channels), kernel, self.stride, self.dilation, padding))
 
     def convolve(self, x: Array, kernel: Array) -> Array:
         if x.ndim == 1:
@@ -145,7 +120,7 @@ class _Convolution(Filter, Calibrated):
             dilation=self.dilation,
             padding=() if self.pad_value else self.padding(x.shape, kernel.shape[:-2]),
             groups=self.groups,
-            exact=self.is_quantized,
+            exact=bool(self.term),
         )
 
     def bordered(self, x: Array, window: Sizes) -> Array:
@@ -159,8 +134,8 @@ class _Convolution(Filter, Calibrated):
         self, weights: Weights, x: Array, kernel: Array | None = None, bias: Array | None = None
     ) -> Array:
         if self.term:
-            steps = self.bordered(self.steps(weights, x), self.window)
-            y = self.int8_product(weights, steps, self.convolve)
+            integers = self.bordered(self.quantize_input(weights, x), self.window)
+            y = self.int8_product(weights, integers, self.convolve)
         elif "weight" in weights and weights["weight"].ndim < self.rank + 2:  # It is prepared.
             x = layers.pad(x, self.padding(x.shape, self.window), self.pad_value)
             y = winograd.convolution(x[None], weights["weight"])[0]
@@ -171,13 +146,13 @@ class _Convolution(Filter, Calibrated):
         return int8.quantize(y, weights["output_scale"]) if self.term > REQUANTIZING else y
 
 
-class Convolution1D(Window1D, _Convolution, index=81):
+class Convolution1D(Window1D, Convolving, index=81):
     """Convolves `(channels, w)`."""
 
     dynamic_weight: bool = param(19)
 
 
-class Convolution(Window2D, _Convolution, index=6):
+class Convolution(Window2D, Convolving, index=6):
     """Convolves `(c, h, w)`. With a 1x1 kernel, it takes a vector as InnerProduct does."""
 
     int8_scale_term: int = param(8, int8=2)
@@ -189,7 +164,7 @@ class Convolution(Window2D, _Convolution, index=6):
         return super().conform(x, *dynamic)
 
 
-class Convolution3D(Window3D, _Convolution, index=84):
+class Convolution3D(Window3D, Convolving, index=84):
     """Convolves `(c, d, h, w)`."""
 
 
@@ -210,7 +185,7 @@ class ConvolutionDepthWise1D(Grouped, Convolution1D, index=83):
         return super().__call__(weights, x, *dynamic)
 
 
-class ConvolutionDepthWise(Grouped, Window2D, _Convolution, index=42):
+class ConvolutionDepthWise(Grouped, Window2D, Convolving, index=42):
     """Convolves each group of the channels of `(c, h, w)` on its own."""
 
     int8_scale_term: int = param(8, int8=1)
@@ -291,8 +266,8 @@ class Fold(_Patches, index=95):
     def __call__(self, weights: Weights, x: Array) -> Array:
         size = [n + sum(pair) for n, pair in zip(self.per_axis("output"), self.pads)]
         windows = positions(size, spans(self.window, self.dilation), self.stride)
-        cells, count = math.prod(self.window), math.prod(windows)
-        require(x.size % (cells * count) == 0, f"expects shape (c * {cells}, {count})")
+        elements, count = math.prod(self.window), math.prod(windows)
+        require(x.size % (elements * count) == 0, f"expects shape (c * {elements}, {count})")
         patches = jnp.swapaxes(x.reshape(*windows, -1, math.prod(self.window)), -1, -2)
         y = layers.fold(patches, size, self.window, self.stride, self.dilation)
         return layers.pad(y, [(-before, -after) for before, after in self.pads])

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from jax import Array
 
+from jaxnn.core import Weights, WeightSpec
 from jaxnn.errors import Error
-from jaxnn.op import Weights, WeightSpec
 from jaxnn.ops.ncnn.declaration import LAYER_TYPES, MANY, Complaint, Layer, Params
 from jaxnn.ops.ncnn.reshaping import YoloV5Focus
 
@@ -66,7 +66,7 @@ class Custom(Layer):
         return self.type_name
 
     @property
-    def obstacle(self) -> str | None:
+    def unsupported(self) -> str | None:
         if self.definition:
             return None
         return "unknown layer type, which @jaxnn.register_layer(name) can define before loading"
@@ -102,7 +102,7 @@ def create_layer(
     """The layer of the named type, be it ncnn's own, registered or unknown."""
     arguments = params, num_inputs, num_outputs, complain
     if kind in LAYER_TYPES:
-        return LAYER_TYPES[kind].create(*arguments)
+        return LAYER_TYPES[kind].from_params(*arguments)
     if kind == YoloV5Focus.__name__ and kind not in _registered:
-        return YoloV5Focus.create(*arguments)
-    return Custom.create(*arguments, type_name=kind, definition=_registered.get(kind))
+        return YoloV5Focus.from_params(*arguments)
+    return Custom.from_params(*arguments, type_name=kind, definition=_registered.get(kind))

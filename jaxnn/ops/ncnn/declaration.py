@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from jaxnn.errors import Error
-from jaxnn.op import Op, Resizing
+from jaxnn.core import Op
+from jaxnn.errors import Error, quoted, warn
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
@@ -92,8 +92,6 @@ class Layer(Op):
     """
 
     index: ClassVar[int]
-    channel_count: ClassVar[str | None] = None
-    """The parameter that holds the number of channels, in a layer with weights for each."""
 
     params: tuple[tuple[int, Value], ...] = ()
     """The pairs to write, including those that the type does not declare."""
@@ -111,8 +109,21 @@ class Layer(Op):
         return {f.name: replace(f.metadata["param"], type=f.type) for f in found}
 
     @classmethod
-    def create(
-        cls, params: Params, num_inputs: int, num_outputs: int, complain: Complaint, **settings: Any
+    def of(cls, **values: Value) -> Self:
+        """The layer with some parameters by name, as in `Convolution.of(num_output=8, ...)`."""
+        if unknown := [name for name in values if name not in cls.declared()]:
+            raise Error(f"{cls.__name__} has no parameter {quoted(unknown)}")
+        params = {cls.declared()[name].id: _plain(value) for name, value in values.items()}
+        return cls.from_params(params, None, 1, warn)
+
+    @classmethod
+    def from_params(
+        cls,
+        params: Params,
+        num_inputs: int | None,
+        num_outputs: int,
+        complain: Complaint,
+        **settings: Any,
     ) -> Self:
         """The layer that a line of a file describes. Doubts go to `complain`."""
         kept = dict(cls.modernized(params, complain))
@@ -132,7 +143,7 @@ class Layer(Op):
                 raise Error(f"{subject} {error}") from None
         layer = cls(params=tuple(kept.items()), num_outputs=num_outputs, **settings)
         layer.check()
-        if num_inputs not in (arity := layer.arity()):
+        if num_inputs is not None and num_inputs not in (arity := layer.arity()):
             most = "or more" if arity.stop > MANY else f"to {arity[-1]}"
             wanted = f"{arity.start} {most}" if len(arity) > 1 else arity.start
             raise Error(f"has {num_inputs} inputs, but takes {wanted}")
@@ -152,21 +163,17 @@ class Layer(Op):
         params |= {self.declared()[name].id: value for name, value in values.items()}
         return replace(self, params=tuple(params.items()), **values)  # type: ignore[arg-type]
 
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if self.channel_count is None:
-            return Op.following(self.edited(), changes, widths)
-        old, new = next(filter(None, changes))[-1]
-        fits = getattr(self, self.channel_count) == old
-        return self.edited(**{self.channel_count: new} if fits else {}), changes[:1]
-
     def check(self) -> None:
         """Refuses parameters that contradict each other."""
 
     def arity(self) -> range:
         """How many inputs it takes. By default, the signature of `__call__` says so."""
         return _arity(type(self).__call__)
+
+
+def _plain(value: Value) -> Value:
+    """Flags and enums as the integers that a file has."""
+    return int(value) if isinstance(value, int) else value
 
 
 def exactly(count: int) -> range:

@@ -5,10 +5,10 @@ import math
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Shape, Weights
 from jaxnn.errors import Error, require
 from jaxnn.layers.padding import Padding, halves
 from jaxnn.layers.windows import Sizes, spans
-from jaxnn.op import Shape, Weights
 from jaxnn.ops.ncnn.convolution import Filter, Grouped
 from jaxnn.ops.ncnn.declaration import param
 from jaxnn.ops.ncnn.spatial import SAME_LOWER, SAME_UPPER, Window1D, Window2D, Window3D

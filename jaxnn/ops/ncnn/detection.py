@@ -5,18 +5,17 @@ Shapes are static, so a result has as many rows as there can be: ncnn's, and the
 
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.core import Layout, Shape, Weights
 from jaxnn.errors import Error
 from jaxnn.layers import boxes
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, labelled_rows, select
-from jaxnn.op import Layout, Resizing, Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import UNSET, Complaint, Floats, Layer, Params, param
 
@@ -46,9 +45,6 @@ class PriorBox(Layer, index=48):
             raise Error("needs min_sizes, and as many max_sizes or none")
         if min(self.min_sizes + self.max_sizes + self.aspect_ratios) <= 0:
             raise Error("needs positive sizes and ratios")
-
-    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
-        return ()
 
     def caffe_sizes(self) -> list[tuple[float, float]]:
         sizes = []
@@ -97,7 +93,6 @@ class Detector(Layer):
     """
 
     casts_inputs = False
-    selects = True
 
     num_class: int
 
@@ -114,14 +109,6 @@ class DetectionOutput(Detector, index=49):
     variance_y: float = param(6, 0.1)
     variance_w: float = param(7, 0.2)
     variance_h: float = param(8, 0.2)
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if not changes[1] or self.num_class == UNSET:
-            return self.edited(), ()
-        old, new = changes[1][-1]
-        return self.edited(num_class=self.num_class * new // old), ()
 
     def conform(self, *shapes: Shape) -> Sequence[Shape]:
         coordinates, scores, priors = map(math.prod, shapes)
@@ -171,14 +158,6 @@ class YoloDetectionOutput(Detector, index=56):
 
     def conform(self, *shapes: Shape) -> Sequence[Shape]:
         return [mat.viewed(x, "chw", c=self.num_box * (5 + self.num_class)) for x in shapes]
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        size, *others = {change[-1][1] if change else 0 for change in changes}
-        if others or size % self.num_box or size // self.num_box < 6:
-            raise Error(f"needs {self.num_box} x (5 + classes) outputs from every one of its heads")
-        return self.edited(num_class=size // self.num_box - 5), ()
 
     def anchors(self, level: int, grid: Shape) -> np.ndarray:
         """For one input of the given width and height, their sizes as fractions of the image."""

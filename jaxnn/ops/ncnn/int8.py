@@ -2,52 +2,41 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from jax import Array
 
+from jaxnn.core import KernelQuantization, Role, Shape, Weights, WeightSpec
 from jaxnn.errors import Error
-from jaxnn.grid import Grid
-from jaxnn.layers import int8
-from jaxnn.layers.int8 import Quantized
+from jaxnn.layers.integer import int8
+from jaxnn.layers.integer.int8 import Quantized
 from jaxnn.layers.linear import matmul
-from jaxnn.op import Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn.declaration import Layer
 
 REQUANTIZING = 100
 """Added to a convolution's `int8_scale_term`, it makes the output int8 too."""
 
 _FIRST_BLOCK_TERM = 400
-_SEEDED_STEPS = 25.0
-"""With random weights, the steps in one standard deviation."""
+_SEEDED_SCALE = 25.0
+"""With random weights, the integer that one standard deviation becomes."""
 
 
 def activation_scale(name: str, size: int = 1) -> WeightSpec:
-    return WeightSpec(name, (size,), role=Role.ACTIVATION_SCALE, mean=_SEEDED_STEPS, std=0)
+    return WeightSpec(name, (size,), role=Role.ACTIVATION_SCALE, mean=_SEEDED_SCALE, std=0)
 
 
 def scale_of(kernel: WeightSpec, shape: Shape, axes: tuple[int, ...] | None = None) -> WeightSpec:
-    assert kernel.grid
-    mean = _SEEDED_STEPS * 2.0 ** (kernel.grid.bits - 8) * (kernel.fan_in or 1) ** 0.5
-    return WeightSpec(kernel.grid.scale, shape, axes, role=Role.WEIGHT_SCALE, mean=mean, std=0)
+    assert kernel.quantization
+    mean = _SEEDED_SCALE * 2.0 ** (kernel.quantization.bits - 8) * (kernel.fan_in or 1) ** 0.5
+    return WeightSpec(
+        kernel.quantization.scale, shape, axes, role=Role.WEIGHT_SCALE, mean=mean, std=0
+    )
 
 
 def int8_padding(value: float) -> float:
     """An int8 blob is padded with the value cast to a byte, and not scaled."""
     return (math.trunc(value) + 128) % 256 - 128.0 if abs(value) < 2**31 else 0.0
-
-
-@dataclass(frozen=True)
-class _Rounding:
-    kernels: tuple[WeightSpec, ...]
-
-    def __call__(self, weights: Weights) -> Weights:
-        rest = dict(weights)
-        for spec in self.kernels:
-            assert spec.grid
-            rest[f"{spec.name}_steps"] = spec.grid.steps(rest.pop(spec.name), rest[spec.grid.scale])
-        return rest
 
 
 class Quantizable(Layer):
@@ -64,63 +53,44 @@ class Quantizable(Layer):
     def term(self) -> int:
         return getattr(self, self.term_name() or "", 0)
 
-    @property
-    def is_quantized(self) -> bool:
-        return self.term != 0
-
-    @property
-    def weight_steps(self) -> int:
-        """The steps that quantising gives the largest weight."""
-        return int8.LARGEST
-
     def with_term(self, term: int) -> Self:
         return self if term == self.term else self.edited(**{str(self.term_name()): term})
 
-    def quantized(self) -> Self | None:
-        name = self.term_name()
-        return self.with_term(self.declared()[name].int8) if name else None
-
-    def dequantized(self) -> Self:
-        return self.with_term(0)
-
-    def on_grid(self, kernel: WeightSpec, run: int = 1) -> WeightSpec:
-        """The kernel's declaration, with a grid if the layer is quantised."""
-        grid = Grid(f"{kernel.name}_scale", run, symmetric=self.symmetric)
-        return replace(kernel, grid=grid) if self.term else kernel
+    def with_scales(self, kernel: WeightSpec, block_size: int = 1) -> WeightSpec:
+        """The kernel's declaration, with its scales if the layer is quantised."""
+        quantization = KernelQuantization(
+            f"{kernel.name}_scale", block_size, symmetric=self.symmetric
+        )
+        return kernel.with_quantization(quantization) if self.term else kernel
 
     def kernel(self, weights: Weights, name: str = "weight") -> Quantized:
-        grid = next(spec.grid for spec in self.weights() if spec.name == name)
-        assert grid
-        scale, steps = weights[grid.scale], weights.get(f"{name}_steps")
-        return Quantized(grid.steps(weights[name], scale) if steps is None else steps, scale)
-
-    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
-        kernels = tuple(spec for spec in self.weights() if spec.grid)
-        return _Rounding(kernels) if kernels else None
+        quantization = next(spec.quantization for spec in self.weights() if spec.name == name)
+        assert quantization
+        scale, integers = weights[quantization.scale], weights.get(f"{name}_integers")
+        return Quantized(
+            quantization.integers(weights[name], scale) if integers is None else integers, scale
+        )
 
 
 class Calibrated(Quantizable):
     """A type that quantises its input by a stored scale, unless it gets int8 already."""
 
-    takes_steps: bool = False
-
-    def on_int8(self) -> Self:
-        return replace(self, takes_steps=True)
+    takes_int8: bool = False
 
     def stored_scales(self, kernel: WeightSpec, count: int) -> Iterator[WeightSpec]:
         if self.term:
             yield from (scale_of(kernel, (count,)), activation_scale("input_scale"))
 
-    def steps(self, weights: Weights, x: Array) -> Array:
-        return x if self.takes_steps else int8.quantize(x, weights["input_scale"])
+    def quantize_input(self, weights: Weights, x: Array) -> Array:
+        return x if self.takes_int8 else int8.quantize(x, weights["input_scale"])
 
     def int8_product(
-        self, weights: Weights, steps: Array, product: Callable[[Array, Array], Array]
+        self, weights: Weights, integers: Array, product: Callable[[Array, Array], Array]
     ) -> Array:
-        """The real value of a bilinear product of the input's steps and the kernel's."""
+        """The real value of a bilinear product of the input's integers and the kernel's."""
         kernel, scale = self.kernel(weights), weights["input_scale"]
-        outputs = kernel.steps.shape[-1]
-        total = int8.exact(product, steps, kernel.steps, kernel.steps.size // outputs)
+        outputs = kernel.integers.shape[-1]
+        total = int8.exact(product, integers, kernel.integers, kernel.integers.size // outputs)
         return total * int8.step_size(scale * kernel.scale).repeat(outputs // len(kernel.scale))
 
 
@@ -147,11 +117,13 @@ class BlockQuantizable(Quantizable):
         if self.term in (4, 5, 6) or (self.blocks and not known):
             raise Error(f"has the quantize_term {self.term}, which ncnn does not know")
 
-    def on_grid(self, kernel: WeightSpec, run: int = 1) -> WeightSpec:
+    def with_scales(self, kernel: WeightSpec, block_size: int = 1) -> WeightSpec:
         if not (blocks := self.blocks):
-            return super().on_grid(kernel, run)
-        grid = Grid(f"{kernel.name}_scale", blocks.size, blocks.bits, packed=True)
-        return replace(kernel, grid=grid, tagged=False)
+            return super().with_scales(kernel, block_size)
+        quantization = KernelQuantization(
+            f"{kernel.name}_scale", blocks.size, blocks.bits, packed=True
+        )
+        return replace(kernel, tagged=False).with_quantization(quantization)
 
     def block_scales(self, *kernels: WeightSpec) -> Iterator[WeightSpec]:
         blocks = self.blocks
@@ -169,5 +141,5 @@ class BlockQuantizable(Quantizable):
         kernel, x = self.kernel(weights, name), x * weights.get(f"{name}_input_scale", 1)
         if blocks.bits == 8:
             return int8.block_matmul(x, kernel, blocks.size)
-        sizes = int8.step_size(kernel.scale).repeat(blocks.size, 0)[: len(kernel.steps)]
-        return matmul(x, kernel.steps * sizes)
+        sizes = int8.step_size(kernel.scale).repeat(blocks.size, 0)[: len(kernel.integers)]
+        return matmul(x, kernel.integers * sizes)

@@ -4,17 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Weights, WeightSpec
 from jaxnn.errors import Error, require
-from jaxnn.layers import int8
+from jaxnn.layers.integer import int8
 from jaxnn.layers.linear import einsum, matmul, row_product
-from jaxnn.layers.shapes import check_broadcasts_to, check_product
-from jaxnn.op import Shape, Weights, WeightSpec
+from jaxnn.layers.shapes import Shape, check_broadcasts_to, check_product
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Projection
 from jaxnn.ops.ncnn.declaration import Ints, Layer, exactly, param, remaining_size
@@ -39,7 +38,7 @@ class InnerProduct(Projection, Calibrated, index=15):
         return remaining_size(self.weight_data_size, self.num_output)
 
     def weights(self) -> Iterator[WeightSpec]:
-        yield (kernel := self.on_grid(matrix("weight", self.num_input, self.num_output)))
+        yield (kernel := self.with_scales(matrix("weight", self.num_input, self.num_output)))
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
         yield from self.stored_scales(kernel, self.num_output)
@@ -48,12 +47,12 @@ class InnerProduct(Projection, Calibrated, index=15):
         if x[1:] == (self.num_input,):
             return [x]
         if math.prod(x) != self.num_input:
-            raise Error(f"expects shape ({self.num_input},), or as many cells in another shape")
+            raise Error(f"expects shape ({self.num_input},), or as many elements in another shape")
         return [(self.num_input,)]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         if self.term:
-            y = self.int8_product(weights, self.steps(weights, x), row_product)
+            y = self.int8_product(weights, self.quantize_input(weights, x), row_product)
         else:
             y = layers.dense(x, weights["weight"])
         return self.activate(layers.scale(y, None, weights.get("bias")))
@@ -72,7 +71,9 @@ class Embed(Quantizable, index=12):
 
     def weights(self) -> Iterator[WeightSpec]:
         rows = remaining_size(self.weight_data_size, self.num_output)
-        table = self.on_grid(WeightSpec("weight", (rows, self.num_output), tagged=True, std=1.0))
+        table = self.with_scales(
+            WeightSpec("weight", (rows, self.num_output), tagged=True, std=1.0)
+        )
         yield table
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
@@ -116,13 +117,6 @@ class Gemm(BlockQuantizable, index=74):
     output_transpose: bool = param(14)
     quantize_term: int = param(18, int8=2)
 
-    @property
-    def features(self) -> int:
-        return self.constantN if self.constantB else 0
-
-    def with_features(self, count: int) -> Self:
-        return self.edited(constantN=count)
-
     def check(self) -> None:
         super().check()
         if self.blocks and (self.constantA or not self.constantB or not self.transB):
@@ -142,9 +136,9 @@ class Gemm(BlockQuantizable, index=74):
             ("weight", self.constantB, (k, n), self.transB),
         ]:
             if stored:
-                step = -1 if transposed else 1
-                spec = WeightSpec(name, shape[::step], (0, 1)[::step], tagged=True, fan_in=k)
-                kernels.append(self.on_grid(spec))
+                stored_shape, axes = (shape[::-1], (1, 0)) if transposed else (shape, (0, 1))
+                spec = WeightSpec(name, stored_shape, axes, tagged=True, fan_in=k)
+                kernels.append(self.with_scales(spec))
         yield from kernels
         if self.constantC and self.constant_broadcast_type_C is not Broadcast.NONE:
             shapes = [(1,), (m, 1), (m, 1), (m, n), (n,)]

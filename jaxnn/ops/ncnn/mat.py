@@ -1,8 +1,8 @@
 """ncnn's view of a shape: every blob has a w, h, d and c, and those that it lacks are 1."""
 
+from jaxnn.core import Shape
 from jaxnn.errors import Error
 from jaxnn.layers import shapes
-from jaxnn.op import Shape
 
 AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 """The axes of a blob of each rank."""

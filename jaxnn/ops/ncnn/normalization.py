@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Layout, Role, Shape, Weights, WeightSpec
 from jaxnn.errors import Error
 from jaxnn.layers.arithmetic import divide, sqrt
-from jaxnn.op import Layout, Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import UNSET, Layer, exactly, param
 
@@ -28,7 +28,6 @@ class Scale(Layer, index=29):
     """Multiplies each channel by a stored factor or, with a size of -233, by a second input."""
 
     needs = Layout.CHANNELS_LAST
-    channel_count = "scale_data_size"
 
     scale_data_size: int = param(0)
     bias_term: bool = param(1)
@@ -55,9 +54,6 @@ class Scale(Layer, index=29):
             return [mat.with_channels(x, self.scale_data_size)]
         return [mat.with_channels(x, math.prod(factor)), x[:1]]
 
-    def output_power(self, *powers: float) -> float:
-        return math.prod(powers)
-
     def __call__(self, weights: Weights, x: Array, *factor: Array) -> tuple[Array, ...]:
         # ncnn works in place here, so a second output is the second input.
         return layers.scale(x, weights.get("scale", *factor), weights.get("bias")), *factor
@@ -65,8 +61,6 @@ class Scale(Layer, index=29):
 
 class Bias(Layer, index=3):
     """Adds a stored number to each channel."""
-
-    channel_count = "bias_data_size"
 
     bias_data_size: int = param(0)
 
@@ -88,7 +82,6 @@ class BatchNorm(Layer, index=2):
     """Normalises each channel with stored statistics, in training too."""
 
     needs = Layout.CHANNELS_LAST
-    channel_count = "channels"
 
     channels: int = param(0)
     eps: float = param(1)
@@ -107,12 +100,7 @@ class BatchNorm(Layer, index=2):
         return layers.batch_norm(x, w["mean"], w["var"], w["scale"], w["bias"], self.eps)
 
 
-class _Normalizer(Layer):
-    def output_power(self, *powers: float) -> float:
-        return 1.0
-
-
-class GroupNorm(_Normalizer, index=75):
+class GroupNorm(Layer, index=75):
     """Normalises each group of channels over all positions."""
 
     needs = Layout.CHANNELS_LAST
@@ -134,10 +122,8 @@ class GroupNorm(_Normalizer, index=75):
         return layers.scale(y, weights.get("scale"), weights.get("bias"))
 
 
-class InstanceNorm(_Normalizer, index=53):
+class InstanceNorm(Layer, index=53):
     """Normalises each channel over all positions."""
-
-    channel_count = "channels"
 
     channels: int = param(0)
     eps: float = param(1, 0.001)
@@ -155,10 +141,8 @@ def _position_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(x.ndim > 2, x.ndim))
 
 
-class RMSNorm(_Normalizer, index=104):
-    """Scales to a mean square of 1, over the last axes that together have `affine_size` cells."""
-
-    channel_count = "affine_size"
+class RMSNorm(Layer, index=104):
+    """Scales to a mean square of 1, over the last axes that have `affine_size` elements."""
 
     affine_size: int = param(0)
     eps: float = param(1, 0.001)
@@ -176,13 +160,13 @@ class RMSNorm(_Normalizer, index=104):
         choices = [math.prod(x.shape[axis:]) for axis in range(x.ndim > 1, x.ndim)]
         size = self.affine_size if self.affine_size in choices else choices[0]
         if self.affine and size != self.affine_size:
-            raise Error(f"expects last axes of {self.affine_size} cells")
+            raise Error(f"expects last axes of {self.affine_size} elements")
         rows = self.normalize(x.reshape(-1, size))
         return layers.scale(rows, weights.get("scale"), weights.get("bias")).reshape(x.shape)
 
 
 class LayerNorm(RMSNorm, index=76):
-    """Normalises over the last axes that together have `affine_size` cells."""
+    """Normalises over the last axes that together have `affine_size` elements."""
 
     def weights(self) -> Iterator[WeightSpec]:
         if self.affine:
@@ -192,7 +176,7 @@ class LayerNorm(RMSNorm, index=76):
         return layers.layer_norm(rows, -1, self.eps)
 
 
-class MVN(_Normalizer, index=20):
+class MVN(Layer, index=20):
     """Removes the mean of each channel or of all, and optionally divides by the deviation."""
 
     normalize_variance: bool = param(0)
@@ -216,10 +200,8 @@ class EpsMode(IntEnum):
     TENSORFLOW = 2
 
 
-class Normalize(_Normalizer, index=46):
+class Normalize(Layer, index=46):
     """Divides by the L2 norm over the channels, the positions or both, and scales each channel."""
-
-    channel_count = "scale_data_size"
 
     across_spatial: bool = param(0)
     channel_shared: bool = param(1)

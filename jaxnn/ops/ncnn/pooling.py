@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Layout, Shape, Weights
 from jaxnn.errors import Error, Limit
 from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.padding import Padding
 from jaxnn.layers.windows import Sizes
-from jaxnn.op import Layout, Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import UNSET, Layer, param
 from jaxnn.ops.ncnn.spatial import Spatial
@@ -60,9 +60,6 @@ class Pooling1D(Spatial, index=82):
     def conform(self, x: Shape) -> Sequence[Shape]:
         return [self.image(x)]
 
-    def output_power(self, *powers: float) -> float:
-        return powers[0] * (2 if self.pooling_type is Method.MAX else 1)
-
     def padding(self, size: Sizes) -> Padding:
         if self.pad_mode in (PadMode.SAME_UPPER, PadMode.SAME_LOWER):
             return self.same(size, self.window, lower=self.pad_mode is PadMode.SAME_LOWER)
@@ -78,8 +75,10 @@ class Pooling1D(Spatial, index=82):
     def __call__(self, weights: Weights, x: Array) -> Array:
         reduction = jnp.max if self.pooling_type is Method.MAX else jnp.mean
         if self.global_pooling:
-            cells = x.reshape(-1, x.shape[-1])
-            return cpu.column_sums(cells) / len(cells) if self.pooling_type else cells.max(0)
+            elements = x.reshape(-1, x.shape[-1])
+            return (
+                cpu.column_sums(elements) / len(elements) if self.pooling_type else elements.max(0)
+            )
         if self.adaptive_pooling:
             size = [n if out == UNSET else out for n, out in zip(x.shape, self.per_axis("out"))]
             return layers.adaptive_pool(x, size, reduction)
@@ -148,7 +147,7 @@ class SPP(Layer, index=34):
         levels = []
         for bins in (2**level for level in range(self.pyramid_height)):
             window = [-(-size // bins) for size in x.shape[:2]]
-            margins = [(cells * bins - size + 1) // 2 for cells, size in zip(window, x.shape)]
+            margins = [(elements * bins - size + 1) // 2 for elements, size in zip(window, x.shape)]
             pooled = pool(layers.pad(x, [(n, n) for n in margins]), window, window)
             levels.append(pooled[:bins, :bins].transpose(2, 0, 1).ravel())
         return jnp.concatenate(levels)

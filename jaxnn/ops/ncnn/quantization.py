@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from jax import Array
 
-from jaxnn.layers import int8
-from jaxnn.op import Layout, Role, Weights, WeightSpec
+from jaxnn.core import Layout, Role, Weights, WeightSpec
+from jaxnn.layers.integer import int8
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Activated, Activation
 from jaxnn.ops.ncnn.declaration import Floats, Layer, param
@@ -20,19 +20,10 @@ def _lined_up(vector: Array, x: Array) -> Array:
     return vector
 
 
-class _ToInt8(Layer):
-    needs = Layout.CHANNELS_LAST
-
-    @property
-    def is_quantized(self) -> bool:
-        return True
-
-    def gives_int8(self, takes_int8: bool) -> bool:
-        return True
-
-
-class Quantize(_ToInt8, index=57):
+class Quantize(Layer, index=57):
     """Floats to int8, by one scale or by one for each channel."""
+
+    needs = Layout.CHANNELS_LAST
 
     scale_data_size: int = param(0, 1)
 
@@ -69,8 +60,10 @@ class Dequantize(Layer, index=58):
         return _real(weights, x)
 
 
-class Requantize(_ToInt8, Activated, index=63):
+class Requantize(Activated, index=63):
     """Int32 to int8: Dequantize, an activation and Quantize."""
+
+    needs = Layout.CHANNELS_LAST
 
     scale_in_data_size: int = param(0, 1)
     scale_out_data_size: int = param(1, 1)

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Shape, Weights, WeightSpec
 from jaxnn.errors import Error
-from jaxnn.layers import int8
-from jaxnn.op import Shape, Weights, WeightSpec
+from jaxnn.layers.integer import int8
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import param, remaining_size
 from jaxnn.ops.ncnn.int8 import Quantizable, scale_of
@@ -64,7 +64,7 @@ class _Recurrent(Quantizable):
     def weights(self) -> Iterator[WeightSpec]:
         width = self.gates * self.state_sizes[-1]
         kernels = [
-            self.on_grid(self.matrices(name, inputs, width))
+            self.with_scales(self.matrices(name, inputs, width))
             for name, inputs in zip(_KERNELS, (self.num_input, self.num_output))
         ]
         yield kernels[0]

@@ -1,4 +1,4 @@
-"""The types that combine the cells along some axes."""
+"""The types that combine the elements along some axes."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.core import AxisOp, Layout, Weights
 from jaxnn.errors import Error
 from jaxnn.layers.arithmetic import log, sqrt
-from jaxnn.op import AxisOp, Layout, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Complaint, Ints, Layer, Params, param
 
@@ -18,8 +18,6 @@ _TOO_OLD = "is from an old converter, and today's ncnn refuses it; save() writes
 
 class Softmax(Layer, AxisOp, index=32):
     """The softmax along an axis."""
-
-    is_softmax = True
 
     axis: int = param(0)
     fixbug0: bool = param(1)
@@ -106,16 +104,14 @@ class CumulativeSum(Layer, AxisOp, index=98):
 
 
 class ArgMax(Layer, index=1):
-    """The flat indices of the `topk` largest cells as one row, optionally below their values."""
-
-    selects = True
+    """The flat indices of the `topk` largest elements as one row, optionally below their values."""
 
     out_max_val: bool = param(0)
     topk: int = param(1, 1, least=1)
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         if x.size < self.topk:
-            raise Error(f"needs at least {self.topk} cells")
+            raise Error(f"needs at least {self.topk} elements")
         # Backwards, since ncnn prefers the higher index among equals.
         values, from_end = jax.lax.top_k(x.ravel()[::-1], self.topk)
         indices = (x.size - 1 - from_end).astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.core import Layout, Shape, Weights
 from jaxnn.errors import Error
 from jaxnn.layers import boxes, regions
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, select
-from jaxnn.op import Layout, Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Layer, param
 
@@ -22,7 +22,6 @@ _ANCHORS = len(_RATIOS) * len(_SCALES)
 class Proposal(Layer, index=24):
     """Faster R-CNN's `after_nms_topN` regions and their scores. Unused ones are zero."""
 
-    selects = True
     casts_inputs = False
 
     feat_stride: int = param(0, 16)

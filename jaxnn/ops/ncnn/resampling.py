@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import Layout, Shape, Weights
 from jaxnn.errors import Error
 from jaxnn.layers.resize import Method
 from jaxnn.layers.sampling import Border
-from jaxnn.op import Layout, Shape, Weights
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import MANY, Layer, param
 
@@ -58,16 +58,10 @@ class Interp(Layer, index=50):
     def arity(self) -> range:
         return range(1 + (self.dynamic_target_size and not self.size_expr), MANY + 1)
 
-    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
-        return inputs[:1]
-
     def conform(self, x: Shape, *others: Shape) -> Sequence[Shape]:
         if len(x) > 3:
             raise Error("expects shape (c, h, w)")
         return [(*x, 1, 1) if len(x) == 1 else x, *others]
-
-    def output_power(self, *powers: float) -> float:
-        return powers[0]
 
     def size(self, blobs: Sequence[dict[str, int]]) -> Shape:
         if self.size_expr:

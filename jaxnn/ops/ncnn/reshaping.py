@@ -1,29 +1,26 @@
-"""The types that change a blob's shape or the order of its cells, and keep its type."""
+"""The types that change a blob's shape or the order of its elements, and keep its type."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import AxisOp, Batch, Layout, Weights
 from jaxnn.errors import Error, require
-from jaxnn.layers.shapes import axis_index, resolved
-from jaxnn.op import AxisOp, Batch, Layout, Resizing, Shape, Weights
+from jaxnn.layers.shapes import Shape, axis_index, resolved
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, Layer, param
-from jaxnn.ops.resizing import carrier
 
 NO_BATCH_AXIS = 233
 
 
 class Movement(Layer):
-    """Moves cells without computing on them, so indices stay integers."""
+    """Moves elements without computing on them, so indices stay integers."""
 
     casts_inputs = False
-    only_moves = True
 
 
 class Reshape(Movement, index=27):
@@ -43,27 +40,6 @@ class Reshape(Movement, index=27):
         expressions.check(self.shape_expr)
         if not self.shape_expr and self.w == UNSET:
             raise Error("has no shape")
-
-    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
-        return inputs[:1]
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if not (change := changes[0]):
-            return self.edited(), ()
-        literals = self.shape_expr.split(",")
-        sizes = {str(i): int(x) for i, x in enumerate(literals) if x.isascii() and x.isdigit()}
-        sizes = sizes if self.shape_expr else {axis: getattr(self, axis) for axis in "whdc"}
-        if not (found := carrier(sizes, change)):
-            return self.edited(), [change]  # A size of -1 or 0 follows by itself.
-        axis, new = found
-        if self.shape_expr:
-            literals[int(axis)] = str(new)
-        layer = self.edited(
-            **{"shape_expr": ",".join(literals)} if self.shape_expr else {axis: new}
-        )
-        return layer, [(*change, (sizes[axis], new))]
 
     def target(self, batches: Sequence[Array]) -> list[int]:
         if self.shape_expr:

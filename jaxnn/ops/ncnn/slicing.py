@@ -2,19 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from enum import IntEnum
-from typing import Literal, Self
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core import AxisOp, Role, Shape, Weights, WeightSpec
 from jaxnn.errors import Error, require
-from jaxnn.op import AxisOp, Resizing, Role, Shape, Weights, WeightSpec
 from jaxnn.ops.ncnn import expressions, mat
 from jaxnn.ops.ncnn.declaration import UNSET, Ints, param
-from jaxnn.ops.ncnn.int8 import int8_padding
 from jaxnn.ops.ncnn.reshaping import Movement
 
 Bounds = list[tuple[int, int]]
@@ -33,19 +31,6 @@ class Concat(Movement, AxisOp, index=5):
         if len({shape[:axis] + shape[axis + 1 :] for shape in aligned}) > 1:
             raise Error(f"needs shapes that differ in axis {axis} only")
         return aligned
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        change = next(filter(None, changes))
-        if self.axis == 0 and all(widths):
-            total = sum(filter(None, widths))
-            growth = sum(new - old for *_, (old, new) in filter(None, changes))
-            change = (*change, (total, total + growth))
-        return self.edited(), [change]
-
-    def output_power(self, *powers: float) -> float:
-        return sum(powers) / len(powers)
 
     def __call__(self, weights: Weights, x: Array, *rest: Array) -> Array:
         return jnp.concatenate([x, *rest], self.layout.axis(self.axis, x.ndim))
@@ -67,28 +52,11 @@ class Slice(Movement, AxisOp, index=31):
             inner = self.indices[: self.num_outputs - 1]
             return [0, *(index + size if index < 0 else index for index in inner), size]
         edges = [0]
-        for remaining, cells in zip(range(self.num_outputs, 0, -1), self.slices):
-            edges.append(edges[-1] + ((size - edges[-1]) // remaining if cells == UNSET else cells))
+        for remaining, elements in zip(range(self.num_outputs, 0, -1), self.slices):
+            edges.append(
+                edges[-1] + ((size - edges[-1]) // remaining if elements == UNSET else elements)
+            )
         return edges
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        old, new = changes[0][-1]
-        edges = self.edges(old)
-        parts = [end - start for start, end in itertools.pairwise(edges)]
-        joined = [part for part in parts if part in dict(changes[0])]
-        if edges[-1] != old or min(parts) < 1 or not (joined or self.axis == 0):
-            return super().following(changes, widths)  # It splits another axis.
-        # The part that a Concat put there grows, or else the largest, as the classes usually are.
-        index = parts.index(joined[0] if joined else max(parts))
-        change = ((parts[index], parts[index] + new - old),)
-        parts[index] += new - old
-        if parts[index] < 1:
-            raise Error(f"cannot split the new head's {new} outputs")
-        inner = tuple(itertools.accumulate(parts[:-1]))
-        layer = self.edited(indices=inner) if self.indices else self.edited(slices=tuple(parts))
-        return layer, [change if i == index else () for i in range(len(parts))]
 
     def __call__(self, weights: Weights, x: Array) -> list[Array]:
         shape = self.layout.file_shape(x.shape)
@@ -124,7 +92,7 @@ def _numpy_style(shape: Shape, starts: Ints, ends: Ints, axes: Ints) -> Bounds:
     for axis, start, end in zip(axes or range(len(shape)), starts, ends):
         for index in mat.axis_indices((axis,), len(shape)):
             size = shape[index]
-            first = 0 if start == UNSET else start + size * (start < 0)
+            first = 0 if start == UNSET else start + size if start < 0 else start
             bounds[index] = (first, size if end == UNSET else min(end + size * (end <= 0), size))
     return bounds
 
@@ -153,9 +121,6 @@ class Crop(_Region, index=7):
         for formula in self.formulas:
             expressions.check(formula)
 
-    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
-        return inputs[:1]
-
     def bounds(self, shape: Shape, *others: Shape) -> Bounds:
         if self.starts_expr and self.ends_expr:
             sizes = [mat.sizes(each) | {"n": 1} for each in (shape, *others)]
@@ -178,9 +143,6 @@ class Crop(_Region, index=7):
             raise Error("reads its region from the values of an input, but XLA needs static shapes")
         reference = mat.sizes(others[0]) | ({} if len(others[0]) == rank else {"c": shape[0]})
         return [(first, first + reference[axis]) for first, axis in zip(firsts, mat.axes(rank))]
-
-    def output_power(self, *powers: float) -> float:
-        return powers[0]
 
     def __call__(self, weights: Weights, x: Array, *others: Array) -> Array:
         shapes = [self.layout.file_shape(each.shape) for each in (x, *others)]
@@ -230,9 +192,6 @@ class Padding(Movement, AxisOp, index=43):
     def weights(self) -> Iterator[WeightSpec]:
         if self.per_channel_pad_data_size:
             yield WeightSpec("value", (self.per_channel_pad_data_size,), role=Role.CONSTANT)
-
-    def on_int8(self) -> Self:
-        return replace(self, value=int8_padding(self.value))
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         sides = [

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
+from jaxnn.core import Layout, Shape
 from jaxnn.layers.padding import Padding, same_padding
 from jaxnn.layers.windows import Sizes, spans
-from jaxnn.op import Layout, Shape
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Ints, Layer, param
 
@@ -41,7 +41,7 @@ class Spatial(Layer):
         return mat.viewed(shape, names, **({names[0]: channels} if channels else {}))
 
     def same(self, size: Sizes, span: Sizes, *, lower: bool) -> Padding:
-        # In depth, ncnn puts the odd cell last even for SAME_LOWER.
+        # In depth, ncnn puts the odd element last even for SAME_LOWER.
         first = (False, lower, lower)[-self.rank :]
         return [
             same_padding(n, extent, step, extra_first=extra_first)
@@ -58,7 +58,7 @@ class Window(Spatial):
 
     @property
     def pad_values(self) -> set[int]:
-        return {cells for pair in self.pads for cells in pair}
+        return {elements for pair in self.pads for elements in pair}
 
     def padding(self, size: Sizes, window: Sizes) -> Padding:
         """The padding of an input. SAME holds only where every side asks for it."""

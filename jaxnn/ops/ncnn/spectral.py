@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn import layers
+from jaxnn.core import Shape, Weights
 from jaxnn.errors import Error, Limit
 from jaxnn.layers.arithmetic import sqrt, wide
 from jaxnn.layers.padding import halves
-from jaxnn.op import Shape, Weights
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Layer, param
 from jaxnn.ops.ncnn.slicing import Border

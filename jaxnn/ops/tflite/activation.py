@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from jaxnn import layers
 from jaxnn.errors import require
-from jaxnn.layers import fixed_point as fixed
 from jaxnn.layers.arithmetic import sqrt
+from jaxnn.layers.integer import fixed_point as fixed
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Broadcasting, Operator
 from jaxnn.ops.tflite.operands import Real
@@ -167,8 +167,6 @@ class _AlongRows(Operator, abstract=True):
 
 
 class SOFTMAX(_AlongRows):
-    is_softmax = True
-
     beta: float = 0.0
 
     def compute(self, x: Real) -> Array:

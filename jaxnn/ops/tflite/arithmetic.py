@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.core import Weights
 from jaxnn.errors import require
 from jaxnn.layers import arithmetic
-from jaxnn.layers import fixed_point as fixed
-from jaxnn.op import Weights
+from jaxnn.layers.integer import fixed_point as fixed
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.activation import Tabulated
 from jaxnn.ops.tflite.declaration import Broadcasting, Fused, Movement, Operator
@@ -78,8 +78,8 @@ _declare(_Extreme, MAXIMUM=jnp.maximum, MINIMUM=jnp.minimum)
 class _Comparison(_Binary, abstract=True):
     gives_data = False
 
-    def integers(self, *steps: Array) -> Array:
-        return self.compute(*(fixed.rescale(x << 8, t.scale) for x, t in zip(steps, self.ins)))
+    def integers(self, *centered: Array) -> Array:
+        return self.compute(*(fixed.rescale(x << 8, t.scale) for x, t in zip(centered, self.ins)))
 
 
 _declare(_Comparison, EQUAL=jnp.equal, LESS=jnp.less, LESS_EQUAL=jnp.less_equal)
@@ -136,10 +136,10 @@ class RSQRT(Tabulated):
         return jnp.where(x > 0, y, self.out.limits()[1])
 
 
-def _on_one_scale(op: Operator, steps: tuple[Array, ...], places: int) -> tuple[Any, ...]:
+def _on_one_scale(op: Operator, centered: tuple[Array, ...], places: int) -> tuple[Any, ...]:
     """Two inputs with more bits and a common scale, and then that scale."""
     common = 2 * float(max(t.scale for t in op.ins))
-    scaled = (fixed.rescale(x << places, float(t.scale) / common) for x, t in zip(steps, op.ins))
+    scaled = (fixed.rescale(x << places, float(t.scale) / common) for x, t in zip(centered, op.ins))
     return *scaled, common / 2**places
 
 
@@ -149,12 +149,12 @@ class ADD(Broadcasting, Fused):
     def compute(self, x: Array, y: Array) -> Array:
         return jnp.add(x, y)
 
-    def integers(self, *steps: Array) -> Array:
+    def integers(self, *centered: Array) -> Array:
         exponents = np.log2([t.scale for t in (*self.ins, self.out)])
         whole = np.rint(exponents).astype(int)
         if self.out.bits == 16 and self.pot_scale_int16 and abs(exponents - whole).max() < 1e-3:
-            return self.compute(*map(fixed.shift_right, steps, whole[2] - whole[:2]))
-        x, y, scale = _on_one_scale(self, steps, 15 if self.out.bits == 16 else 20)
+            return self.compute(*map(fixed.shift_right, centered, whole[2] - whole[:2]))
+        x, y, scale = _on_one_scale(self, centered, 15 if self.out.bits == 16 else 20)
         return fixed.rescale(self.compute(x, y), scale / float(self.out.scale))
 
 
@@ -167,8 +167,8 @@ class SQUARED_DIFFERENCE(Broadcasting):
     def compute(self, x: Array, y: Array) -> Array:
         return jnp.square(x - y)
 
-    def integers(self, *steps: Array) -> Array:
-        x, y, scale = _on_one_scale(self, steps, 7 if self.out.bits == 8 else 0)
+    def integers(self, *centered: Array) -> Array:
+        x, y, scale = _on_one_scale(self, centered, 7 if self.out.bits == 8 else 0)
         return fixed.rescale(self.compute(x, y), scale * scale / float(self.out.scale))
 
 
@@ -201,7 +201,7 @@ class DIV(Broadcasting, Fused):
 
 
 class QUANTIZE(Operator):
-    only_moves = only_converts = True
+    only_moves = True
     gives_data = False
 
     def check(self) -> None:
@@ -217,12 +217,12 @@ class QUANTIZE(Operator):
 
     def integers(self, x: Array) -> Array:
         if not self.ins[0].quantized:
-            return self.out.steps(self.out.snapped(x))
+            return self.out.centered(self.out.fake_quantize(x))
         return fixed.rescale(x, float(self.ins[0].scale) / float(self.out.scale))
 
 
 class DEQUANTIZE(Operator):
-    only_moves = only_converts = True
+    only_moves = True
 
     def compute(self, x: Array) -> Array:
         return x

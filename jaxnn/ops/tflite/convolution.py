@@ -11,15 +11,12 @@ from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error, require
-from jaxnn.layers import winograd
+from jaxnn.layers.cpu import winograd
 from jaxnn.layers.padding import Padding, halves, same_padding
-from jaxnn.layers.trilinear import Geometry
 from jaxnn.layers.windows import Sizes, spans
-from jaxnn.op import Shape, Weights
 from jaxnn.ops.tflite.declaration import Operator
 from jaxnn.ops.tflite.linear import Filter, rounded_to_bytes
 from jaxnn.ops.tflite.operands import vector
-from jaxnn.ops.winograd import preparation
 
 SAME, VALID = 0, 1
 
@@ -69,14 +66,6 @@ class CONV_2D(Strided, Filter):
     def hybrid(self, x: Array) -> Array:
         return rounded_to_bytes(x, range(1, x.ndim), symmetric=len(set(self.ins[1].scales)) == 1)
 
-    def preparation(self, *shapes: Shape) -> Callable[[Weights], Weights] | None:
-        kernel = self.ins[1]
-        if 1 not in self.stored or kernel.quantized:
-            return None
-        x = shapes[0][1 - len(kernel.shape) :]
-        padding = tuple(self.pads(x, spans(kernel.shape[:-2], self.dilation)))
-        return preparation(Geometry(x, kernel.shape, self.stride, self.dilation, padding))
-
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         window = self.ins[1].shape[:-2]
         padding = self.pads(x.shape[1:], spans(window, self.dilation))
@@ -85,7 +74,7 @@ class CONV_2D(Strided, Filter):
         )
         groups, rest = divmod(x.shape[-1], kernel.shape[-2])
         declared = self.ins[0].shape[-1:]
-        if rest or not groups or (declared != x.shape[-1:] and kernel.shape[-2] == 1):
+        if rest or not groups or (declared not in ((), x.shape[-1:]) and kernel.shape[-2] == 1):
             raise Error(f"expects {declared[0] if declared else kernel.shape[-2]} channels, last")
 
         def convolve(x: Array) -> Array:
@@ -101,7 +90,6 @@ class CONV_2D(Strided, Filter):
 
 class DEPTHWISE_CONV_2D(CONV_2D):
     kernel_axes: ClassVar = {1: (1, 2, 0, 3)}
-    can_be_head = False
 
     def hybrid(self, x: Array) -> Array:
         return rounded_to_bytes(x, range(1, x.ndim), symmetric=False)
@@ -109,7 +97,6 @@ class DEPTHWISE_CONV_2D(CONV_2D):
 
 class CONV_3D(CONV_2D):
     kernel_axes: ClassVar = {1: (0, 1, 2, 3, 4)}
-    can_be_head = False
 
     stride_d: int = 0
     dilation_d_factor: int = 1
@@ -153,9 +140,12 @@ class Convolution2DTransposeBias(TRANSPOSE_CONV):
     roles = (0, 1, 2)
 
     @classmethod
-    def custom_options(cls, data: bytes) -> dict[str, Any]:
+    def parse_custom_options(cls, data: bytes) -> dict[str, Any]:
         padding, stride_w, stride_h = struct.unpack_from("<3i", data)
         return {"padding": padding - 1, "stride_w": stride_w, "stride_h": stride_h}
+
+    def custom_options(self) -> bytes:
+        return struct.pack("<3i", self.padding + 1, self.stride_w, self.stride_h)
 
     def crop(self, size: Sizes, window: Sizes, operands: Sequence[Any]) -> Padding:
         axes = zip(size, window, self.stride)

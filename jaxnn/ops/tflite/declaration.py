@@ -11,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.core import Op, Role, Source, Tensor, Weights, WeightSpec
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.activation import clip, finite
-from jaxnn.layers.quantization import straight_through
+from jaxnn.layers.integer.rounding import straight_through
 from jaxnn.layers.shapes import broadcast
-from jaxnn.op import Op, Resizing, Role, Weights, WeightSpec
 from jaxnn.ops.tflite.operands import data_operands
-from jaxnn.tensor import Source, Tensor
 
 OPERATORS: dict[str, type["Operator"]] = {}
 
@@ -42,10 +41,13 @@ class Operator(Op):
     """The base of TFLite's operators. A subclass with a public name is the operator of that name.
 
     Its fields are the options that it uses. `compute` is its function of real numbers, and takes
-    every operand, stored or not. `integers`, if it has one, is LiteRT's kernel on quantised steps.
+    every operand, stored or not. `integers`, if it has one, is LiteRT's kernel, on the
+    integers less their zero points.
     """
 
     casts_inputs = False
+    only_moves: ClassVar[bool] = False
+    """Whether its outputs are the elements of its inputs, rearranged."""
     trained: ClassVar[Mapping[int, str]] = {}
     """The names of the operands that are trainable where they are stored, by position."""
     kernel_axes: ClassVar[Mapping[int, tuple[int, ...]]] = {}
@@ -67,13 +69,30 @@ class Operator(Op):
             OPERATORS[cls.__name__] = cls
 
     @classmethod
+    def of(cls, *operands: Tensor | np.ndarray | None, **options: Any) -> Self:
+        """The operator with options by name, as in `ADD.of(Tensor((2,)), ones, ...)`.
+
+        A `Tensor` stands for an input of the node, and an array is stored. `results` has the types
+        of the outputs, by default that of the first operand. Their shapes are found on saving.
+        """
+        typed = tuple(Tensor.stored(x) if isinstance(x, np.ndarray) else x for x in operands)
+        results = tuple(options.pop("results", None) or [Tensor(()).with_encoding_of(typed[0])])  # type: ignore[arg-type]
+        op = cls(operands=typed, results=results, num_outputs=len(results), **options)
+        op.check()
+        return op
+
+    @classmethod
     def options(cls) -> list[str]:
         inherited = {f.name for f in fields(Operator)}
         return [f.name for f in fields(cls) if f.name not in inherited]
 
     @classmethod
-    def custom_options(cls, data: bytes) -> dict[str, Any]:
+    def parse_custom_options(cls, data: bytes) -> dict[str, Any]:
         return {}
+
+    def custom_options(self) -> bytes:
+        """The inverse of `parse_custom_options`, for an operator that is not built into LiteRT."""
+        return b""
 
     def check(self) -> None:
         """Refuses operands and options that contradict each other."""
@@ -125,57 +144,15 @@ class Operator(Op):
                 fan_in=int(np.prod(tensor.shape[:-1])) if is_kernel else None,
             )
 
-    def tensors(self) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        return [t for t in self.operands if t and t.source is Source.COMPUTED], self.results
+    @property
+    def computed(self) -> list[Tensor]:
+        """The operands that are the node's inputs."""
+        return [t for t in self.operands if t and t.source is Source.COMPUTED]
 
     def with_operand(self, index: int, **changes: Any) -> Self:
         operands = list(self.operands)
         operands[index] = replace(operands[index], **changes)  # type: ignore[type-var]
         return replace(self, operands=tuple(operands))
-
-    def fed(self, inputs: Sequence[Tensor]) -> Self:
-        pending, was = iter(inputs), self.tensors()[0]
-        operands = (
-            next(pending) if t and t.source is Source.COMPUTED else t for t in self.operands
-        )
-        kept = self.only_moves and was and all(was[0].encodes_like(t) for t in self.results)
-        results = (t.with_encoding_of(inputs[0]) if kept else t for t in self.results)
-        return replace(self, operands=tuple(operands), results=tuple(results))
-
-    def giving(self, outputs: Sequence[Tensor]) -> Self:
-        return replace(self, results=tuple(outputs))
-
-    def dequantized(self) -> Self:
-        def plain(t: Tensor) -> Tensor:
-            data = t.real(t.values - t.zero_point).tobytes() if t.quantized and t.data else t.data
-            return (
-                replace(t.with_encoding_of(Tensor(())), data=data, dequantized=False)
-                if t.quantized
-                else t
-            )
-
-        operands = tuple(t and plain(t) for t in self.operands)
-        return replace(
-            self, operands=operands, results=tuple(map(plain, self.results)), intermediates=()
-        )
-
-    def skeleton(self) -> Self:
-        def bare(t: Tensor) -> Tensor:
-            return replace(t, name=b"", sample=b"")
-
-        op = self.dequantized()
-        operands = tuple(t and bare(t) for t in op.operands)
-        return replace(op, operands=operands, results=tuple(map(bare, op.results)))
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        change = next(filter(None, changes))
-        (old, new), op = change[-1], self
-        for index in self.stored:
-            if (tensor := self.ins[index]).shape[-1:] == (old,):
-                op = op.with_operand(index, shape=(*tensor.shape[:-1], new), data=b"")
-        return op, [change] * self.num_outputs
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -183,16 +160,16 @@ class Operator(Op):
 
     @cached_property
     def is_integer(self) -> bool:
-        return any(t.quantized for side in self.tensors() for t in side)
+        return any(t.quantized for t in (*self.computed, *self.results))
 
     def compute(self, *xs: Any, **_: Any) -> Any:
         raise NotImplementedError
 
-    def integers(self, *steps: Any, **_: Any) -> Any:
+    def integers(self, *centered: Any, **_: Any) -> Any:
         """By default, where LiteRT has no integer kernel, the real result rounded."""
-        xs = (t.real(q) if t and t.quantized else q for t, q in zip(self.ins, steps))
+        xs = (t.real(q) if t and t.quantized else q for t, q in zip(self.ins, centered))
         pairs = zip(self.results, _several(self.compute(*xs)))
-        return tuple(t.steps(y) if t.quantized else y for t, y in pairs)
+        return tuple(t.centered(y) if t.quantized else y for t, y in pairs)
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
         # Arithmetic on shapes is done at once, so that later operators get static sizes.
@@ -204,9 +181,8 @@ class Operator(Op):
         if self.is_integer:
             return straight_through(self._exact, self._smooth, *xs)
         for index in self.stored:
-            xs[index] = (
-                self.ins[index].snapped(xs[index]) if self.ins[index].quantized else xs[index]
-            )
+            if self.ins[index].quantized:
+                xs[index] = self.ins[index].fake_quantize(xs[index])
         return self._real(*xs)
 
     def _arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
@@ -217,7 +193,7 @@ class Operator(Op):
             elif self.stored.get(index) in weights:
                 xs.append(weights[self.stored[index]])
             else:
-                x = next(pending) if tensor.source is Source.COMPUTED else _narrowed(tensor)
+                x = next(pending) if tensor.source is Source.COMPUTED else _constant(tensor)
                 xs.append(x.transpose(self.kernel_axes[index]) if index in self.kernel_axes else x)
         self.check_shapes(*xs)
         return xs
@@ -232,22 +208,22 @@ class Operator(Op):
         return clip(ys[0], low, None if high == np.inf else high).astype(ys[0].dtype), *ys[1:]
 
     def _smooth(self, *xs: Any) -> tuple[Any, ...]:
-        def held(tensor: Tensor, y: Array) -> Array:
+        def clamped(tensor: Tensor, y: Array) -> Array:
             low, high = tensor.limits()
             return jnp.clip(y, tensor.real(low - 0.5), tensor.real(high + 0.5)).astype(jnp.float32)
 
         return tuple(
-            held(t, y) if t.quantized else y for t, y in zip(self.results, self._real(*xs))
+            clamped(t, y) if t.quantized else y for t, y in zip(self.results, self._real(*xs))
         )
 
     def _exact(self, *xs: Any) -> tuple[Any, ...]:
-        def steps(tensor: Tensor | None, x: Any) -> Any:
+        def on_integers(tensor: Tensor | None, x: Any) -> Any:
             if x is None or not tensor or not tensor.quantized:
                 return x
-            return tensor.wide_steps(x) if tensor.bits > 16 else tensor.steps(x)
+            return tensor.bias_sum(x) if tensor.bits > 16 else tensor.centered(x)
 
         def run(*xs: Any) -> tuple[Any, ...]:
-            ys = zip(self.results, _several(self.integers(*map(steps, self.ins, xs))))
+            ys = zip(self.results, _several(self.integers(*map(on_integers, self.ins, xs))))
             return tuple(
                 t.real(jnp.clip(y, *t.limits(*self.bounds))) if t.quantized else y for t, y in ys
             )
@@ -261,19 +237,13 @@ def _several(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
-def _narrowed(tensor: Tensor) -> np.ndarray:
+def _constant(tensor: Tensor) -> np.ndarray:
+    """A stored operand's values in 32 bits."""
     if tensor.is_real:
-        values = tensor.values
-        return (
-            tensor.real(values - tensor.zero_point)
-            if tensor.quantized
-            else values.astype(np.float32)
-        )
-    return (
-        tensor.values.clip(-(2**31), 2**31 - 1).astype(np.int32)
-        if tensor.bits > 32
-        else tensor.values
-    )
+        return tensor.dequantize(tensor.values).astype(np.float32)
+    if tensor.bits > 32:
+        return tensor.values.clip(-(2**31), 2**31 - 1).astype(np.int32)
+    return tensor.values
 
 
 class Broadcasting(Operator, abstract=True):
@@ -292,18 +262,9 @@ class Fused(Operator, abstract=True):
     def bounds(self) -> tuple[float, float]:
         return BOUNDS.get(self.fused_activation_function, _UNBOUNDED)  # type: ignore[call-overload]
 
-    def dequantized(self) -> Self:
-        op = super().dequantized()
-        if self.fused_activation_function or not self.out.quantized or self.only_moves:
-            return op
-        # Converters drop a ReLU that the range of the integers already applies.
-        low, high = map(self.out.real, self.out.limits())
-        activation = Activation.RELU6 if abs(high - 6) < 0.05 else Activation.RELU
-        return replace(op, fused_activation_function=activation) if low == 0 else op
-
 
 class Movement(Operator, abstract=True):
-    """Picks or rearranges cells. On integers, it never rescales them."""
+    """Picks or rearranges elements. On integers, it never rescales them."""
 
     only_moves = True
 
@@ -315,10 +276,10 @@ class Movement(Operator, abstract=True):
         alike = all(t.encodes_like(reals[0]) for t in reals) and self.bounds == _UNBOUNDED
         return self.out.quantized and not alike
 
-    def integers(self, *steps: Any, **_: Any) -> Any:
+    def integers(self, *centered: Any, **_: Any) -> Any:
         raw = (
             (q + t.zero_point).astype(jnp.float32) if t and t.quantized else q
-            for t, q in zip(self.ins, steps)
+            for t, q in zip(self.ins, centered)
         )
         ys = zip(self.results, _several(self.compute(*raw)))
         return tuple(y - t.zero_point if t.quantized else y for t, y in ys)

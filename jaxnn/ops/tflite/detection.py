@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from flatbuffers import flexbuffers
 from jax import Array, lax
 
+from jaxnn.core import Weights
 from jaxnn.errors import Error
 from jaxnn.layers import boxes
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, select
-from jaxnn.op import Weights
 from jaxnn.ops.tflite.declaration import Operator
 from jaxnn.ops.tflite.operands import Real
 
@@ -31,7 +31,7 @@ class TFLite_Detection_PostProcess(Operator):
     w_scale: float = 1.0
 
     @classmethod
-    def custom_options(cls, data: bytes) -> dict[str, Any]:
+    def parse_custom_options(cls, data: bytes) -> dict[str, Any]:
         options = flexbuffers.GetRoot(data).AsMap
         keys = {key.AsKey for key in options.Keys}
         kinds = {name: type(getattr(cls, name)) for name in cls.options() if name in keys}
@@ -39,6 +39,9 @@ class TFLite_Detection_PostProcess(Operator):
             name: kind(options[name].AsFloat) if kind is float else kind(options[name].AsInt)
             for name, kind in kinds.items()
         }
+
+    def custom_options(self) -> bytes:
+        return bytes(flexbuffers.Dumps({name: getattr(self, name) for name in self.options()}))
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,4 @@
-"""Operators that pick cells by position or by condition."""
+"""Operators that pick elements by position or by condition."""
 
 from typing import Any, ClassVar
 

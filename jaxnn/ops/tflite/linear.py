@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, require
-from jaxnn.layers import fixed_point as fixed
+from jaxnn.layers.integer import fixed_point as fixed
+from jaxnn.layers.integer.rounding import straight_through
+from jaxnn.layers.integer.sums import Sum, exact_sum, rounded_product
 from jaxnn.layers.linear import matmul
-from jaxnn.layers.quantization import Sum, exact_sum, rounded_product, straight_through
 from jaxnn.layers.shapes import check_broadcasts_to, check_product
-from jaxnn.op import Resizing
 from jaxnn.ops.tflite.declaration import Fused, Operator
 from jaxnn.ops.tflite.operands import Real
-from jaxnn.tensor import Source, Tensor
 
 
 def integer_product(
@@ -33,7 +32,7 @@ def multiplier(x: Tensor, w: Tensor, y: Tensor) -> np.ndarray:
 
 
 def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array:
-    """What a dynamic-range kernel makes of its input: each sample on a grid over its own range."""
+    """What a dynamic-range kernel makes of its input: each sample in 8 bits, over its own range."""
 
     def exact(x: Array) -> Array:
         low, high = (
@@ -54,7 +53,6 @@ class Filter(Fused, abstract=True):
     trained: ClassVar = {1: "weight", 2: "bias"}
     roles: ClassVar[tuple[int, int, int]] = (0, 1, 2)
     """The positions of the input, the kernel and the bias among the operands."""
-    can_be_head: ClassVar[bool] = True
 
     def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
         raise NotImplementedError
@@ -67,12 +65,12 @@ class Filter(Fused, abstract=True):
         wide = self.out.bits == 16 and (not bias or bias.bits == 64)
         return fixed.rescale_wide(total, gain) if wide else fixed.rescale(total.low, gain)
 
-    def _parts(self, operands: Sequence[Any]) -> list[Any]:
+    def parts(self, operands: Sequence[Any]) -> list[Any]:
         return [operands[index] if index < len(operands) else None for index in self.roles]
 
     def check(self) -> None:
         super().check()
-        x, kernel, bias = self._parts(self.ins)
+        x, kernel, bias = self.parts(self.ins)
         if not x or not kernel:
             raise Error("lacks its input or its kernel")
         if self.is_integer and not all(t.quantized for t in (x, kernel, bias or x, self.out)):
@@ -91,19 +89,19 @@ class Filter(Fused, abstract=True):
             require(bias.bits > 16 and bias.data, "needs a stored bias of 32 or 64 bits")
 
     def check_shapes(self, *operands: Any) -> None:
-        _, kernel, bias = self._parts(operands)
+        _, kernel, bias = self.parts(operands)
         if bias is not None:
             check_broadcasts_to(bias.shape, kernel.shape[-1:])
 
     def compute(self, *operands: Any) -> Array:
-        (x, kernel, bias), (_, stored, _) = self._parts(operands), self._parts(self.ins)
+        (x, kernel, bias), (_, stored, _) = self.parts(operands), self.parts(self.ins)
         if stored.quantized and not stored.dequantized and not self.is_integer:
             x = self.hybrid(x)
         y = self.product(x, kernel, *operands)
         return y if bias is None else y + bias
 
     def integers(self, *operands: Any) -> Array:
-        (x, kernel, bias), tensors = self._parts(operands), self._parts(self.ins)
+        (x, kernel, bias), tensors = self.parts(operands), self.parts(self.ins)
         terms = math.prod(kernel.shape[:-1])
         total = integer_product(
             lambda x, w: self.product(x, w, *operands), x, kernel, tensors, terms
@@ -111,47 +109,6 @@ class Filter(Fused, abstract=True):
         return self.rescaled(
             total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2]
         )
-
-    def fed(self, inputs: Sequence[Tensor]) -> Self:
-        """A bias is in units of the input's scale times the kernel's, so it follows the input."""
-        op = super().fed(inputs)
-        (old, _, bias), (new, kernel, _) = self._parts(self.operands), op._parts(op.operands)
-        if old.scales == new.scales or not (bias and bias.quantized and new.quantized):
-            return op
-        scales = tuple(float(new.scale * np.float32(scale)) for scale in kernel.scales)
-        data = np.rint(bias.values * (float(old.scale) / float(new.scale))).astype(bias.dtype)
-        zeros = (0,) * len(scales)
-        return op.with_operand(self.roles[2], scales=scales, zero_points=zeros, data=data.tobytes())
-
-    @property
-    def features(self) -> int:
-        return self.ins[1].shape[-1] if self.can_be_head and 1 in self.stored else 0
-
-    def with_features(self, count: int) -> Self:
-        # The old head's range suits weights that are trained on the same features.
-        x, kernel, bias = self._parts(self.operands)
-        repeats = count if len(kernel.scales) > 1 else 1
-        scales, zeros = (
-            tuple(sorted(v)[-1:]) * repeats for v in (kernel.scales, kernel.zero_points)
-        )
-        op = self.with_operand(
-            1, shape=(count, *kernel.shape[1:]), scales=scales, zero_points=zeros, data=b""
-        )
-        if bias:
-            scales = tuple(float(x.scale * np.float32(s)) for s in scales) if bias.quantized else ()
-            zeros, data = (0,) * len(scales), bytes(count * bias.bits // 8 * bias.quantized)
-            op = op.with_operand(
-                self.roles[2], shape=(count,), scales=scales, zero_points=zeros, data=data
-            )
-        return replace(op, results=(replace(self.out, shape=(*self.out.shape[:-1], count)),))
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if not self.features:
-            raise Error("has weights whose size cannot follow a new head")
-        (old, new), (*outer, inputs) = changes[0][-1], self.operands[1].shape  # type: ignore[union-attr]
-        return self.with_operand(1, shape=(*outer, inputs * new // old), data=b""), ()
 
 
 class FULLY_CONNECTED(Filter):
@@ -169,7 +126,7 @@ class FULLY_CONNECTED(Filter):
     def check_shapes(self, x: Array, kernel: Array, *rest: Any) -> None:
         super().check_shapes(x, kernel, *rest)
         fits = x.shape[-1:] == kernel.shape[:1] if self.keep_num_dims else x.size % len(kernel) == 0
-        require(fits, f"expects rows of {len(kernel)} cells")
+        require(fits, f"expects rows of {len(kernel)} elements")
 
     def hybrid(self, x: Array) -> Array:
         rows = x.reshape(-1, self.ins[1].shape[0])

@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_args
 import numpy as np
 from jax import Array
 
+from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, require
-from jaxnn.tensor import Source, Tensor
 
 
 class Kind(Enum):

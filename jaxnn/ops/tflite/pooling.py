@@ -59,10 +59,14 @@ class L2_POOL_2D(Pool):
 
 class _MediaPipePool(Pool, abstract=True):
     @classmethod
-    def custom_options(cls, data: bytes) -> dict[str, Any]:
+    def parse_custom_options(cls, data: bytes) -> dict[str, Any]:
         padding, *rest = struct.unpack_from("<6i", data)
         names = "stride_w", "stride_h", "filter_width", "filter_height", "fused_activation_function"
         return {"padding": padding - 1, **dict(zip(names, rest))}
+
+    def custom_options(self) -> bytes:
+        sizes = self.stride_w, self.stride_h, self.filter_width, self.filter_height
+        return struct.pack("<6i16x", self.padding + 1, *sizes, self.fused_activation_function)
 
 
 class MaxPoolingWithArgmax2D(_MediaPipePool):
@@ -72,8 +76,8 @@ class MaxPoolingWithArgmax2D(_MediaPipePool):
         def windows(x: Array, window: Any, stride: Any, padding: Any) -> Array:
             return layers.unfold(layers.pad(x, padding, -jnp.inf), window, stride)
 
-        cells = self.pooled(windows, x)
-        return cells.max(-2), cells.argmax(-2).astype(x.dtype) + 0.1
+        elements = self.pooled(windows, x)
+        return elements.max(-2), elements.argmax(-2).astype(x.dtype) + 0.1
 
 
 class MaxUnpooling2D(_MediaPipePool):
@@ -81,7 +85,7 @@ class MaxUnpooling2D(_MediaPipePool):
 
     def compute(self, x: Real, places: Array) -> Array:
         require(x.shape == places.shape, "needs a place for each value")
-        size = [n * cells for n, cells in zip(x.shape[1:], self.window)]
+        size = [n * elements for n, elements in zip(x.shape[1:], self.window)]
 
         def unpool(x: Array, places: Array) -> Array:
             chosen = places.astype(int)[..., None, :] == jnp.arange(math.prod(self.window))[:, None]

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.core import Source
 from jaxnn.errors import Error, require
-from jaxnn.layers import fixed_point as fixed
+from jaxnn.layers.integer import fixed_point as fixed
+from jaxnn.layers.integer.sums import Sum
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.normalization import layer_norm
-from jaxnn.layers.quantization import Sum
 from jaxnn.layers.varying import varying_like
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Operator
 from jaxnn.ops.tflite.linear import integer_product
 from jaxnn.ops.tflite.operands import Real
-from jaxnn.tensor import Source
 
 _GATES = ("input", "forget", "cell", "output")
 KERNEL, RECURRENT, BIAS, _NORM = 1, 5, 12, 20

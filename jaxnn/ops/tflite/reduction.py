@@ -1,4 +1,4 @@
-"""Operators that combine or rank the cells along some axes."""
+"""Operators that combine or rank the elements along some axes."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.errors import require
-from jaxnn.layers import fixed_point as fixed
-from jaxnn.layers.quantization import Sum
+from jaxnn.layers.integer import fixed_point as fixed
+from jaxnn.layers.integer.sums import Sum
 from jaxnn.layers.shapes import axis_index
 from jaxnn.ops.tflite.declaration import Movement, Operator
 from jaxnn.ops.tflite.operands import Index, scalar, vector
@@ -99,7 +99,7 @@ class TOPK_V2(Movement):
     only_moves = False
 
     def compute(self, x: Array, k: Index) -> tuple[Array, ...]:
-        require(x.ndim and 0 <= scalar(k) <= x.shape[-1], f"needs at least {scalar(k)} cells")
+        require(x.ndim and 0 <= scalar(k) <= x.shape[-1], f"needs at least {scalar(k)} elements")
         return tuple(lax.top_k(x, scalar(k)))
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.errors import Error, Limit
+from jaxnn.layers.integer.rounding import round_half_away
 from jaxnn.layers.resize import take
 from jaxnn.ops.tflite.declaration import Movement, Operator
 from jaxnn.ops.tflite.operands import Index, Real, vector
-from jaxnn.tensor import round_half_away
 
 
 class Resize(Operator, abstract=True):
@@ -33,7 +33,7 @@ class Resize(Operator, abstract=True):
         return (np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)) * step
 
     def points(self, old: int, new: int) -> np.ndarray:
-        """Where each new cell is read from."""
+        """Where each new pixel is read from."""
         raise NotImplementedError
 
 
@@ -77,9 +77,9 @@ class RESIZE_BILINEAR(Resize):
         total = jnp.float32(0)
         for pair in itertools.product(*taps[::-1]):  # In LiteRT's order, and without fused steps.
             term = x.astype(jnp.float32)
-            for axis, cells, weights in pair[::-1]:
+            for axis, indices, weights in pair[::-1]:
                 term = lax.optimization_barrier(
-                    take(term, cells.astype(int), axis) * _along(weights, axis)
+                    take(term, indices.astype(int), axis) * _along(weights, axis)
                 )
             total += term
         return (total + 0.5).astype(jnp.int32)

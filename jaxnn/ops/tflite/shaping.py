@@ -1,23 +1,19 @@
 """Operators that give shapes, change them, and join and split arrays."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxnn import layers
+from jaxnn.core import Weights
 from jaxnn.errors import Error, require
 from jaxnn.layers.padding import check_reflections
 from jaxnn.layers.shapes import axis_index, broadcast, check_broadcasts_to, resolved
-from jaxnn.op import Resizing, Weights
-from jaxnn.ops.resizing import carrier
 from jaxnn.ops.tflite.convolution import per_sample
 from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
 from jaxnn.ops.tflite.operands import Free, Index, pairs, scalar, sizes, vector
-from jaxnn.tensor import Source
 
 
 class SHAPE(Operator):
@@ -25,14 +21,6 @@ class SHAPE(Operator):
 
     def compute(self, x: Free) -> np.ndarray:
         return np.array(x.shape, np.int32)
-
-    def data_inputs(self, inputs: Sequence[str]) -> Sequence[str]:
-        return ()
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        return self, ()
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
         return self.compute(inputs[0] if inputs else np.empty(self.ins[0].shape, bool))  # type: ignore[arg-type]
@@ -47,29 +35,12 @@ class RESHAPE(Movement):
     new_shape: tuple[int, ...] = ()
 
     @property
-    def _shape_is_operand(self) -> bool:
+    def shape_is_operand(self) -> bool:
         return (tensor := self.operand(1)) is not None and len(tensor.shape) == 1
 
     def compute(self, x: Array, shape: Index | None = None) -> Array:
-        wanted = vector(shape) if self._shape_is_operand else [n for n in self.new_shape if n]
+        wanted = vector(shape) if self.shape_is_operand else [n for n in self.new_shape if n]
         return x.reshape(resolved(wanted, x.size))
-
-    def following(
-        self, changes: Sequence[Resizing], widths: Sequence[int | None]
-    ) -> tuple[Self, Sequence[Resizing]]:
-        if not (change := changes[0]):
-            return self, ()
-        if self._shape_is_operand and self.ins[1].source is not Source.STORED:
-            return self, [change]
-        shape = self.ins[1].values.tolist() if self._shape_is_operand else list(self.new_shape)
-        if not (found := carrier(dict(enumerate(shape)), change)):
-            return self, [change]
-        axis, new = found
-        change, shape[axis] = (*change, (shape[axis], new)), new
-        op = replace(self, new_shape=tuple(shape))
-        if self._shape_is_operand:
-            op = op.with_operand(1, data=np.array(shape, self.ins[1].dtype).tobytes())
-        return op, [change]
 
 
 class SQUEEZE(Movement):
@@ -134,7 +105,7 @@ class CONCATENATION(Movement, Fused):
     def compute(self, *xs: Array) -> Array:
         return jnp.concatenate(xs, self.axis)
 
-    def integers(self, *steps: Array) -> Array:
+    def integers(self, *centered: Array) -> Array:
         """Unlike other movements, this one rescales."""
 
         def rescaled(x: Array, tensor: Any) -> Array:
@@ -142,7 +113,7 @@ class CONCATENATION(Movement, Fused):
             product = lax.optimization_barrier((x + tensor.zero_point).astype(jnp.float32) * gain)
             return lax.round(product - np.float32(tensor.zero_point) * gain)
 
-        return self.compute(*map(rescaled, steps, self.ins))
+        return self.compute(*map(rescaled, centered, self.ins))
 
 
 class PACK(Movement):
@@ -196,7 +167,9 @@ class MIRROR_PAD(Movement):
 
     def compute(self, x: Array, widths: Index) -> Array:
         check_reflections(x, padding := pairs(widths, x.ndim))
-        require(x.size and np.min(widths, initial=0) >= 0, "needs cells, and widths of 0 or more")
+        require(
+            x.size and np.min(widths, initial=0) >= 0, "needs elements, and widths of 0 or more"
+        )
         return jnp.pad(x, padding, "symmetric" if self.mode else "reflect")
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.layers.quantization import round_half_away
-from jaxnn.tensor import Tensor
+from jaxnn.core import Tensor
+from jaxnn.layers.integer.rounding import round_half_away
 
 Function = Callable[[Any], Any]
 
@@ -23,10 +23,10 @@ def every_step(tensor: Tensor) -> np.ndarray:
     return np.arange(low, high + 1)
 
 
-def look_up(table: np.ndarray, steps: Array, tensor: Tensor) -> Array:
+def look_up(table: np.ndarray, centered: Array, tensor: Tensor) -> Array:
     """`table` has an entry for each of `every_step(tensor)`."""
     entries = np.nan_to_num(table).clip(-(2**24), 2**24).astype(np.int32)
-    return jnp.take(entries, steps - tensor.limits()[0], mode="clip")
+    return jnp.take(entries, centered - tensor.limits()[0], mode="clip")
 
 
 def of_function(function: Function, x: Tensor, y: Tensor) -> np.ndarray:

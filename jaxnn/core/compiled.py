@@ -1,0 +1,133 @@
+"""The fastest way to run fixed weights."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+from jaxnn.core import calling
+from jaxnn.core.execution import execute, infer_shapes
+from jaxnn.core.graph import Feeds, Graph
+from jaxnn.core.op import Batch
+from jaxnn.core.weights import NetWeights
+from jaxnn.errors import Error, located
+from jaxnn.layers import cpu
+from jaxnn.layers.cpu.xla import in_chunks
+from jaxnn.layers.shapes import Shape
+
+
+class Compiled:
+    """A function of a net's inputs. It compiles once for each set of input shapes."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        prepare: Callable[[Mapping[str, Shape] | None], NetWeights],
+        *,
+        batched: bool,
+        dtype: DTypeLike | None,
+        outputs: Sequence[str],
+    ) -> None:
+        """`prepare` gives the weights for the shapes of the blobs or, for None, as they are."""
+        self._half = dtype is not None and jnp.finfo(dtype).bits < 32
+        if dtype is not None and self._half and graph.is_quantized:
+            raise Error(f"is quantised: to compute in {jnp.dtype(dtype)}, use net.dequantized()")
+        self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
+        self._prepare = prepare
+        self._programs: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
+
+    def __call__(self, *inputs: Any) -> Any:
+        # Checking the arguments takes longer than a small net runs, so each kind is checked once.
+        arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))
+        if not all(map(_is_native, arrays)):
+            with located(self._graph.source):
+                feeds = calling.bind(self._graph, inputs)
+            return calling.results(self._outputs, list(self(feeds).values()), inputs)
+        key = structure, *((type(x), x.shape, x.dtype) for x in arrays)
+        if key not in self._programs:
+            self._programs[key] = self._for_arrays(inputs)
+        return calling.results(self._outputs, self._programs[key](arrays), inputs)
+
+    def _for_arrays(self, inputs: Sequence[Any]) -> Callable[[list[Array]], list[Array]]:
+        arrays, structure = jax.tree.flatten(inputs)
+        with located(self._graph.source):
+            weights = self._weights_for(calling.bind(self._graph, inputs))
+        leaves, layout = jax.tree.flatten(weights)
+        compute = partial(_in_chunks, self._run) if self._batched else self._run
+
+        def run(leaves: list[Array], arrays: list[Array]) -> list[Array]:
+            feeds = calling.bind(self._graph, jax.tree.unflatten(structure, arrays))
+            return compute(jax.tree.unflatten(layout, leaves), feeds)
+
+        if any(isinstance(x, jax.core.Tracer) for x in arrays):
+            return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
+        options = partial(cpu.compiler_options, half=self._half)
+        if self._batched and len(devices := jax.local_devices()) > 1:
+            mesh = Mesh(devices, "batch")
+            leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
+            whole, split = PartitionSpec(), PartitionSpec("batch")
+            shared = jax.shard_map(
+                run, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+            )
+            program = partial(jax.jit(shared, compiler_options=options(busy=True)), leaves)
+            return partial(_spread, program, NamedSharding(mesh, split))
+        abstract = [
+            jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
+        ]
+        return partial(jax.jit(run).lower(leaves, abstract).compile(options()), leaves)
+
+    def _weights_for(self, feeds: Feeds) -> NetWeights:
+        """Checks the input shapes, and prepares the weights for them."""
+        sizes = {x.shape[:1] for x in jax.tree.leaves(feeds)}
+        if self._batched and len(sizes) != 1:
+            raise Error(f"needs inputs with one batch size, not {sizes}")
+        sample = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[1:] if self._batched else x.shape, x.dtype),
+            feeds,
+        )
+        with calling.explained(self._graph, sample, self._outputs):
+            shapes = infer_shapes(self._graph, sample, self._outputs)
+        with jax.ensure_compile_time_eval():
+            # Winograd's transforms lose too much in half precision.
+            return self._prepare(None if self._half else shapes)
+
+    def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
+        outputs = execute(self._graph, weights, feeds, self._outputs, self._dtype)
+        if self._dtype is None:
+            return outputs
+        return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]
+
+
+def _is_native(x: Any) -> bool:
+    """Whether XLA can read it as it is."""
+    if isinstance(x, np.ndarray):
+        return x.dtype.isnative and x.dtype.itemsize <= 8
+    return isinstance(x, Array)
+
+
+def _is_value(x: Any) -> bool:
+    return not isinstance(x, dict | Batch)
+
+
+Run = Callable[[Any, Any], list[Array]]
+
+
+def _in_chunks(run: Run, weights: NetWeights, feeds: Feeds) -> list[Array]:
+    return in_chunks(jax.vmap(partial(run, weights)), feeds, cpu.samples_at_once(feeds))
+
+
+def _spread(
+    program: Callable[[list[Array]], list[Array]], split: NamedSharding, feeds: list[Array]
+) -> list[Array]:
+    """Gives each device an equal share of the batch, filled up with its last sample."""
+    count = len(feeds[0])
+    if not (missing := -count % split.num_devices):
+        return program(jax.device_put(feeds, split))
+    rows = np.arange(count + missing).clip(max=count - 1)
+    return [y[:count] for y in _spread(program, split, [np.asarray(x)[rows] for x in feeds])]

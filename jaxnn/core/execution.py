@@ -1,0 +1,163 @@
+"""Runs a graph on weights and inputs, and keeps track of each blob's layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxnn.core.graph import Feeds, Graph, Node
+from jaxnn.core.op import Batch, Layout, Op
+from jaxnn.core.weights import NetWeights, Weights
+from jaxnn.errors import Error, quoted
+from jaxnn.layers.shapes import Shape
+
+
+class LayerError(Error):
+    """A layer cannot take the shapes that reach it."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Value:
+    """A blob while a graph runs."""
+
+    data: Array
+    layout: Layout = field(metadata={"static": True})
+    batched: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, value: Array | Batch, layout: Layout = Layout.FILE) -> "Value":
+        if isinstance(value, Batch):
+            return cls(value.data, layout, batched=True)
+        return cls(value, layout, batched=False)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of one sample, in the file's order."""
+        return self.layout.file_shape(self.data.shape[1:] if self.batched else self.data.shape)
+
+    def to(self, layout: Layout) -> Array:
+        return self.layout.convert(self.data, layout, batched=self.batched)
+
+    def reshaped(self, shape: Shape) -> "Value":
+        if shape == self.shape:
+            return self
+        data = self.to(Layout.FILE).reshape((len(self.data), *shape) if self.batched else shape)
+        return Value(data, Layout.FILE, self.batched)
+
+
+def execute(
+    graph: Graph,
+    weights: NetWeights,
+    feeds: Feeds,
+    names: Sequence[str],
+    dtype: DTypeLike | None = None,
+) -> list[Array]:
+    """The named blobs in the file's layout, computed from the feeds in the given float type."""
+    return [value.to(Layout.FILE) for value in _call(graph, weights, feeds, names, dtype)]
+
+
+def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Shape]:
+    """The shape of each blob on the way to the named ones. Nothing is computed."""
+    weights = {
+        node.name: {w.name: jax.ShapeDtypeStruct(w.shape, jnp.float32) for w in node.op.weights()}
+        for node in graph.nodes
+    }
+    nodes, missing = graph.between(feeds, names)
+    graph.require(missing, names)
+    computed = (name for node in nodes for name in node.outputs if name not in graph.inputs)
+    blobs = [*feeds, *missing, *computed]
+    values = jax.eval_shape(lambda w, x: _call(graph, w, x, blobs, None), weights, dict(feeds))
+    return {name: value.shape for name, value in zip(blobs, values)}
+
+
+def declared_feeds(graph: Graph) -> dict[str, jax.ShapeDtypeStruct]:
+    """Stand-ins for the inputs, of a graph that declares all their shapes."""
+    pairs = zip(graph.inputs, graph.input_shapes)
+    return {name: jax.ShapeDtypeStruct(shape, graph.tensor(name).held_as) for name, shape in pairs}
+
+
+def _call(
+    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str], dtype: DTypeLike | None
+) -> list[Value]:
+    def run(graph: Graph, feeds: Feeds) -> list[Value]:
+        values = _run(graph, weights, feeds, names, dtype)
+        return [values[name] for name in names]
+
+    return graph.dialect.call(graph, run, feeds, names, dtype)
+
+
+def apply(op: Op, weights: Weights, inputs: Sequence[Array | Batch]) -> list[Array | Batch]:
+    """One operation on its own, from and to the file's layout."""
+    outputs = _apply(op, weights, [Value.of(x) for x in inputs], jnp.float32)
+    return [Batch(y.to(Layout.FILE)) if y.batched else y.to(Layout.FILE) for y in outputs]
+
+
+def _run(
+    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str], dtype: DTypeLike | None
+) -> dict[str, Value]:
+    nodes, missing = graph.between(feeds, names)
+    graph.require(missing, names)
+    _refuse_unsupported(nodes)
+    dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves((feeds, weights)))
+    blobs = {name: Value.of(jnp.zeros(0, dtype)) for name in missing}
+    blobs |= {name: Value.of(value) for name, value in feeds.items()}
+    for node in nodes:
+        if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
+            continue  # It only declares inputs.
+        inputs = [blobs[name] for name in node.inputs]
+        own = {key: w.astype(dtype) for key, w in weights.get(node.name, {}).items()}
+        try:
+            with jax.named_scope(node.name):
+                outputs = _apply(node.op, own, inputs, dtype)
+        except Error as error:  # Any other exception is a bug, and not the model's fault.
+            got = " and ".join(str(blob.shape) for blob in inputs)
+            raise LayerError(f"{node} {error}; it got {got or 'no input'}") from error
+        for name, blob in zip(node.outputs, outputs):
+            blobs.setdefault(name, blob)  # A feed takes precedence.
+    return blobs
+
+
+def _apply(op: Op, weights: Weights, inputs: Sequence[Value], dtype: DTypeLike) -> list[Value]:
+    if any(blob.batched for blob in inputs) and not op.takes_batches:
+        outputs = jax.vmap(
+            lambda *samples: _apply(op, weights, samples, dtype),
+            in_axes=tuple(0 if blob.batched else None for blob in inputs),
+        )(*(replace(blob, batched=False) for blob in inputs))
+        return [replace(blob, batched=True) for blob in outputs]
+
+    shapes = op.conform(*(blob.shape for blob in inputs))
+    inputs = [blob.reshaped(shape) for blob, shape in zip(inputs, shapes, strict=True)]
+    # Where either layout will do, the largest input keeps its own and the others follow.
+    largest = max(inputs, key=lambda blob: blob.data.size, default=None)
+    layout = op.needs or (largest.layout if largest else Layout.FILE)
+    arrays = [blob.to(layout) for blob in inputs]
+    if op.casts_inputs:
+        arrays = [x.astype(dtype) for x in arrays]
+    result = op.with_layout(layout)(
+        weights, *(Batch(x) if blob.batched else x for x, blob in zip(arrays, inputs))
+    )
+    results = result if isinstance(result, tuple | list) else [result]
+    if len(results) < op.num_outputs:
+        raise Error(f"gives {len(results)} outputs where the file has {op.num_outputs}")
+    return [Value.of(value, layout) for value in results]
+
+
+def _refuse_unsupported(nodes: Sequence[Node]) -> None:
+    """Raises one error that lists every type that cannot run."""
+    blocked = [node for node in nodes if node.op.unsupported]
+    if not blocked:
+        return
+    kinds: dict[str | None, dict[str, None]] = {}
+    for node in blocked:
+        kinds.setdefault(node.op.unsupported, {})[node.op.kind] = None
+    reasons = "; ".join(f"{quoted(names, len(names))}: {why}" for why, names in kinds.items())
+    before = list(blocked[0].inputs)
+    raise Error(
+        f"cannot run {reasons}. net.cut(outputs, inputs) gives the parts around such a layer: "
+        f"for instance, net.cut({before}) ends before {blocked[0]}"
+    )

@@ -1,0 +1,85 @@
+"""ncnn's dialect."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
+from jaxnn.errors import Error, warn
+from jaxnn.formats.ncnn import calling
+from jaxnn.inspection.runtimes import Ncnn
+from jaxnn.loaders import identify, ncnn
+from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.ncnn import hints, weights
+from jaxnn.loaders.sidecars import labels_files
+from jaxnn.quantization.ncnn import NcnnQuantizer, blobs
+
+
+class NcnnDialect(Dialect):
+    name, suffixes = "ncnn", ncnn.SUFFIXES
+    quantizer, runtime = NcnnQuantizer(), Ncnn
+    tensors = staticmethod(calling.tensors)
+    hint = staticmethod(calling.hint)
+    rearrange = staticmethod(calling.rearrange)
+    read_weights = staticmethod(ncnn.read_weights)
+    storage_name = staticmethod(weights.storage_name)
+    shape_hints = staticmethod(hints.shapes)
+
+    def check_feed(self, name: str, x: Any, *, batched: bool) -> None:
+        if x.ndim == (1 if batched else 0):
+            raise Error(f"input {name!r} needs an axis and some elements, but has shape {x.shape}")
+
+    def call(self, graph: Graph, run: Callable[..., Any], feeds: Feeds, *_: Any) -> list[Any]:
+        return run(blobs.as_run(graph, feeds), feeds)
+
+    def is_channels_first(self, graph: Graph, name: str) -> bool:
+        return True
+
+    def complete_cut(self, whole: Graph, part: Graph) -> Graph:
+        return replace(part, int8_inputs=whole.int8_blobs.intersection(part.inputs))
+
+    def read(self, path: Path, file: Path) -> tuple[Graph, None]:
+        return ncnn.read_graph(Graph(str(path), self), identify.model_format(file)), None
+
+    def files(self, path: Path) -> list[Path]:
+        return [path, ncnn.weights_path(path)]
+
+    def check_destination(self, path: Path) -> None:
+        twins, stored = ncnn.other_readers(path), ncnn.weights_path(path)
+        if stored.exists() and (twins or not path.exists()):
+            owner = twins[0].name if twins else "something else"
+            raise Error(
+                f"would overwrite {stored.name}, which belongs to {owner}: choose another name"
+            )
+
+    def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
+        files = ncnn.serialize(*model, path, storage)
+        stored, twins = ncnn.weights_path(path), ncnn.other_readers(path)
+        if stored.is_file() and stored.stat().st_size and (twins or not path.exists()):
+            files[stored] = [new := b"".join(files[stored])]
+            if new != stored.read_bytes():
+                if strict or not path.exists():
+                    self.check_destination(path)
+                warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
+        return files | labels_files(model[0], path, embedded=False)
+
+    def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
+        (graph, arrays), path = model, Path(model[0].source)
+        keys: dict[str, str | int] = {name: name for name in graph.blobs}
+        if not as_loaded:
+            # Under the net's own names, which never repeat, and without rounding what was trained.
+            path = folder / "net.param"
+            write_together(ncnn.serialize(replace(graph, origin=None), arrays, path, "fp32"))
+        elif identify.model_format(path) is identify.Format.NCNN_TEXT:
+            # By index, since a name may be repeated or not be Unicode.
+            names = (name for node in graph.nodes for name in (*node.inputs, *node.outputs))
+            keys = {name: index for index, name in enumerate(dict.fromkeys(names))}
+        # Light mode frees blobs, and Winograd's convolution has ten times the rounding error.
+        options = {"lightmode": False, "use_winograd_convolution": False}
+        if graph.is_quantized:  # On x86, packed int8 depthwise layers use a reciprocal of 12 bits.
+            options["use_packing_layout"] = False
+        return Job(Ncnn.name, [path, ncnn.weights_path(path) if arrays else None], keys, options)
+
+
+NCNN = NcnnDialect()

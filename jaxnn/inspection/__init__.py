@@ -1,0 +1,1 @@
+"""Summaries, verification, the real runtimes and timing. Importing it imports no JAX."""

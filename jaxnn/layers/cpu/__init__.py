@@ -1,0 +1,79 @@
+"""The choice between a CPU form and the `lax` definition, which is made here and nowhere else."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxnn.layers import definitions
+from jaxnn.layers.cpu import convolution, pooling, xla
+from jaxnn.layers.cpu.primitive import primitive
+from jaxnn.layers.definitions import Geometry, Part
+from jaxnn.layers.shapes import Shape
+
+CHUNK_ELEMENTS = 2**17
+"""The input elements to run at once. With more, the activations fall out of the cache."""
+
+_switched_off = jax.make_user_context(False)  # It is part of `jit`'s cache key.
+_convolve = primitive("convolution", convolution.form)
+
+
+def disabled() -> AbstractContextManager[Any]:
+    """Within it, this thread traces every layer as its `lax` definition, as for a GPU."""
+    return _switched_off(True)
+
+
+def in_use() -> bool:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    platform = getattr(device, "platform", device or jax.default_backend())
+    return platform == "cpu" and not _switched_off.value
+
+
+def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
+    is_fast = in_use() and jnp.issubdtype(a.dtype, jnp.floating)
+    return (_convolve if is_fast else definitions.convolve)(a, b, geometry, part)
+
+
+def winograd_tile(geometry: Geometry) -> int | None:
+    """The tile for which to transform a fixed kernel in advance, if that pays."""
+    return convolution.winograd_tile(geometry) if in_use() else None
+
+
+def reduce_windows(x: Array, combine: Callable[..., Array], window: Shape, stride: Shape) -> Array:
+    if in_use() and math.prod(window) <= xla.MOST_TAPS:
+        return (pooling.largest if combine is lax.max else pooling.total)(x, window, stride)
+    return definitions.reduce_windows(x, combine, window, stride)
+
+
+def column_sums(rows: Array) -> Array:
+    return xla.column_sums(rows) if in_use() else rows.sum(0)
+
+
+def unfused(compute: Callable[[], Any]) -> Any:
+    """The result, computed apart from what comes before and after it."""
+    return xla.unfused(compute) if in_use() else compute()
+
+
+def one_at_a_time(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, each sample would copy its loop's state for as long as any other goes on."""
+    return jax.custom_batching.sequential_vmap(loop) if in_use() else loop
+
+
+def samples_at_once(batch: Any) -> int:
+    """How many samples of a batch to compute together, so as to stay in the cache."""
+    arrays = jax.tree.leaves(batch)
+    elements = sum(math.prod(x.shape[1:]) for x in arrays)
+    return CHUNK_ELEMENTS // elements if in_use() else len(arrays[0])
+
+
+def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any]:
+    return xla.compiler_options(half=half, busy=busy) if in_use() else {}
+
+
+def training_options() -> dict[str, Any]:
+    """For the `jit` of a training step, which is a large program."""
+    return xla.training_options() if in_use() else {}

@@ -1,0 +1,64 @@
+"""What XLA needs in order to run fast on a CPU."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxnn.layers.linear import matmul
+
+MOST_TAPS = 81
+"""Beyond this, an expression with a term for each tap takes too long to compile."""
+
+
+def compiler_options(*, half: bool, busy: bool) -> dict[str, Any]:
+    """For an outermost `jit`, which may compute in half precision, or have a device per core."""
+    kinds = ["REDUCE"]
+    # Eigen's convolutions beat YNNPACK's. So do its float32 products, until YNNPACK learns to
+    # share a batch of them among cores, and where each device has only one.
+    if half or (jax.__version_info__ >= (0, 11) and not busy):
+        kinds.append("INDIVIDUAL_DOT")
+    options = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{x}" for x in kinds),
+    }
+    return options | ({"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if busy else {})
+
+
+def training_options() -> dict[str, Any]:
+    options = compiler_options(half=False, busy=jax.local_device_count() > 1)
+    # The older code generator needs a third of the memory, for code as fast. jax 0.12 lacks it.
+    older = jax.__version_info__ < (0, 11)
+    return options | ({"xla_cpu_use_fusion_emitters": False} if older else {})
+
+
+def unfused(compute: Callable[[], Any]) -> Any:
+    """jax 0.10 drops an optimization barrier before it fuses for a CPU, but not a conditional."""
+    traced = jax.jit(compute)  # So that it is traced once.
+    zeros = partial(jax.tree.map, jnp.zeros_like, traced.eval_shape())
+    return jax.lax.cond(jax.lax.optimization_barrier(jnp.bool(True)), traced, zeros)
+
+
+def column_sums(x: Array) -> Array:
+    """Over all axes but the last. As a product, since XLA sums such axes one element at a time."""
+    rows = x.reshape(-1, x.shape[-1])
+    return matmul(jnp.ones(len(rows), x.dtype), rows)
+
+
+def chunk_size(count: int, most: int) -> int:
+    """Chunks are equal, since a remainder would be compiled again."""
+    return max(n for n in range(1, min(max(most, 1), count) + 1) if count % n == 0)
+
+
+def in_chunks(function: Callable[[Any], Any], batch: Any, most: int) -> Any:
+    """A function of a batch, applied to at most so many samples at a time."""
+    count = len(jax.tree.leaves(batch)[0])
+    if (size := chunk_size(count, most)) == count:
+        return function(batch)
+    # Chunks are interleaved, so that a batch that is split among devices has each chunk split.
+    chunks = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]).swapaxes(0, 1), batch)
+    results = jax.lax.map(function, chunks)
+    return jax.tree.map(lambda y: y.swapaxes(0, 1).reshape(count, *y.shape[2:]), results)

@@ -1,0 +1,1 @@
+"""Exact integer arithmetic, as the runtimes' quantised kernels do it."""

@@ -1,0 +1,45 @@
+"""Rounding as C does it, with gradients that pass straight through."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs: Any) -> Any:
+    """`exact(*xs)` with the derivative of `smooth`, which is computed only for a derivative."""
+    real = [isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating) for x in xs]
+
+    def merged(values: tuple[Array, ...]) -> list[Any]:
+        pending = iter(values)
+        return [next(pending) if is_real else x for x, is_real in zip(xs, real)]
+
+    function = jax.custom_jvp(lambda *values: exact(*merged(values)))
+
+    @function.defjvp
+    def derivative(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+        return function(*values), jax.jvp(lambda *v: smooth(*merged(v)), values, tangents)[1]
+
+    return function(*(x for x, is_real in zip(xs, real) if is_real))
+
+
+def round_half_away(x: Any) -> Any:
+    """C's `round`, on the host."""
+    return np.copysign(np.floor(abs(np.asarray(x, np.float64)) + 0.5), x)
+
+
+def rounded(x: Array, low: Any, high: Any) -> Array:
+    """C's `round`, held between two whole numbers. The gradient passes where nothing is cut off."""
+    return straight_through(
+        lambda x: jnp.clip(lax.round(x), low, high).astype(x.dtype),
+        lambda x: jnp.where((x > low - 0.5) & (x < high + 0.5), x, 0),
+        x,
+    )
+
+
+def divided(x: Array, divisor: Any) -> Array:
+    """A true division. XLA would multiply by the reciprocal of a constant, and so move ties."""
+    return x / lax.optimization_barrier(jnp.broadcast_to(jnp.asarray(divisor, x.dtype), x.shape))

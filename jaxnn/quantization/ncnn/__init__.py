@@ -1,0 +1,24 @@
+"""ncnn's int8, in which each layer stores its own scales and rounds its own input."""
+
+from pathlib import Path
+
+from jaxnn.core import Graph, Model, NetWeights, Quantizer
+from jaxnn.loaders.ncnn import table
+from jaxnn.quantization.ncnn import blobs, conversion, dequantizing, requantizing
+
+
+class NcnnQuantizer(Quantizer):
+    is_quantized = staticmethod(blobs.is_quantized)
+    int8_blobs = staticmethod(blobs.int8_blobs)
+    float_op = staticmethod(dequantizing.float_op)
+    dequantize = staticmethod(dequantizing.dequantize)
+    quantize = staticmethod(conversion.quantize)
+    calibrate_head = staticmethod(conversion.calibrate_head)
+    tie_scales = staticmethod(requantizing.tied)
+
+    def write_table(self, graph: Graph, weights: NetWeights, path: Path) -> None:
+        table.write(path, (node for node in graph.nodes if blobs.is_quantized(node.op)), weights)
+
+    def separate(self, graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
+        int8 = requantizing.unfused(graph, weights), weights
+        return int8, dequantizing.dequantize(*int8, rounded=False)

@@ -1,0 +1,87 @@
+"""Changes to the types of a TFLite graph's tensors, which producers and consumers must share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, map_nodes
+from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
+from jaxnn.ops.tflite.linear import Filter
+from jaxnn.passes.dataflow import only_converts
+
+
+def propagate_types(graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
+    """Tells each operator the types of its inputs, after their producers have changed."""
+    known = dict(graph.tensors)
+
+    def retyped(node: Node) -> Node:
+        op = with_input_types(node.op, [known[name] for name in node.inputs])
+        results = tuple(changed.get(name, t) for name, t in zip(node.outputs, op.results))
+        known.update(zip(node.outputs, results))
+        return replace(node, op=replace(op, results=results))
+
+    return map_nodes(graph, retyped)
+
+
+def with_input_types(old: Any, inputs: Sequence[Tensor]) -> Operator:
+    pending, was = iter(inputs), old.computed
+    operands = (next(pending) if t and t.source is Source.COMPUTED else t for t in old.operands)
+    kept = old.only_moves and was and all(was[0].encodes_like(t) for t in old.results)
+    results = (t.with_encoding_of(inputs[0]) if kept else t for t in old.results)
+    op = replace(old, operands=tuple(operands), results=tuple(results))
+    if not isinstance(op, Filter):
+        return op
+    # A bias is in units of the input's scale times the kernel's, so it follows the input.
+    (before, _, bias), (after, kernel, _) = old.parts(old.operands), op.parts(op.operands)
+    if before.scales == after.scales or not (bias and bias.quantized and after.quantized):
+        return op
+    scales = tuple(float(after.scale * np.float32(scale)) for scale in kernel.scales)
+    data = np.rint(bias.values * (float(before.scale) / float(after.scale))).astype(bias.dtype)
+    zeros = (0,) * len(scales)
+    return op.with_operand(op.roles[2], scales=scales, zero_points=zeros, data=data.tobytes())
+
+
+def float_op(op: Any, **changes: Any) -> Operator:
+    """The operator in floats. `changes` apply to each of its tensors."""
+
+    def plain(t: Tensor) -> Tensor:
+        if t.quantized:
+            data = t.real(t.values - t.zero_point).tobytes() if t.data else b""
+            t = replace(t.with_encoding_of(Tensor(())), data=data, dequantized=False)
+        return replace(t, **changes)
+
+    is_plain = isinstance(op, Fused) and not (op.fused_activation_function or op.only_moves)
+    if is_plain and op.out.quantized:  # Converters drop a ReLU that the range already applies.
+        low, high = map(op.out.real, op.out.limits())
+        activation = Activation.RELU6 if abs(high - 6) < 0.05 else Activation.RELU
+        op = replace(op, fused_activation_function=activation) if low == 0 else op
+    operands, results = tuple(t and plain(t) for t in op.operands), tuple(map(plain, op.results))
+    return replace(op, operands=operands, results=results, intermediates=())
+
+
+def dequantize(graph: Graph, weights: NetWeights) -> Model:
+    """Every operator in floats, and without those that only converted between types."""
+    # Of a conversion's two names, that of an input or an output of the net stays.
+    names: dict[str, str] = {}
+    removed = set()
+    for node in filter(only_converts, graph.nodes):
+        source, (target,) = names.get(node.inputs[0], node.inputs[0]), node.outputs
+        if target not in graph.outputs:
+            names[target] = source
+        elif source in (*graph.inputs, *graph.outputs):
+            continue
+        else:
+            names = {old: target if new == source else new for old, new in names.items()}
+            names[source] = target
+        removed.add(node.name)
+
+    def in_floats(node: Node) -> Node | None:
+        return (
+            None
+            if node.name in removed
+            else replace(node, op=float_op(node.op)).renamed(names, names)
+        )
+
+    return propagate_types(map_nodes(graph, in_floats)), weights

@@ -1,0 +1,1 @@
+"""For each kind of model: preprocessing, decoding, datasets and pictures."""

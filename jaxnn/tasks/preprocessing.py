@@ -1,0 +1,94 @@
+"""From a photo to a net's input."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxnn import image
+from jaxnn.errors import Error
+from jaxnn.net import Net, unpack
+
+OWN_SIZE = "photo"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: tuple[int, ...] | None
+    """Height and width, or None for each photo's own."""
+    mean: tuple[float, ...]
+    norm: tuple[float, ...]
+    order: image.Order
+    channels_first: bool
+
+    @classmethod
+    def of(cls, net: Net, size: str | None, mean: str | None, norm: str | None, bgr: bool) -> Self:
+        """The options, then the model's metadata, and last plain RGB pixels."""
+        if len(net.inputs) != 1:
+            raise Error(f"a photo is one input, but the model takes {len(net.inputs)}")
+        graph, (name,), (shape,) = unpack(net)[0], net.inputs, net.input_shapes
+        known = graph.dialect.conventions(graph) | net.metadata
+        if size is None and (not shape or len(shape) != len(graph.dialect.batch_shape) + 3):
+            raise Error("the model declares no image size: give one, as in --size 224")
+        first = graph.dialect.is_channels_first(graph, name)
+        if size is not None or not shape:
+            chosen = parse_size(str(size))
+        elif len(free := graph.free_axes(name)) == 1:
+            raise Error("the model leaves its height or its width free: give --size WIDTHxHEIGHT")
+        else:
+            chosen = None if free else shape[-2:] if first else shape[1:3]
+        if declared := graph.tensor(name).shape:
+            gray = (declared[1:2] if first else declared[-1:]) == (1,)
+        else:
+            gray = _takes_gray(net, chosen or (256, 256))
+        order: image.Order = "bgr" if bgr else known.get("order", "rgb")
+        preprocessing = cls(
+            chosen,
+            _numbers("--mean", mean) if mean else known.get("mean", (0.0,)),
+            _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
+            "gray" if gray else order,
+            channels_first=first,
+        )
+        preprocessing.normalize(
+            np.zeros((1, 1, 3), np.uint8)
+        )  # Refuses a wrong number of channels.
+        return preprocessing
+
+    def normalize(self, photo: image.Pixels) -> image.Pixels:
+        """For TFLite, a sample without the leading 1."""
+        layout: Any = {"order": self.order, "channels_first": self.channels_first}
+        return image.normalize(photo, self.mean, self.norm, **layout)
+
+    def __str__(self) -> str:
+        size = "x".join(map(str, self.size[::-1])) if self.size else "each photo's size"
+        mean, norm = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.norm))
+        return f"{size}, {self.order.upper()}, (pixel - {mean}) * {norm}"
+
+
+def parse_size(text: str) -> tuple[int, ...] | None:
+    if text == OWN_SIZE:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text.lower())):
+        raise Error(f"--size must be like 224 or 320x240, or {OWN_SIZE!r}, not {text!r}")
+    return int(match[2] or match[1]), int(match[1])
+
+
+def _numbers(option: str, text: str) -> tuple[float, ...]:
+    with suppress(ValueError, ZeroDivisionError):
+        parts = (item.partition("/") for item in text.split(","))
+        values = tuple(float(top) / float(bottom or 1) for top, _, bottom in parts)
+        if len(values) in (1, 3) and np.isfinite(values).all():
+            return values
+    raise Error(f"{option} must be one number or three, like 0.5 or 1/255 or 1,2,3, not {text!r}")
+
+
+def _takes_gray(net: Net, size: tuple[int, ...]) -> bool:
+    """Few files declare their channels, so this tries which the first layers accept."""
+    for channels in (3, 1):
+        with suppress(Error):
+            jax.eval_shape(net, jax.ShapeDtypeStruct((channels, *size), np.float32))
+            return channels == 1
+    return False

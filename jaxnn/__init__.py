@@ -2,6 +2,7 @@
 
 from jaxnn import heads, image, int8, layers
 from jaxnn.blob import Blob, BlobShape
+from jaxnn.convert.from_jax import from_jax
 from jaxnn.core import Batch
 from jaxnn.errors import Error
 from jaxnn.files import load, save, summarize
@@ -26,6 +27,7 @@ __all__ = [
     "Net",
     "Verification",
     "fit",
+    "from_jax",
     "heads",
     "image",
     "int8",

@@ -33,6 +33,7 @@ class Limit(Enum):
     COMPRESSION = 100, "bytes to unzip for each byte of the file"
     LABEL_BYTES = 2**24, "bytes of labels"
     YAML_BYTES = 2**20, "bytes of YAML"
+    UNROLLED = 4096, "steps to unroll"
 
     def __init__(self, most: int, unit: str) -> None:
         self.most, self.unit = most, unit

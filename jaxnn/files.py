@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxnn import formats
 from jaxnn.convert import converted
-from jaxnn.core import Graph, NetWeights, Weights
+from jaxnn.core import Graph, Model, NetWeights, Weights
 from jaxnn.errors import Error, located, quoted, warn
 from jaxnn.inspection import summary
 from jaxnn.loaders import identify
@@ -94,8 +94,8 @@ def save(
     Args:
         net: The net to write.
         path: Ends in `.tflite`, or in `.param` or `.param.bin` with the weights in the `.bin`
-            beside it. A TFLite net is converted for ncnn. Labels go to `NAME.labels.txt`, unless
-            the file holds them itself.
+            beside it. A net of the other format is converted, in floats. Labels go to
+            `NAME.labels.txt`, unless the file holds them itself.
         storage: The type of the kernels. By default, each is stored as it was.
     """
     with located(path):
@@ -114,9 +114,14 @@ def contents(
     """
     graph, weights = unpack(net)
     _warn_of_nan(path, weights)
+    graph, weights = in_format_of(path, graph, weights)
+    return graph.dialect.serialize((graph, weights), path, storage, strict=strict)
+
+
+def in_format_of(path: Path, graph: Graph, weights: NetWeights) -> Model:
     if (dialect := formats.by_name(path)) != graph.dialect and (others := graph.other_signatures):
         warn(f"{path}: has the first subgraph of {graph.source}, and not {quoted(others)}")
-    return dialect.serialize(converted(graph, weights, dialect), path, storage, strict=strict)
+    return converted(graph, weights, dialect)
 
 
 def files_of(path: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
-from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling
+from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling, embedding
 from jaxnn.core.compiled import Compiled
 from jaxnn.core.execution import execute
 from jaxnn.errors import Error, located, quoted, suggestion
@@ -123,6 +123,12 @@ class Net(nnx.Module):
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
         with located(self._graph.source), calling.explained(self._graph, feeds, names):
+            if embedding.target.value == self._graph.dialect:
+                return embedding.embed(*unpack(self), feeds, names)
+            if embedding.target.value and self._graph.is_quantized:
+                raise Error(
+                    "is quantised, so to export it to another format, use net.dequantized()"
+                )
             outermost = get_opaque_trace_state() == _UNTRACED  # Only that `jit` has options.
             return _jitted(tuned=outermost and cpu.in_use())(self, feeds, names)
 

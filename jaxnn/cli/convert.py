@@ -8,12 +8,14 @@ from typing import Annotated
 import typer
 
 from jaxnn.cli.destination import destination
-from jaxnn.cli.inspect import summary_at
-from jaxnn.cli.options import Model
-from jaxnn.errors import located, printable
-from jaxnn.files import contents, load
+from jaxnn.cli.inspect import Shapes, summary_at
+from jaxnn.cli.options import Bgr, Mean, Model, Norm
+from jaxnn.convert.retracing import with_preprocessing
+from jaxnn.errors import Error, located, printable
+from jaxnn.files import contents, in_format_of, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import Net, unpack
+from jaxnn.tasks.preprocessing import Preprocessing
 
 Storage = StrEnum("Storage", ["fp32", "fp16", "bf16"])
 
@@ -28,16 +30,40 @@ def convert(
     size: Annotated[
         str | None, typer.Option(help="The input size to declare, as 224 or WIDTHxHEIGHT.")
     ] = None,
+    shape: Shapes = None,
+    bake: Annotated[
+        bool,
+        typer.Option(
+            "--bake",
+            help="Put the preprocessing into the file, so that it takes RGB pixels from 0 to 255.",
+        ),
+    ] = False,
+    mean: Mean = None,
+    norm: Norm = None,
+    bgr: Bgr = False,
+    headers: Annotated[
+        bool, typer.Option("--headers", help="Also write the .id.h and .mem.h that ncnn2mem does.")
+    ] = False,
 ) -> None:
-    """Convert a TFLite model for ncnn, or change how a model is stored."""
+    """Convert a model between ncnn and TFLite, or change how it is stored."""
+    if (mean or norm or bgr) and not bake:
+        raise Error("--mean, --norm and --bgr say what --bake puts into the file")
     net = load(model)
     with destination(net, output, same_weights=True):
         graph, weights = unpack(net.cut(end) if end else net)
-        if size:
-            shapes = summary_at(graph, size, None).inputs.values()
-            graph = replace(graph, input_shapes=tuple(shapes))
+        if size or shape:
+            graph = replace(
+                graph, input_shapes=tuple(summary_at(graph, size, shape).inputs.values())
+            )
+        how = Preprocessing.of(Net(graph, weights), None, mean, norm, bgr) if bake else None
         with located(output):
-            files = contents(Net(graph, weights), output, storage and storage.value, strict=True)
+            net = Net(*in_format_of(output, graph, weights))
+            if how:
+                print(f"baked in: {how}")
+                net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
+            files = contents(net, output, storage and storage.value, strict=True)
+            if headers:
+                files = unpack(net)[0].dialect.headers(unpack(net)[0], files, output)
             write_together(files)
     print(f"saved {' and '.join(map(printable, sorted(files, key=lambda path: path != output)))}")
     result = load(output)

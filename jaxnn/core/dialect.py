@@ -12,6 +12,7 @@ from jaxnn.core.graph import Feeds, Graph, Model, Node
 from jaxnn.core.op import Op
 from jaxnn.core.tensor import Tensor
 from jaxnn.core.weights import NetWeights, WeightSpec
+from jaxnn.errors import Error
 from jaxnn.layers.shapes import Shape
 
 Files = dict[Path, Iterable[bytes]]
@@ -157,6 +158,10 @@ class Dialect(ABC):
     @abstractmethod
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
         """What to write, labels included. `strict` spares even a twin of the model itself."""
+
+    def headers(self, graph: Graph, files: Files, path: Path) -> Files:
+        """The same files, and the C++ headers that embed them."""
+        raise Error("headers are written for ncnn only")
 
     @abstractmethod
     def storage_name(self, node: Node, spec: WeightSpec) -> str | None:

@@ -5,9 +5,12 @@ gradient NaN.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxnn.layers.integer.rounding import straight_through
 
 Function = Callable[..., Array]
 
@@ -26,12 +29,11 @@ def wide(x: Array) -> Array:
 def _flat_at(singular: Function, function: Function, regular: float = 0.5) -> Function:
     """`function`, taken as constant wherever `singular` holds. `regular` is a harmless argument."""
 
-    def flattened(*xs: Array) -> Array:
+    def smooth(*xs: Array) -> Array:
         stuck = singular(*xs)
-        smooth = function(*(jnp.where(stuck, regular, x) for x in xs))
-        return jnp.where(stuck, lax.stop_gradient(function(*xs)), smooth)
+        return jnp.where(stuck, 0, function(*(jnp.where(stuck, regular, x) for x in xs)))
 
-    return flattened
+    return partial(straight_through, function, smooth)
 
 
 sqrt = _flat_at(lambda x: x <= 0, jnp.sqrt)

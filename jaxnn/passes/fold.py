@@ -1,4 +1,4 @@
-"""Folds BatchNorm, Scale and activations into the ncnn layer before them, as ncnnoptimize does."""
+"""Folds scaling, shifting and activations into the layer before them, as ncnnoptimize does."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -6,72 +6,195 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Op, Shape, Weights, rewrite, rules
-from jaxnn.ops.ncnn.activation import Activation, Clip, HardSwish, Projection, ReLU
+from jaxnn.core import (
+    Arrays,
+    Builder,
+    Graph,
+    Model,
+    NetWeights,
+    Node,
+    Op,
+    Shape,
+    Weights,
+    rewrite,
+    rules,
+)
+from jaxnn.ops.ncnn import activation as ncnn
+from jaxnn.ops.ncnn.arithmetic import BinaryOp
+from jaxnn.ops.ncnn.basic import MemoryData
 from jaxnn.ops.ncnn.convolution import Convolution
 from jaxnn.ops.ncnn.linear import InnerProduct
 from jaxnn.ops.ncnn.normalization import BatchNorm, Scale
+from jaxnn.ops.tflite.activation import RELU
+from jaxnn.ops.tflite.arithmetic import ADD, MUL, SUB
+from jaxnn.ops.tflite.declaration import Fused, Operator
+from jaxnn.ops.tflite.linear import Filter
 
 _DEVIATION_FOR_ZERO = 1e-4
+Affine = tuple[Any, Any]
+"""A factor and a shift, each with the rank of the blob or with none."""
 
 
-_fusion: Callable[[Op], Any] = rules(
-    lambda _: None,
+def _along_first(rank: int, *vectors: Any) -> Affine:
+    factor, shift = (np.reshape(x, (-1, *[1] * (rank - 1))) for x in vectors)
+    return factor, shift
+
+
+def _batch_norm(op: BatchNorm, own: Arrays, rank: int) -> Affine:
+    deviation = np.sqrt(own["var"] + op.eps)
+    factor = own["scale"] / np.where(deviation == 0, _DEVIATION_FOR_ZERO, deviation)
+    return _along_first(rank, factor, own["bias"] - own["mean"] * factor)
+
+
+def _arithmetic(kind: str, value: Any) -> Affine | None:
+    return (
+        None
+        if value is None
+        else {"ADD": (1, value), "SUB": (1, -value), "MUL": (value, 0)}.get(kind)
+    )
+
+
+def _binary(op: BinaryOp, own: Arrays, rank: int) -> Affine | None:
+    value = np.float32(op.b) if op.with_scalar else own.get("data")
+    return _arithmetic(op.op_type.name, value if np.ndim(value) in (0, rank) else None)
+
+
+def _operator(op: Fused, own: Arrays, rank: int) -> Affine | None:
+    value = None if op.fused_activation_function or op.is_integer else own.get("input1")
+    if value is None or value.ndim > rank or op.ins[1].quantized:
+        return None
+    return _arithmetic(op.kind, value.reshape((1,) * (rank - value.ndim) + value.shape))
+
+
+_affine: Callable[..., Affine | None] = rules(
+    lambda *_: None,
     {
-        ReLU: lambda op: (
-            (Activation.LEAKY_RELU, (op.slope,)) if op.slope else (Activation.RELU, ())
+        BatchNorm: _batch_norm,
+        Scale: lambda op, own, rank: (
+            _along_first(rank, own["scale"], own.get("bias", 0)) if own else None
         ),
-        Clip: lambda op: (Activation.CLIP, (op.min, op.max)),
-        HardSwish: lambda op: (Activation.HARD_SWISH, (op.alpha, op.beta)),
+        BinaryOp: _binary,
+        ADD | SUB | MUL: _operator,
     },
 )
-"""The activation type and parameters with which another layer can end in an op."""
+_channel_axis: Callable[[Op], int | None] = rules(
+    lambda _: None,
+    {
+        ncnn.Projection: lambda op: None if op.activation_type or getattr(op, "term", 0) else 0,
+        InnerProduct: lambda op: None if op.activation_type or op.term else -1,
+        Filter: lambda op: -1 if _is_plain(op) and {1, op.roles[2]} <= op.stored.keys() else None,
+    },
+)
+"""For a layer whose kernel and bias can take an affine function, the axis of its outputs."""
+_ncnn_activation: Callable[[Op], Any] = rules(
+    lambda _: None,
+    {
+        ncnn.ReLU: lambda op: ("LEAKY_RELU", op.slope) if op.slope else ("RELU",),
+        ncnn.Clip: lambda op: ("CLIP", op.min, op.max),
+        ncnn.HardSwish: lambda op: ("HARD_SWISH", op.alpha, op.beta),
+        ncnn.Sigmoid: lambda _: ("SIGMOID",),
+        ncnn.Mish: lambda _: ("MISH",),
+    },
+)
 
 
-def fold(graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -> Model:
+def _is_plain(op: Fused) -> bool:
+    return not op.fused_activation_function and not any(
+        t and t.quantized for t in (*op.operands, op.out)
+    )
+
+
+def _with_activation(op: Op, after: Op) -> Op | None:
+    if (
+        isinstance(op, ncnn.Projection)
+        and not op.activation_type
+        and (found := _ncnn_activation(after))
+    ):
+        return op.edited(activation_type=ncnn.Activation[found[0]], activation_params=found[1:])
+    is_fusible = isinstance(op, Fused) and _is_plain(op) and not op.only_moves
+    if is_fusible and isinstance(after, RELU) and op.kind in _FUSING:
+        return replace(op, fused_activation_function=after.activation)  # type: ignore[call-arg]
+    return None
+
+
+_FUSING = "CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "FULLY_CONNECTED", "ADD", "SUB", "MUL"
+"""The operators whose activation every kernel and delegate of LiteRT applies."""
+
+
+def fold(
+    graph: Graph,
+    weights: NetWeights,
+    shapes: Mapping[str, Shape],
+    may_change: Callable[[Node], bool],
+) -> Model:
     """A layer keeps its name, and takes the output of the last that it absorbs.
 
     `shapes` has those of the blobs, as far as they are known.
     """
     absorbed: set[str] = set()
+    stored = {
+        node.outputs[0]: node
+        for node in graph.nodes
+        if isinstance(node.op, MemoryData) and node.outputs
+    }
+
+    def scaled(node: Node, own: Weights, after: Node) -> Weights | None:
+        op: Any = node.op
+        rank = len(shapes.get(node.outputs[0], ())) or getattr(op, "rank", -1) + 1
+        sources = [stored[name].name for name in after.inputs[1:] if name in stored] or [after.name]
+        theirs = {key: np.asarray(x) for key, x in weights.get(sources[0], {}).items()}
+        if (
+            (axis := _channel_axis(op)) is None
+            or "weight" not in own
+            or not rank
+            or not (affine := _affine(after.op, theirs, rank))
+        ):
+            return None
+        kernel = np.asarray(own["weight"])
+        if not all(
+            np.size(x) == 1 or np.size(x) == x.shape[axis] == kernel.shape[-1] for x in affine
+        ):
+            return None
+        factor, shift = (np.float32(np.ravel(x)) for x in affine)
+        bias = np.asarray(own.get("bias", np.zeros(kernel.shape[-1])), np.float32)
+        return {
+            "weight": kernel if (factor == 1).all() else kernel * factor,
+            "bias": bias * factor + shift,
+        }
 
     def absorbing(builder: Builder, node: Node) -> Node | None:
+        if node.name in absorbed or not may_change(node):
+            return None if node.name in absorbed else node
         arrays = builder.weights
         if isinstance(node.op, Convolution) and len(shapes.get(node.inputs[0], ())) == 1:
             node, arrays[node.name] = _as_inner_product(node, node.op, arrays[node.name])
-        # With a matrix, the channels of a BatchNorm are InnerProduct's rows and not its outputs.
-        on_rows = isinstance(node.op, InnerProduct) and len(shapes.get(node.outputs[0], ())) != 1
-        while isinstance(op := node.op, Projection) and node.name in arrays:
-            after = graph.consumers[node.outputs[0]]
-            if op.activation_type or len(after) != 1 or node.outputs[0] in graph.outputs:
+        while len(node.outputs) == 1 and node.outputs[0] not in graph.outputs:
+            after, *others = graph.consumers[node.outputs[0]] or [node, node]
+            if others or not may_change(after) or after.inputs[0] != node.outputs[0]:
                 break
-            if fused := _fusion(after[0].op):
-                op = op.edited(activation_type=fused[0], activation_params=fused[1])
-            elif not on_rows and (affine := _affine(after[0], arrays, op.num_output)):
-                own, (factor, shift) = arrays[node.name], affine
-                op = op.edited(bias_term=1)
-                arrays[node.name] = {
-                    "weight": np.asarray(own["weight"]) * factor,
-                    "bias": np.asarray(own.get("bias", 0), np.float32) * factor + shift,
-                }
-            else:
-                break
-            absorbed.add(after[0].name)
-            node = replace(node, op=op, outputs=after[0].outputs)
-        return None if node.name in absorbed else node
+            if not (op := _with_activation(node.op, after.op)):
+                if not (own := scaled(node, arrays.get(node.name, {}), after)):
+                    break
+                op, arrays[node.name] = _with_new_bias(node.op), own
+            absorbed.add(after.name)
+            node = replace(node, op=op, outputs=after.outputs)
+        return node
 
-    return rewrite(graph, weights, absorbing)
+    folded, arrays = rewrite(graph, weights, absorbing)
+    unused = {
+        node.name
+        for name, node in stored.items()
+        if graph.consumers[name] and not folded.consumers[name] and name not in graph.outputs
+    }
+    return rewrite(folded, arrays, lambda _, node: None if node.name in unused else node)
 
 
-def _affine(node: Node, weights: NetWeights, channels: int) -> tuple[np.ndarray, np.ndarray] | None:
-    own = {name: np.asarray(array) for name, array in weights.get(node.name, {}).items()}
-    if not isinstance(node.op, BatchNorm | Scale) or len(own.get("scale", ())) != channels:
-        return None
-    if isinstance(node.op, Scale):
-        return own["scale"], own.get("bias", np.zeros_like(own["scale"]))
-    deviation = np.sqrt(own["var"] + node.op.eps)
-    factor = own["scale"] / np.where(deviation == 0, _DEVIATION_FOR_ZERO, deviation)
-    return factor, own["bias"] - own["mean"] * factor
+def _with_new_bias(op: Any) -> Op:
+    if not isinstance(op, Operator):
+        return op.edited(bias_term=1)
+    for index in op.stored:
+        op = op.with_operand(index, data=b"")
+    return op
 
 
 def _as_inner_product(node: Node, op: Convolution, weights: Weights) -> tuple[Node, Weights]:

@@ -88,7 +88,6 @@ def test_a_command_changes_no_other_file(jaxnn_command, crowded, tmp_path, comma
         ("quantize model.param photos -o c.param --save-table c.bin", "a file of the output"),
         ("quantize model.param photos -o c.param --save-table a.bin", "not a table"),
         ("quantize model.param photos -o c.param --save-table photos", "is a folder"),
-        ("finetune model.param photos -o c.tflite", "cannot be saved for TFLite"),
     ],
 )
 def test_a_destination_is_refused_before_the_work(

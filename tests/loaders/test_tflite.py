@@ -67,7 +67,8 @@ def test_the_commands_convert_and_fine_tune(small, jaxnn_command, tmp_path):
     assert_converts(jaxnn.load(small[0]), tmp_path / "a.param", [normal(1, 4, 4, 3)])
     assert not jaxnn_command("convert", "a.param", "b.param.bin", "--storage", "fp16").failed
     assert (tmp_path / "b.bin").stat().st_size < (tmp_path / "a.bin").stat().st_size * 0.6
-    assert "cannot be saved for TFLite" in jaxnn_command("convert", "a.param", "c.tflite").err
+    assert not jaxnn_command("convert", "a.param", "c.tflite").failed
+    assert jaxnn.verify(tmp_path / "c.tflite", against=tmp_path / "a.param")
 
     for name in ("red", "blue"):
         (tmp_path / "data" / name).mkdir(parents=True)

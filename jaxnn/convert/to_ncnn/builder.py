@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Builder, Graph, Model, NetWeights, Shape
+from jaxnn.convert.tracing.expressions import Axes, arranged
+from jaxnn.convert.tracing.ncnn.layers import sizes
+from jaxnn.core import Builder, Graph, Shape
 from jaxnn.errors import Error
 from jaxnn.ops.ncnn import LAYER_TYPES, mat
-from jaxnn.ops.ncnn.basic import Split
-
-Axes = tuple[int, ...]
-"""A tensor's axes in the order of an ncnn blob. Those left out, and negative ones, have size 1."""
 
 
 def natural(shape: Shape) -> Axes:
@@ -27,15 +25,6 @@ def channels_first(shape: Shape) -> Axes:
     if shape[0] != 1:
         raise Error("on a batch")
     return len(shape) - 1, *range(1, len(shape) - 1)
-
-
-def arranged(shape: Shape, axes: Axes) -> Shape:
-    return tuple(shape[axis] if axis >= 0 else 1 for axis in axes)
-
-
-def sizes(shape: Shape) -> dict[str, Any]:
-    """As the parameters of Input, Reshape and MemoryData."""
-    return dict(zip(mat.axes(len(shape)), shape))
 
 
 class LayoutBuilder(Builder):
@@ -101,16 +90,3 @@ class LayoutBuilder(Builder):
 def _token(name: str) -> str:
     """ncnn's names end at a space, and are short."""
     return re.sub(r"[^!-~]|=", "_", name.split(";")[0])[-100:] or "_"
-
-
-def with_splits(graph: Graph, weights: NetWeights) -> Model:
-    """Adds the Splits, since an ncnn blob has one consumer."""
-    builder, copies = Builder(graph, weights), dict[str, list[str]]()
-    for node in graph.nodes:
-        inputs = tuple(copies[name].pop() if name in copies else name for name in node.inputs)
-        builder.append(replace(node, inputs=inputs))
-        for name in node.outputs:
-            if (count := len(graph.consumers[name])) > 1:
-                split = replace(Split.of(), num_outputs=count)
-                copies[name] = list(builder.add(split, name, name=_token(f"Split_{name}")))
-    return builder.finish()

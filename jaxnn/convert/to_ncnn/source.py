@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.convert.to_ncnn.builder import Axes, LayoutBuilder
+from jaxnn.convert.to_ncnn.builder import LayoutBuilder
+from jaxnn.convert.tracing.expressions import Axes
 from jaxnn.core import Node, Shape, Source, Weights
 from jaxnn.errors import Error
 from jaxnn.ops.ncnn.activation import Activation

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.convert.to_ncnn.builder import Axes, arranged, natural, sizes
+from jaxnn.convert.to_ncnn.builder import natural
 from jaxnn.convert.to_ncnn.source import Conversion, converts
+from jaxnn.convert.tracing.expressions import Axes, arranged
+from jaxnn.convert.tracing.ncnn.layers import sizes
 from jaxnn.errors import Error
 from jaxnn.ops.ncnn.arithmetic import Binary, Unary
 from jaxnn.ops.ncnn.reduction import Operation

@@ -11,7 +11,7 @@ from jaxnn.formats.ncnn import calling
 from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.loaders import identify, ncnn
 from jaxnn.loaders.atomic import write_together
-from jaxnn.loaders.ncnn import hints, weights
+from jaxnn.loaders.ncnn import headers, hints, weights
 from jaxnn.loaders.sidecars import labels_files
 from jaxnn.quantization.ncnn import NcnnQuantizer, blobs
 
@@ -63,6 +63,10 @@ class NcnnDialect(Dialect):
                     self.check_destination(path)
                 warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
         return files | labels_files(model[0], path, embedded=False)
+
+    def headers(self, graph: Graph, files: Files, path: Path) -> Files:
+        stored = b"".join(files[ncnn.weights_path(path)])
+        return files | {ncnn.weights_path(path): [stored]} | headers.serialize(graph, stored, path)
 
     def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
         (graph, arrays), path = model, Path(model[0].source)

@@ -97,7 +97,7 @@ def blob_numbers(lines: list[Line]) -> dict[bytes, int]:
 
 def serialize(lines: list[Line]) -> bytes:
     slots, numbers = blob_slots(lines), blob_numbers(lines)
-    indices = _type_indices(lines)
+    indices = type_indices(lines)
     chunks = [_pack(NCNN_MAGIC, len(lines), len(slots))]
     for line in lines:
         blobs = (numbers[name] for name in line.inputs + line.outputs)
@@ -107,7 +107,7 @@ def serialize(lines: list[Line]) -> bytes:
     return b"".join(chunks)
 
 
-def _type_indices(lines: list[Line]) -> dict[str, int]:
+def type_indices(lines: list[Line]) -> dict[str, int]:
     """Custom types without a number are numbered in order of appearance, as ncnn2mem does."""
     indices = {name: index for index, name in _NAMES.items()}
     custom = [kind for kind in dict.fromkeys(line.kind for line in lines) if kind not in indices]

@@ -50,7 +50,7 @@ def quantize(
     original, unfolded = model
     with located(original.source):
         first = next(samples) if samples else None
-        graph, weights = fold(original, unfolded, _shapes(original, first))
+        graph, weights = fold(original, unfolded, _shapes(original, first), _is_folded)
     possible = [replace(node, op=op) for node in graph.nodes if (op := _int8_form(node.op))]
     nodes = [node for node in possible if node.name not in keep_float]
     scales: Any = table and tables.read(table, possible)
@@ -67,6 +67,11 @@ def quantize(
         if bad := [name for name, own in weights.items() if not _is_finite(own)]:
             raise Error(f"has weights that are not finite in {quoted(bad)}")
         return _quantized(graph, weights, nodes, scales)
+
+
+def _is_folded(node: Node) -> bool:
+    """The others stay layers of their own, so that their blobs keep their names."""
+    return node.op.kind not in ("BinaryOp", "Sigmoid", "Mish")
 
 
 def _int8_form(op: Op) -> Op | None:

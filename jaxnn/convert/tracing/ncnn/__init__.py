@@ -1,0 +1,223 @@
+"""The ncnn layers that have kernels or windows, and what a whole ncnn graph needs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxnn.convert.tracing.expressions import Axes, Expr, arranged
+from jaxnn.convert.tracing.ncnn import lowering
+from jaxnn.convert.tracing.ncnn.layers import Layers
+from jaxnn.core import Graph, Model, NetWeights, Node
+from jaxnn.errors import require
+from jaxnn.formats.ncnn.splits import with_splits
+from jaxnn.loaders.ncnn.wiring import Origin
+
+_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
+_SIDES = "pad_front", "pad_behind", "pad_top", "pad_bottom", "pad_left", "pad_right"
+
+
+def _per_axis(**sizes: Sequence[int]) -> dict[str, Any]:
+    return {
+        f"{key}_{axis}": int(n) for key, each in sizes.items() for axis, n in zip("whd", each[::-1])
+    }
+
+
+def _pads(padding: Sequence[Sequence[int]]) -> dict[str, Any]:
+    return dict(zip(_SIDES[-2 * len(padding) :], np.ravel(padding).tolist()))
+
+
+class NcnnEmitter(Layers):
+    patterns, lowerings = lowering.PATTERNS, lowering.LOWERINGS
+
+    def __init__(self, empty: Graph) -> None:
+        super().__init__(empty)
+        self._strides: dict[Expr, float] = {}
+        self._looked_up: set[Expr] = set()
+        self._converted: set[Expr] = set()
+
+    def check(self, y: Expr) -> None:
+        super().check(y)
+        before = max((self._strides.get(x, 1) for x in y.args), default=1)
+        step = max(y.params.get("stride", [y.params.get("size", 1) if "depth" in y.kind else 1]))
+        step = y.args[0].shape[2] / y.shape[2] if y.kind == "resize" else step
+        self._strides[y] = (
+            before / step if y.kind in ("deconvolution", "depth_to_space") else before * step
+        )
+        if y.kind in ("cast", "gather") and (x := y.args[-1]).dtype.kind in "iu":
+            while x.args:
+                x = x.args[0]
+            (self._converted if y.kind == "cast" else self._looked_up).add(x)
+            require(
+                self._converted.isdisjoint(self._looked_up),
+                "an input that is read both as indices and as numbers",
+            )
+
+    def _image(
+        self, y: Expr, x: Expr, **geometry: Sequence[Any]
+    ) -> tuple[str, Axes, dict[str, Any]]:
+        """The blob, its layout and its layer's parameters. A batch is one more spatial axis."""
+        layout = (x.ndim - 1, *range(0 if x.shape[0] > 1 else 1, x.ndim - 1))
+        require(len(layout) < 5, f"a {y.kind} of a batch of volumes, or along more than three axes")
+        extra = len(layout) - x.ndim + 1
+        if 1 in y.shape[1:-1] and y.ndim > 3:
+            self.fixed["a layer that gives one row or column"] = None
+        params = _per_axis(**{key: (*[1] * extra, *each) for key, each in geometry.items()})
+        params |= (
+            _pads([*[(0, 0)] * extra, *np.clip(y["padding"], 0, None)])
+            if "padding" in y.params
+            else {}
+        )
+        return self.get(x, layout), layout, params
+
+    def emit_convolution(self, y: Expr, x: Expr) -> None:
+        kernel = y["kernel"]
+        blob, layout, params = self._image(
+            y, x, kernel=kernel.shape[:-2], stride=y["stride"], dilation=y["dilation"]
+        )
+        if (groups := x.shape[-1] // kernel.shape[-2]) > 1:
+            params["group"] = groups
+        kind = (
+            f"{y.kind.capitalize()}{'DepthWise' if groups > 1 else ''}{_SUFFIXES[len(layout) - 1]}"
+        )
+        if y.kind == "deconvolution":
+            names = ["output_pad_right", "output_pad_bottom", "output_pad_behind"][
+                : len(layout) - 1
+            ]
+            params |= dict(
+                zip(names, [*(int(max(-after, 0)) for _, after in y["padding"][::-1]), 0])
+            )
+        self.hold(
+            self.layer(
+                kind,
+                blob,
+                stored={"weight": kernel},
+                num_output=y.shape[-1],
+                weight_data_size=kernel.size,
+                **params,
+            ),
+            layout,
+        )
+
+    emit_deconvolution = emit_convolution
+
+    def emit_pool(self, y: Expr, x: Expr) -> None:
+        blob, layout, params = self._image(y, x, kernel=y["window"], stride=y["stride"])
+        params |= {
+            "pooling_type": y["how"] != "max",
+            "pad_mode": 1,
+            "avgpool_count_include_pad": y["how"] == "mean",
+        }
+        self.hold(self.layer(f"Pooling{_SUFFIXES[len(layout) - 1]}", blob, **params), layout)
+
+    def emit_resize(self, y: Expr, x: Expr) -> None:
+        (blob, layout, _), (method, origin) = self._image(y, x), y["mode"].split("_")
+        params: dict[str, Any] = {
+            "resize_type": ("nearest", "linear", "cubic").index(method) + 1,
+            "align_corner": origin == "corners",
+        }
+        factors = np.divide(y.shape[1:3], x.shape[1:3])
+        if all(factor % 1 == 0 or np.log2(factor) % 1 == 0 for factor in factors):
+            params |= {"height_scale": factors[0], "width_scale": factors[1]}
+        else:
+            self.fixed["Interp"] = None
+            params |= {"output_height": y.shape[1], "output_width": y.shape[2]}
+        self.hold(self.layer("Interp", blob, **params), layout)
+
+    def emit_shuffle_channels(self, y: Expr, x: Expr) -> None:
+        blob, layout, _ = self._image(y, x)
+        kind, size = {
+            "shuffle_channels": ("ShuffleChannel", "group"),
+            "depth_to_space": ("PixelShuffle", "upscale_factor"),
+            "space_to_depth": ("Reorg", "stride"),
+        }[y.kind]
+        params = {size: y["size"]} | ({} if kind == "ShuffleChannel" else {"mode": not y["major"]})
+        self.hold(self.layer(kind, blob, **params), layout)
+
+    emit_depth_to_space = emit_space_to_depth = emit_shuffle_channels
+
+    def emit_dense(self, y: Expr, x: Expr) -> None:
+        axis, kernel, layout = y["axis"], y["kernel"], self.layout(x)
+        others = [each for each in layout if each >= 0 and each != axis]
+        params: Any = {"num_output": kernel.shape[1], "weight_data_size": kernel.size}
+
+        def product(blob: str, kernel: np.ndarray = kernel) -> str:
+            return self.layer("InnerProduct", blob, stored={"weight": kernel}, **params)
+
+        if found := self.rows(y, x):
+            self.fixed["InnerProduct"] = None
+            blob, shape, kernel = found  # InnerProduct flattens anything but a matrix.
+            self.hold(
+                product(self.reshaped(blob, shape, (x.size,)) if len(shape) == 2 else blob, kernel),
+                [axis],
+            )
+        elif not others:
+            self.hold(product(self.get(x, [axis] if len(layout) == 2 else layout)), [axis])
+        elif layout[0] == axis:
+            kind = f"Convolution{_SUFFIXES[len(layout) - 1]}"
+            self.hold(
+                self.layer(
+                    kind, self.get(x, layout), stored={"weight": kernel}, kernel_w=1, **params
+                ),
+                layout,
+            )
+        else:
+            old, new = (arranged(each.shape, (*others, axis)) for each in (x, y))
+            rows = self.reshaped(self.get(x, (*others, axis)), old, (x.size // old[-1], old[-1]))
+            self.hold(
+                self.reshaped(product(rows), (y.size // new[-1], new[-1]), new), (*others, axis)
+            )
+
+    def emit_matmul(self, y: Expr, a: Expr, b: Expr) -> None:
+        layout = (0, 1, 2) if y.shape[0] > 1 else (1, 2)
+        is_transposed = [axis for axis in self.layout(b) if axis > 0] == [2, 1]
+        blobs = self.get(a, layout), self.get(b, (*layout[:-2], 2, 1) if is_transposed else layout)
+        self.hold(self.layer("MatMul", *blobs, transB=is_transposed), layout)
+
+    def emit_attention(self, y: Expr, *xs: Expr) -> None:
+        blobs = [self.get(x, (0, 1, 2)) for x in xs[:3]]
+        blobs += [self.get(mask, (0, 1, 2) if mask.shape[0] > 1 else (1, 2)) for mask in xs[3:]]
+        self.hold(
+            self.layer("SDPA", *blobs, attn_mask=len(xs) > 3, scale=float(y["scale"])), (0, 1, 2)
+        )
+
+    def emit_gather(self, y: Expr, table: Expr, ids: Expr) -> None:
+        require(table.is_constant, "gather from an array that the input decides")
+        sizes: Any = {
+            "input_dim": table.shape[0],
+            "num_output": table.shape[1],
+            "weight_data_size": table.size,
+        }
+        y.params["name"] = table["name"]
+        self.hold(
+            self.layer("Embed", self.get(ids, [0]), stored={"weight": table["value"]}, **sizes),
+            (0, 1),
+        )
+
+    def adopted(self, node: Node) -> Node:
+        return (
+            replace(node, origin=replace(node.origin, name=node.name.encode()))
+            if isinstance(node.origin, Origin)
+            else node
+        )
+
+    def output(self, y: Expr, earlier: Collection[str]) -> str:
+        """A file lists its outputs only by the order of their layers."""
+        require(y.is_float, f"an output of type {y.dtype}")
+        blob = super().output(y, earlier)
+        order = [
+            name for node in self._nodes for name in node.outputs if name == blob or name in earlier
+        ]
+        return blob if order[-1:] == [blob] else self.copied(blob, y)
+
+    def completed(self, graph: Graph, weights: NetWeights) -> Model:
+        stride = round(max(self._strides.values(), default=1))
+        if self.fixed:
+            note = f"only the example's, which it has fixed in {', '.join(self.fixed)}"
+        elif stride > 1:
+            note = f"those that differ from the example's by a multiple of {stride}"
+        else:
+            note = "any"
+        is_image = any(len(shape or ()) == 3 for shape in graph.input_shapes) and not self.kept
+        return with_splits(graph.with_metadata(sizes=note) if is_image else graph, weights)

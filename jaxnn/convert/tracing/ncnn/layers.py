@@ -1,0 +1,317 @@
+"""The ncnn layers that work on elements and axes, in whichever order those are."""
+
+import itertools
+import math
+from abc import ABC
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxnn.convert.tracing.emitter import Emitter
+from jaxnn.convert.tracing.expressions import Axes, Expr, constant, moved
+from jaxnn.convert.tracing.ncnn import lowering
+from jaxnn.core import Graph, Shape
+from jaxnn.errors import Error, require
+from jaxnn.ops.ncnn import LAYER_TYPES, mat
+from jaxnn.ops.ncnn.activation import FLOAT_MAX
+from jaxnn.ops.ncnn.arithmetic import Binary, Unary
+from jaxnn.ops.ncnn.declaration import UNSET
+from jaxnn.ops.ncnn.reduction import Operation
+from jaxnn.ops.ncnn.slicing import Border
+
+_OWN_TYPES = {"logistic": "Sigmoid", "tanh": "TanH", "erf": "Erf"}
+_ACTIVATIONS = {
+    "leaky_relu": ("ReLU", "slope"),
+    "clip": ("Clip", "min", "max"),
+    "hard_sigmoid": ("HardSigmoid", "alpha", "beta"),
+    "hard_swish": ("HardSwish", "alpha", "beta"),
+    "elu": ("SELU", "alpha", "lambd"),
+    "celu": ("CELU", "alpha"),
+    "gelu": ("GELU",),
+    "silu": ("Swish",),
+    "mish": ("Mish",),
+    "softplus": ("BNLL",),  # ncnn's Softplus overflows.
+    "sigmoid": ("Sigmoid",),
+}
+_BORDERS = {"constant": Border.CONSTANT, "edge": Border.REPLICATE, "reflect": Border.REFLECT}
+
+
+def sizes(shape: Shape) -> dict[str, Any]:
+    """As the parameters of Input, Reshape and MemoryData."""
+    if not 0 < len(shape) < 5:
+        raise Error(f"an array of shape {shape}, as a blob has 1 to 4 axes")
+    return dict(zip(mat.axes(len(shape)), shape))
+
+
+class Layers(Emitter, ABC):
+    def __init__(self, empty: Graph) -> None:
+        super().__init__(empty)
+        self.fixed: dict[str, None] = {}
+        """The kinds of layer that have taken a size from the example."""
+
+    def layer(self, kind: str, *inputs: str, stored: Any = None, **params: Any) -> str:
+        params = {key: x.item() if isinstance(x, np.generic) else x for key, x in params.items()}
+        return self.add(
+            LAYER_TYPES[kind].of(**params), *inputs, name=self.layer_name(kind), weights=stored
+        )[0]
+
+    def natural(self, x: Expr) -> Axes:
+        return x.long_axes or (-1,)
+
+    def declare(self, name: str, x: Expr) -> None:
+        self.add(LAYER_TYPES["Input"].of(**sizes(x.shape)), name=f"input_{name}", outputs=[name])
+
+    def stored(self, array: np.ndarray) -> str:
+        if max(array.shape[1:], default=1) > 1:
+            self.fixed["MemoryData"] = None
+        return self.layer("MemoryData", stored={"data": np.float32(array)}, **sizes(array.shape))
+
+    def reshaped(self, blob: str, old: Shape, new: Shape) -> str:
+        """Squeeze and ExpandDims hold no sizes, and so suit any."""
+        params = sizes(new)
+        if old == new:
+            return blob
+        shorter, longer = sorted((old, new), key=len)
+        for axes in itertools.combinations(range(len(longer)), len(longer) - len(shorter)):
+            if (
+                math.prod(longer[a] for a in axes) == 1
+                and tuple(np.delete(longer, axes)) == shorter
+            ):
+                return self.layer("Squeeze" if new is shorter else "ExpandDims", blob, axes=axes)
+        if len(new) == 1:
+            return self.layer("Flatten", blob)
+        self.fixed["Reshape"] = None
+        return self.layer("Reshape", blob, **params)
+
+    def transposed(self, blob: str, shape: Shape, order: Axes) -> str:
+        return self.layer(
+            "Permute", blob, order_type=list(itertools.permutations(sorted(order))).index(order)
+        )
+
+    def copied(self, blob: str, x: Expr) -> str:
+        return self.layer("Noop", blob)
+
+    def check(self, y: Expr) -> None:
+        """Integers are only ever inputs, which are moved, looked up or taken as floats."""
+        is_moved = y.kind in ("input", "view", "reshape", "net", "result")
+        if y.dtype.kind in "iu" and not is_moved:
+            raise Error(f"{y.params.get('how', y.kind)} that gives integers")
+        if len(y.long_axes) > 4 and not is_moved:
+            sizes(y.shape)
+
+    def _unary(self, kind: str, x: Expr, **params: Any) -> None:
+        self.hold(self.layer(kind, self.get(x, layout := self.layout(x)), **params), layout)
+
+    def emit_elementwise(self, y: Expr, x: Expr, other: Expr | None = None) -> None:
+        name = {"rem": "FMOD"}.get(y.kind, y.kind.upper())
+        if y.kind == "cast":
+            self.hold(self.get(x, self.layout(x)), self.layout(x))
+        elif y.kind in _OWN_TYPES:
+            self._unary(_OWN_TYPES[y.kind], x)
+        elif not other:
+            self._unary("UnaryOp", x, op_type=Unary[name])
+        elif other.scalar is not None:
+            self._unary("BinaryOp", x, op_type=Binary[name], with_scalar=1, b=float(other.scalar))
+        elif x.scalar is not None:
+            self._unary(
+                "BinaryOp", other, op_type=Binary[f"R{name}"], with_scalar=1, b=float(x.scalar)
+            )
+        else:
+            layout = self.shared_layout(y)
+            blobs = (self._operand(each, layout, y) for each in y.args)
+            self.hold(self.layer("BinaryOp", *blobs, op_type=Binary[name]), layout)
+
+    def _operand(self, x: Expr, layout: Axes, y: Expr) -> str:
+        """ncnn itself spreads a vector along the first axis."""
+        is_vector = (
+            x.long_axes == layout[:1]
+            and len(self.layout(x)) == 1
+            and any(each.shape == y.shape for each in y.args)
+        )
+        return self.get(x, layout[:1] if is_vector else layout)
+
+    def emit_threshold(self, y: Expr, x: Expr) -> None:
+        self._unary("Threshold", x, threshold=float(y["bound"]))
+
+    def emit_activation(self, y: Expr, x: Expr) -> None:
+        how, values = y["how"], y["values"]
+        if how == "prelu":
+            axes = constant(values[0]).long_axes
+            layout = (*axes, *(axis for axis in self.layout(x) if axis not in axes))
+            slopes = {"num_slope": values[0].size, "stored": {"slope": values[0]}}
+            self.hold(self.layer("PReLU", self.get(x, layout), **slopes), layout)
+        elif how == "gelu_tanh":
+            self._unary("GELU", x, fast_gelu=1)
+        elif how == "clip" and values == (0, np.inf):
+            self._unary("ReLU", x)
+        elif how == "elu" and values[1] == 1:
+            self._unary("ELU", x, alpha=values[0])
+        else:
+            kind, *names = _ACTIVATIONS[how]
+            self._unary(kind, x, **dict(zip(names, np.clip(values, -FLOAT_MAX, FLOAT_MAX))))
+
+    def emit_affine(self, y: Expr, x: Expr) -> None:
+        parts = {key: constant(y[key]) for key in ("factor", "shift") if key in y.params}
+        layout, axes = self.layout(x), {axis for part in parts.values() for axis in part.long_axes}
+        blob = self.get(x, layout)
+        if self._completes_norm(blob, x, parts, axes):
+            pass
+        elif axes == {layout[0]}:
+            count = x.shape[layout[0]]
+            values = {
+                "scale": _vector(parts.get("factor"), 1, count),
+                "bias": _vector(parts.get("shift"), 0, count),
+            }
+            blob = self.layer(
+                "Scale", blob, stored=values, scale_data_size=count, bias_term="shift" in parts
+            )
+        else:
+            for key, part in parts.items():
+                op_type = Binary.MUL if key == "factor" else Binary.ADD
+                if part.scalar is None:
+                    blob = self.layer("BinaryOp", blob, self.get(part, layout), op_type=op_type)
+                else:
+                    blob = self.layer(
+                        "BinaryOp", blob, op_type=op_type, with_scalar=1, b=part.scalar
+                    )
+        self.hold(blob, layout)
+
+    def _completes_norm(
+        self, blob: str, x: Expr, parts: Mapping[str, Expr], axes: set[int]
+    ) -> bool:
+        """Gives the normalisation that was just added its scale and its bias, if they fit it."""
+        node, layout = self._nodes[-1], self.layout(x)
+        if (
+            x.kind != "norm"
+            or self.uses[x] != 1
+            or node.outputs != (blob,)
+            or ("shift" in parts and not x["centered"])
+        ):
+            return False
+        op: Any = node.op
+        own = layout[:1] if op.kind == "GroupNorm" else layout[len(layout) - len(x["axes"]) :]
+        if not axes <= set(own):
+            return False
+        self._nodes[-1] = replace(node, op=op.edited(affine=1))
+        shape = tuple(n if axis in own else 1 for axis, n in enumerate(x.shape))
+        self.weights[node.name] = {
+            spec.name: moved(
+                "view",
+                np.broadcast_to(
+                    parts[key]["value"] if key in parts else np.float32(key == "factor"), shape
+                ),
+                spec.shape,
+                {"axes": own},
+            )
+            for spec, key in zip(self._nodes[-1].op.weights(), ("factor", "shift"))
+        }
+        return True
+
+    def emit_norm(self, y: Expr, x: Expr) -> None:
+        common = {"eps": float(y["eps"]), "affine": 0}
+        if groups := lowering.group_count(y):
+            layout = (x.ndim - 1, *(axis for axis in self.layout(x) if axis != x.ndim - 1))
+            blob = self.layer(
+                "GroupNorm", self.get(x, layout), group=groups, channels=x.shape[-1], **common
+            )
+        else:
+            inner = [axis for axis in self.layout(x) if axis in y["axes"]]
+            outer = [axis for axis in self.layout(x) if axis >= 0 and axis not in inner]
+            layout = (*(outer or [-1] * (len(inner) > 1)), *inner)
+            size = math.prod(x.shape[axis] for axis in inner)
+            self.fixed |= {"LayerNorm": None} if len(inner) > 1 else {}
+            blob = self.layer(
+                "LayerNorm" if y["centered"] else "RMSNorm",
+                self.get(x, layout),
+                affine_size=size,
+                **common,
+            )
+        self.hold(blob, layout)
+
+    def emit_softmax(self, y: Expr, x: Expr) -> None:
+        self._unary("Softmax", x, axis=self.layout(x).index(y["axis"]), fixbug0=1)
+
+    def emit_cumsum(self, y: Expr, x: Expr) -> None:
+        self._unary("CumulativeSum", x, axis=self.layout(x).index(y["axis"]))
+
+    def emit_flip(self, y: Expr, x: Expr) -> None:
+        self._unary("Flip", x, axes=(self.layout(x).index(y["axis"]),))
+
+    def emit_reduce(self, y: Expr, x: Expr) -> None:
+        layout = self.layout(x)
+        if y["how"] in ("mean", "max") and len(layout) == 3 and set(y["axes"]) == set(layout[1:]):
+            blob = self.layer(
+                "Pooling", self.get(x, layout), pooling_type=y["how"] == "mean", global_pooling=1
+            )
+            return self.hold(blob, layout[:1])
+        axes = {
+            "axes": tuple(sorted(map(layout.index, y["axes"]))),
+            "reduce_all": 0,
+            "keepdims": 1,
+            "fixbug0": 1,
+        }
+        return self._unary("Reduction", x, operation=Operation[y["how"].upper()], **axes)
+
+    def emit_take(self, y: Expr, x: Expr) -> None:
+        """Most of an axis is cropped from both ends, which suits other sizes too."""
+        layout, bounds = self.layout(x), []
+        for axis, indices in y["indices"].items():
+            start, end, size = int(indices[0]), int(indices[-1]) + 1, x.shape[axis]
+            place, is_most = layout.index(axis), 2 * len(indices) > size
+            bounds.append(
+                (
+                    place,
+                    start,
+                    UNSET
+                    if end == size
+                    else end - size
+                    if place and is_most and end - size != UNSET
+                    else end,
+                )
+            )
+            self.fixed |= {"Crop": None} if place and not is_most else {}
+        axes, starts, ends = zip(*sorted(bounds))
+        self._unary("Crop", x, starts=starts, ends=ends, axes=axes)
+
+    def emit_broadcast(self, y: Expr, x: Expr) -> None:
+        layout, self.fixed["Tile"] = self.natural(y), None
+        repeats = tuple(y.shape[axis] // x.shape[axis] for axis in layout)
+        self.hold(self.layer("Tile", self.get(x, layout), repeats=repeats), layout)
+
+    def emit_concatenate(self, y: Expr, *xs: Expr) -> None:
+        layout = self.shared_layout(y, y["axis"])
+        self.hold(
+            self.layer("Concat", *(self.get(x, layout) for x in xs), axis=layout.index(y["axis"])),
+            layout,
+        )
+
+    def emit_pad(self, y: Expr, x: Expr) -> None:
+        """Only a border of constants can be put around the channels, and none around four axes."""
+        padded = [axis for axis, pair in enumerate(y["widths"]) if any(pair)]
+        layout = self.layout_with(x, *padded)
+        if layout[0] in padded and len(layout) > (3 if y["mode"] == "constant" else 2):
+            layout = tuple(sorted((axis for axis in layout if axis >= 0), key=padded.__contains__))
+            layout = (-1, *layout) if layout[0] in padded and len(layout) == 3 else layout
+        require(len(padded) < 4, "padding of four axes")
+        sides = [int(n) for axis in layout for n in (y["widths"][axis] if axis >= 0 else (0, 0))]
+        params = {
+            side: n
+            for side, n in zip(["right", "left", "bottom", "top", "behind", "front"], sides[::-1])
+            if n
+        }
+        self.hold(
+            self.layer(
+                "Padding",
+                self.get(x, layout),
+                type=_BORDERS[y["mode"]],
+                value=float(y["value"]),
+                **params,
+            ),
+            layout,
+        )
+
+
+def _vector(x: Expr | None, default: float, count: int) -> np.ndarray:
+    return np.broadcast_to(np.float32(default) if x is None else x["value"].ravel(), count)

@@ -1,0 +1,239 @@
+"""Expressions that ncnn lacks, in terms of those that it has. A truth value is a float, 0 or 1."""
+
+import math
+from collections.abc import Callable, Container
+from functools import partial
+
+import numpy as np
+
+from jaxnn.convert.tracing import affine, algebra, normalizers, resampling
+from jaxnn.convert.tracing.activations import activation, spelt_out
+from jaxnn.convert.tracing.algebra import apply
+from jaxnn.convert.tracing.expressions import (
+    COMPARISONS,
+    FUNCTIONS,
+    Expr,
+    constant,
+    in_order,
+    unsupported,
+)
+from jaxnn.convert.tracing.moves import broadcast, concatenate, pad, reshape, take, view
+from jaxnn.ops.ncnn.activation import FLOAT_MAX
+
+_MAY_GIVE_NAN = {
+    "log",
+    "log1p",
+    "sqrt",
+    "rsqrt",
+    "pow",
+    "asin",
+    "acos",
+    "acosh",
+    "atanh",
+    "rem",
+    "div",
+}
+_MOST_RUNS = 4
+"""With more pieces, one product is better than a Crop for each."""
+
+
+def _number(x: Expr) -> Expr:
+    return apply("cast", x, dtype=np.float32)
+
+
+def _logic(y: Expr) -> Expr | None:
+    if y.kind not in (*COMPARISONS, "and", "or", "not") and not (
+        y.kind == "cast" and y.dtype == bool
+    ):
+        return None
+    a, b = _number(y.args[0]), _number(y.args[-1])
+    if y.kind in ("eq", "ne") and y.args[0] is y.args[1]:
+        return unsupported("a test for NaN", y, a)
+
+    def above(a: Expr, b: Expr) -> Expr:
+        x, bound = (a, b.scalar) if b.scalar is not None else (apply("sub", a, b), 0.0)
+        if np.isinf(bound) or (a.scalar is not None and np.isinf(a.scalar)):
+            return unsupported("a test for infinity", y, x)
+        return x.like("threshold", x, bound=bound)
+
+    def differ(a: Expr, b: Expr) -> Expr:
+        return above(apply("abs", apply("sub", a, b)), constant(0.0))
+
+    forms: dict[str, Callable[[], Expr]] = {
+        "gt": lambda: above(a, b),
+        "lt": lambda: above(b, a),
+        "ge": lambda: apply("sub", 1, above(b, a)),
+        "le": lambda: apply("sub", 1, above(a, b)),
+        "ne": lambda: differ(a, b),
+        "eq": lambda: apply("sub", 1, differ(a, b)),
+        "cast": lambda: differ(a, constant(np.float32(0))),
+        "and": lambda: apply("mul", a, b),
+        "or": lambda: apply("max", a, b),
+        "not": lambda: apply("sub", 1, a),
+    }
+    return forms[y.kind]()
+
+
+def _kinds_since(x: Expr, known: Container[Expr]) -> set[str]:
+    """The element-wise functions that lead to `x`, as far back as some expressions."""
+    pending, found = [x], set()
+    while pending:
+        if (
+            (each := pending.pop()) not in found
+            and each not in known
+            and each.kind in (*FUNCTIONS, "view")
+        ):
+            found.add(each)
+            pending += each.args
+    return {each.kind for each in found if each.kind != "div" or not each.args[1].is_constant}
+
+
+def _select(y: Expr) -> Expr | None:
+    """A weighted sum of the two sides, which therefore must be finite."""
+    if y.kind != "select":
+        return None
+    condition, *sides = y.args
+    source = condition.args[0] if condition.kind == "view" else condition
+    is_finite = (
+        source.kind == "lt" and source.args[1].scalar == np.inf and source.args[0].kind == "abs"
+    )
+    if is_finite and source.args[0].args[0] is sides[0] and sides[0].params.get("how") == "max":
+        return sides[0]  # `logsumexp` guards against rows that are all infinite.
+    tested, terms = set(in_order([condition])), []
+    for side, share in zip(sides, (_number(condition), apply("sub", 1, _number(condition)))):
+        kinds = _kinds_since(side, tested)
+        if kinds & _MAY_GIVE_NAN or (side.is_constant and not np.isfinite(side["value"]).all()):
+            return unsupported(
+                "select_n of what may not be finite, as it can only weight both sides", y, *y.args
+            )
+        if kinds & {"exp", "expm1", "sinh", "cosh"}:
+            side = activation("clip", side, -FLOAT_MAX, FLOAT_MAX)
+        if side.scalar != 0:
+            terms.append(apply("mul", _number(side), share))
+    return broadcast(
+        apply("add", *terms)
+        if len(terms) == 2
+        else (*terms, apply("mul", _number(condition), 0))[0],
+        y.shape,
+    )
+
+
+def runs(indices: np.ndarray) -> list[np.ndarray]:
+    return np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+
+
+def _take(y: Expr) -> Expr | None:
+    """What is left is cropping, a Flip, or a stride on an image."""
+    if y.kind != "take":
+        return None
+    (x,), chosen = y.args, y["indices"]
+    if not (odd := [axis for axis, indices in chosen.items() if len(runs(indices)) > 1]):
+        return None
+    steps = {axis: np.unique(np.diff(chosen[axis])) for axis in odd}
+    if (
+        all(len(step) == 1 and step[0] > 1 for step in steps.values())
+        and len(odd) < 3
+        and len(x.long_axes) == 3
+        and y.is_float
+        and x.ndim - 1 not in odd
+    ):
+        x = take(
+            x,
+            {
+                a: range(i[0], i[-1] + 1 if a not in odd else min(i[-1] + steps[a][0], x.shape[a]))
+                for a, i in chosen.items()
+            },
+        )
+        spatial = (
+            odd if len(odd) == 2 else sorted([*odd, next(a for a in x.long_axes if a not in odd)])
+        )
+        stride = tuple(int(steps[axis][0]) if axis in odd else 1 for axis in spatial)
+        return algebra.on_images(
+            x, spatial, lambda x: algebra.pool("max", x, (1, 1), stride, [(0, 0)] * 2)
+        )
+    axis, indices = odd[0], chosen[odd[0]]
+    x = take(x, {a: each for a, each in chosen.items() if a != axis})
+    if steps[axis].tolist() == [-1]:
+        part = take(x, {axis: indices[::-1]})
+        return part.like("flip", part, axis=axis)
+    if len(pieces := runs(indices)) <= _MOST_RUNS or not y.is_float:
+        return y.like("concatenate", *(take(x, {axis: piece}) for piece in pieces), axis=axis)
+    if x.shape[axis] * len(indices) > 2**24:
+        return unsupported("gather of so many scattered elements", y, x)
+    return algebra.dense(
+        x, constant(np.float32(np.arange(x.shape[axis])[:, None] == indices)), axis
+    )
+
+
+def group_count(y: Expr) -> int:
+    """For a normalisation over all positions and each group of the channels, or else 0."""
+    groups, (x,) = y["groups"], y.args
+    kept = [axis for axis, size in enumerate(groups) if size > 1 and axis not in y["axes"]]
+    is_grouped = len(kept) == 1 and math.prod(groups[kept[0] :]) == x.shape[-1]
+    return groups[kept[0]] if is_grouped and y["centered"] and 1 < len(x.long_axes) < 5 else 0
+
+
+def _others(y: Expr) -> Expr | None:
+    x = y.args[0] if y.args else y
+    if y.params.get("how") == "prelu" and len(constant(y["values"][0]).long_axes) > 1:
+        return spelt_out(y)
+    if y.kind == "log_softmax":
+        return normalizers.spelt_out_log_softmax(y)
+    if y.kind == "norm" and y["groups"] != x.shape and not group_count(y):
+        rows = reshape(x, y["groups"])
+        return reshape(rows.like("norm", rows, **y.params), y.shape)
+    is_vector = y.kind == "convolution" and x.size == x.shape[-1] and not np.any(y["padding"])
+    if is_vector and y["kernel"].shape[-2] == x.size:  # As in squeeze-and-excitation.
+        return algebra.dense(x, constant(y["kernel"].reshape(x.size, -1), y["name"]), x.ndim - 1)
+    if (
+        y.kind in ("resize", "shuffle_channels", "depth_to_space", "space_to_depth")
+        and x.shape[0] > 1
+    ):
+        samples = (take(x, {0: [index]}) for index in range(x.shape[0]))
+        return concatenate(
+            [y.like(y.kind, each, shape=(1, *y.shape[1:]), **y.params) for each in samples], 0
+        )
+    if y.kind == "deconvolution" and min(before for before, _ in y["padding"]) < 0:
+        crop = [(max(before, 0), after) for before, after in y["padding"]]
+        inner = algebra.deconvolution(
+            x, constant(y["kernel"], y["name"]), y["stride"], y["dilation"], crop
+        )
+        return pad(inner, [(0, 0), *((max(-before, 0), 0) for before, _ in y["padding"]), (0, 0)])
+    if y.kind == "gather" and (y["axis"] or x.ndim != 2 or y.args[1].ndim != 1):
+        table = view(x, (y["axis"], *(axis for axis in range(x.ndim) if axis != y["axis"])))
+        ids, rest = y.args[1], table.shape[1:]
+        flat = reshape(table, (table.shape[0], math.prod(rest))), reshape(ids, [ids.size])
+        rows = reshape(
+            y.like("gather", *flat, shape=(ids.size, math.prod(rest)), axis=0), (*ids.shape, *rest)
+        )
+        return view(
+            rows,
+            (
+                *range(ids.ndim, ids.ndim + y["axis"]),
+                *range(ids.ndim),
+                *range(ids.ndim + y["axis"], y.ndim),
+            ),
+        )
+    return None
+
+
+PATTERNS = (
+    normalizers.find_attention,
+    partial(
+        resampling.find_shuffle, kinds=("shuffle_channels", "depth_to_space", "space_to_depth")
+    ),
+    partial(
+        resampling.find_resize,
+        modes=(
+            "nearest_edges",
+            "linear_centers",
+            "linear_corners",
+            "cubic_centers",
+            "cubic_corners",
+        ),
+    ),
+    partial(resampling.find_border, modes=("reflect", "edge")),
+    resampling.without_bounds,
+    partial(affine.find_mean_inside, wanted=lambda _: True),
+)
+LOWERINGS = _select, _logic, _take, _others

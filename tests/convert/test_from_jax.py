@@ -1,0 +1,237 @@
+"""What `from_jax` takes, keeps and refuses."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen, nnx
+from jax import lax, nn
+
+import jaxnn
+from jaxnn import layers
+from jaxnn.net import unpack
+from tests.convert.exports import each_format, exported, in_runtime, kinds, seeded
+from tests.convert.programs import ACTIVATIONS
+from tests.loaders.tflite_models import classifier
+from tests.oracle import assert_close, normal, write_model
+
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
+
+@each_format
+def test_every_activation_holds_far_from_zero(format, tmp_path):
+    x = np.float32([-200, -30, -6, -3, -1, -0.01, 0, 0.01, 1, 3, 6, 30, 80])
+    exported(lambda x: [f(x) for f in ACTIVATIONS], tmp_path, x, format=format)
+
+
+@pytest.mark.parametrize(
+    ("function", "layers"),
+    [
+        (nn.gelu, "GELU GELU"),
+        (partial(nn.gelu, approximate=False), "GELU GELU"),
+        (lambda x: x * jnp.minimum(jnp.maximum(x + 3, 0), 6) / 6, "HardSwish HARD_SWISH"),
+        (lambda x: jnp.exp(x) / jnp.exp(x).sum(), "Softmax SOFTMAX"),
+        (lambda x: jnp.where(x > 0, x, x * np.float32([1, 2, 3])), "PReLU PRELU"),
+        (nn.relu6, "Clip RELU6"),
+    ],
+)
+def test_a_function_is_one_layer_however_it_is_written(function, layers, tmp_path):
+    nets = (exported(function, tmp_path, 3 * normal(3), format=each) for each in ("ncnn", "tflite"))
+    assert [kind for net in nets for kind in kinds(net)] == layers.split()
+
+
+@each_format
+def test_what_is_nearly_an_activation_is_not_taken_for_one(format, tmp_path):
+    def function(x):
+        return (
+            x * nn.sigmoid(1.01 * x),
+            jnp.where(x > 50, 0, nn.relu(x)),
+            nn.standardize(x) + x * 1e-3,
+        )
+
+    exported(function, tmp_path, np.float32([-2, 1, 2, 60]), format=format)
+
+
+@each_format
+def test_flaxs_other_layers(format, tmp_path):
+    class Model(nnx.Module):
+        def __init__(self, rngs):
+            self.embed, self.norm = nnx.Embed(11, 6, rngs=rngs), nnx.InstanceNorm(6, rngs=rngs)
+            self.einsum = nnx.Einsum("btd,dhk->bthk", (6, 2, 3), (2, 3), rngs=rngs)
+            self.volume, self.drop = nnx.Conv(3, 2, (2, 2, 1), rngs=rngs), nnx.Dropout(0.5)
+
+        def __call__(self, ids):
+            x = self.einsum(self.drop(self.norm(self.embed(ids))))
+            return nn.dot_product_attention(
+                x, x[:, :, :1], x[:, :, 1:], is_causal=True
+            ), self.volume(x[:, :, :, None])[0]
+
+    exported(seeded(Model), tmp_path, np.int32([[3, 10, 0, 7]]), format=format)
+
+
+@each_format
+def test_a_linen_module_in_a_closure_gives_its_layers_their_names(format, tmp_path):
+    model, x = (
+        linen.Sequential([linen.Conv(4, (3, 3)), linen.relu, linen.Dense(2)]),
+        normal(1, 5, 5, 3),
+    )
+    variables = model.init(jax.random.key(0), x)
+    net = exported(lambda x: model.apply(variables, x), tmp_path, x, format=format)
+    assert set(net.weights) == {"layers_0", "layers_2"}
+
+
+@each_format
+def test_the_functions_of_jaxnn_layers(format, tmp_path):
+    def function(x):
+        y = layers.convolution(x, normal(3, 3, 4, 4), padding=[(1, 1)] * 2, pad_value=0.5)
+        y = layers.deconvolution(
+            layers.max_pool(y, 3, 2, [(1, 1)] * 2), normal(3, 3, 4, 4), stride=2
+        )
+        rows = layers.local_response_norm(layers.shrink(y, 0.5), 3, 0.1, 0.75, 1.0).reshape(-1, 4)[
+            :3
+        ]
+        state = (jnp.zeros(2),) * 2
+        return (
+            layers.adaptive_pool(y, (3, 2)),
+            layers.unfold(x, (2, 2), (1, 1)),
+            layers.lstm(rows, state, normal(4, 8), normal(2, 8), normal(8))[0],
+            layers.rotary_embedding(x, normal(6, 2), normal(6, 2, seed=1)),
+        )
+
+    exported(function, tmp_path, normal(6, 6, 4), format=format)
+
+
+@each_format
+def test_dicts_name_the_inputs_and_outputs_in_their_own_order(format, tmp_path):
+    def function(xs):
+        total = xs["b"] + xs["a"]
+        return {
+            "twice": 2 * total,
+            "sum": total,
+            "again": total,
+            "same": xs["a"],
+            "one": jnp.ones(2),
+        }
+
+    xs = {"b": normal(2), "a": normal(2, seed=1)}
+    net = jaxnn.from_jax(function, xs, format=format)
+    assert (net.inputs, net.outputs) == (("b", "a"), ("twice", "sum", "again", "same", "one"))
+    for ours, theirs in zip(
+        in_runtime(net, tmp_path, *xs.values()), function(xs).values(), strict=True
+    ):
+        assert_close(ours, theirs)
+
+
+class Tagger(nnx.Module):
+    def __init__(self, backbone, width):
+        self.backbone, self.head = backbone, nnx.Linear(width, 2, rngs=nnx.Rngs(0))
+
+    def __call__(self, xs):
+        return self.head(jax.vmap(self.backbone)(xs * 0.5).reshape(len(xs), -1))
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_an_ncnn_net_keeps_its_layers_and_its_current_weights(net, quantized, tmp_path):
+    jaxnn.save(
+        jaxnn.quantize(net, [normal(3, 8, 8)]) if quantized else net,
+        tmp_path / "b.param",
+        storage="fp16",
+    )
+    model = Tagger(jaxnn.load(tmp_path / "b.param").cut("pool"), 4)
+    model.backbone.weights["conv1"]["bias"][...] += 1
+    result = exported(model, tmp_path, normal(1, 3, 8, 8), format="ncnn")
+    own, kept = (
+        {
+            (each.name, each.type, each.storage)
+            for each in n.summary().layers
+            if each.type != "Input"
+        }
+        for n in (model.backbone, jaxnn.load(tmp_path / "net.param"))
+    )
+    assert own < kept
+    assert unpack(result)[0].is_quantized == quantized
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_tflite_net_keeps_its_operators(dtype, count, tmp_path):
+    backbone = jaxnn.load(classifier(dtype).write(tmp_path / "b.tflite"))
+    result = exported(Tagger(backbone, 5), tmp_path, normal(count, 4, 4, 3), format="tflite")
+    assert set(backbone.weights) < set(result.weights)
+    assert kinds(result).count("QUANTIZE") == (count if dtype == "int8" else 0)
+
+
+def test_a_detection_layer_is_kept(tmp_path):
+    lines = "Input x 0 1 x", "YoloDetectionOutput find 1 1 x y 0=1 1=1 -23304=2,1.0,1.0"
+    detector = jaxnn.load(write_model(tmp_path, *lines))
+    net = jaxnn.from_jax(lambda x: detector(x * 2), x := normal(6, 2, 2))
+    assert kinds(net) == ["BinaryOp", "YoloDetectionOutput"]
+    assert_close(net(x), detector(x * 2))
+    with pytest.raises(jaxnn.Error, match=r"while loop whose length the input decides \(.*find"):
+        jaxnn.from_jax(detector, x, format="tflite")
+
+
+def test_a_net_of_the_other_format_is_traced_unless_it_is_quantised(net, tmp_path):
+    exported(Tagger(net, 5), tmp_path, normal(1, 3, 8, 8), format="tflite")
+    with pytest.raises(jaxnn.Error, match=r"use net.dequantized\(\)"):
+        jaxnn.from_jax(jaxnn.quantize(net, [x := normal(3, 8, 8)]), x, format="tflite")
+
+
+def test_the_result_trains_quantises_and_verifies():
+    model = nnx.Sequential(nnx.Conv(3, 4, (3, 3), rngs=nnx.Rngs(0)), nnx.relu)
+    net, xs = jaxnn.from_jax(model, normal(1, 6, 6, 3), channels_first=True), normal(4, 3, 6, 6)
+    history = jaxnn.fit(net, [xs] * 3, lambda net, xs: jax.vmap(net)(xs).mean(), progress=False)
+    assert history.losses[-1] < history.losses[0]
+    assert net.weights["layers.0"]["bias"][...].any()
+    assert jaxnn.verify(jaxnn.quantize(net, xs), xs[0])
+
+
+@each_format
+def test_every_problem_is_listed_with_its_line(format):
+    def function(x):
+        y = lax.while_loop(lambda x: x.sum() < 9, lambda x: x * 2, x)
+        unused = jnp.fft.fft(x)  # noqa: F841
+        z = jnp.sort(y) + jax.random.normal(jax.random.key(0), x.shape)
+        return z.astype(jnp.bfloat16).astype(float)
+
+    with pytest.raises(jaxnn.Error) as caught:
+        jaxnn.from_jax(function, normal(3), format=format)
+    first, lines = function.__code__.co_firstlineno, str(caught.value).splitlines()[1:]
+    found = {
+        (line.split()[0], int(line.rstrip(")").rpartition(f"{__file__}:")[2]) - first)
+        for line in lines
+    }
+    assert found == {("while", 1), ("sort", 3), ("random", 3), ("convert_element_type", 4)}
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "message"),
+    [
+        (nnx.Dropout(0.5, rngs=nnx.Rngs(0)), (3,), r"random numbers.*model.eval"),
+        (nnx.BatchNorm(3, rngs=nnx.Rngs(0)), (2, 3), r"changes its own state.*model.eval"),
+        (jnp.sin, (2,) * 5, "a blob has 1 to 4 axes"),
+        (jnp.sum, (3,), "a blob has 1 to 4 axes"),
+        (jnp.argmax, (3,), "argmax that gives integers"),
+        (lambda x: jnp.where(x > 0, jnp.log(x), 0), (3,), "what may not be finite"),
+        (lambda x: x if x[0] > 0 else -x, (3,), "cannot be traced"),
+        (
+            lambda x: lax.scan(lambda c, _: (jnp.sin(c), None), x, length=5000)[0],
+            (3,),
+            "limit is 4,096",
+        ),
+        (lambda x: None, (3,), "returns no array"),
+    ],
+)
+def test_what_ncnn_cannot_express_is_refused(function, shape, message):
+    with pytest.raises(jaxnn.Error, match=message):
+        jaxnn.from_jax(function, normal(*shape))
+
+
+def test_integers_and_truth_values_in_tflite(tmp_path):
+    def function(pixels, ids):
+        x = pixels / 255
+        return x.argmax(-1) + ids, (x > 0.5).any(0), nn.one_hot(ids, 3)
+
+    exported(function, tmp_path, np.uint8([[9, 200], [130, 4]]), np.int32([2, 0]), format="tflite")

@@ -17,8 +17,8 @@ settings.load_profile("seeded")
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # Child processes leave no cache behind.
 
-# The older code generator compiles a third faster. A run with real models keeps the users' one.
-if jax.__version_info__ < (0, 11) and not {"JAXNN_ALL_CASES", "JAXNN_TEST_DATA"} & set(os.environ):
+# The older code generator compiles a third faster. Newer versions of JAX have only the users' one.
+if jax.__version_info__ < (0, 11) and "JAXNN_ALL_CASES" not in os.environ:
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are in cycles.
 

@@ -11,7 +11,7 @@ from flax import nnx
 
 import jaxnn
 from jaxnn.core.execution import infer_shapes
-from jaxnn.loaders import identify, ncnn
+from jaxnn.formats.ncnn import NCNN
 from jaxnn.passes.cut import before_selection
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn
@@ -26,6 +26,7 @@ GRAPHS = corpus.names("ncnn-graph")
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.usefixtures("_quick_compiles")
 def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = corpus.load(name)
     net = net.cut(before_selection(net._graph))
@@ -68,6 +69,7 @@ def test_squeezenet_has_ncnns_top_five_and_trains(tmp_path):
     assert_close(net(x), *run_ncnn(tmp_path / "tuned.param", {"data": x}, ["prob"]))
 
 
+@pytest.mark.usefixtures("_quick_compiles")
 def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
     net, feeds = corpus.load("yolox_nano"), corpus.feeds("yolox_nano")
     (focused,) = next(node.outputs for node in net._graph.nodes if node.op.kind == "YoloV5Focus")
@@ -85,7 +87,7 @@ def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_graph_has_ncnns_shapes(name):
     path, feeds = corpus.path(name), corpus.feeds(name)
-    graph = ncnn.read_graph(path, identify.model_format(path))
+    graph, _ = NCNN.read(path, path)
     names = before_selection(graph)[:3]
     shapes = infer_shapes(graph, feeds, names)
     assert [shapes[name] for name in names] == [y.shape for y in run_ncnn(path, feeds, names)]

@@ -37,6 +37,7 @@ def reference(name, data, inputs):
     )
 
 
+@pytest.mark.usefixtures("_quick_compiles")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_and_its_saved_copy_agree_with_litert(name, tmp_path):
     net, inputs = corpus.load(name), corpus.tflite_inputs(name)
@@ -50,7 +51,8 @@ def test_a_model_and_its_saved_copy_agree_with_litert(name, tmp_path):
     assert saved._graph.origin.metadata == net._graph.origin.metadata
 
 
-@pytest.mark.filterwarnings("ignore:ncnn cannot clip the cells")
+@pytest.mark.filterwarnings("ignore:ncnn cannot clip the state")
+@pytest.mark.usefixtures("_quick_compiles")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_converts_to_ncnn_or_says_why_not(name, tmp_path):
     net, path = corpus.load(name), tmp_path / "model.param"
@@ -107,6 +109,7 @@ def test_a_new_head_gets_new_labels_in_the_metadata(tmp_path):
         ("ssd_mobilenet_v1_uint8", [20, 15, 365, 511]),
     ],
 )
+@pytest.mark.usefixtures("_quick_compiles")
 def test_run_finds_the_astronaut_without_any_option(jaxnn_command, name, box):
     photo = corpus.FOLDER / "images" / "astronaut.jpg"
     (report,) = json.loads(jaxnn_command("run", corpus.path(name), photo, "--json").out)

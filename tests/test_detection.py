@@ -11,6 +11,8 @@ from jaxnn.layers.boxes import iou
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn, used_rows
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 ASTRONAUT = np.array([20, 15, 365, 511])
 """Where the person is in that photo (model-labelled, from the picture)."""
 

@@ -12,6 +12,8 @@ from tests.oracle import assert_close, needs_data, normal, run_ncnn, write_model
 from tests.test_detection import ASTRONAUT
 from tests.test_image import noise
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 
 @pytest.fixture
 def photo(tmp_path):

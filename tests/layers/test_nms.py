@@ -10,6 +10,8 @@ from jax.test_util import check_grads
 import jaxnn
 from tests.oracle import DATA, assert_close, needs_data
 
+pytestmark = pytest.mark.usefixtures("_quick_compiles")
+
 PLAIN = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": 8, "nms_threshold": 0.4}
 
 

@@ -49,7 +49,10 @@ class STRIDED_SLICE(Movement):
         taken = [item for item in index if item is not None and item is not ...]
         require(len(taken) <= x.ndim and index.count(...) < 2, "slices more axes than there are")
         require(all(getattr(item, "step", 1) for item in taken), "has a stride of 0")
-        return jnp.asarray(x)[index]
+        try:
+            return x[index]
+        except IndexError:  # Of sizes, which are NumPy arrays.
+            raise Error("takes an element beyond the end of an axis") from None
 
 
 class DYNAMIC_UPDATE_SLICE(Movement):

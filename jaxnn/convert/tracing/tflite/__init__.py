@@ -82,9 +82,9 @@ class TfliteEmitter(Emitter):
         )
 
     def natural(self, x: Expr) -> Axes:
-        return (
-            tuple(range(x.ndim)) if x.ndim < 5 else (*[-1] * (4 - len(x.long_axes)), *x.long_axes)
-        )
+        if x.ndim > 4 or len(x.long_axes) == 3:
+            return *[-1] * (4 - len(x.long_axes)), *x.long_axes
+        return tuple(range(x.ndim))
 
     def declare(self, name: str, x: Expr) -> None:
         self._types[name] = Tensor(x.shape, x.dtype.name)

@@ -67,7 +67,7 @@ def convert(
             write_together(files)
     print(f"saved {' and '.join(map(printable, sorted(files, key=lambda path: path != output)))}")
     result = load(output)
-    for name, shape in zip(result.inputs, result.input_shapes):
-        print(f"input {printable(name)}", shape or "")
+    for name, declared in zip(result.inputs, result.input_shapes):
+        print(f"input {printable(name)}", declared or "")
     for name in result.outputs:
         print(f"output {printable(name)}")

@@ -186,7 +186,7 @@ def _module_names(function: Any) -> dict[int, str]:
     for holder in reversed(holders):
         with suppress(TypeError, ValueError):  # A dict may have keys that JAX cannot sort.
             for path, array in jax.tree.leaves_with_path(holder):
-                parts = [jax.tree_util.keystr([key], simple=True) for key in path]
+                parts = [jax.tree_util.keystr((key,), simple=True) for key in path]
                 modules = [
                     part for part in parts if part not in ("value", "params", "batch_stats")
                 ][:-1]

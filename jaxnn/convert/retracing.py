@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxnn.convert.from_jax import traced
@@ -53,7 +52,7 @@ def with_preprocessing(net: Net, mean: Sequence[float], norm: Sequence[float], *
 
     def function(pixels: dict[str, Array]) -> dict[str, Array]:
         x = jnp.moveaxis(pixels[name], axis, -1)
-        x = ((x[..., ::-1] if bgr else x) - np.float32(mean)) * np.float32(norm)
+        x = ((x[..., ::-1] if bgr else x) - jnp.array(mean)) * jnp.array(norm)
         return net({name: jnp.moveaxis(x, -1, axis)})
 
     plain = graph.with_metadata(mean=(0.0,), norm=(1.0,), order="rgb").metadata

@@ -55,7 +55,7 @@ def _arithmetic(kind: str, value: Any) -> Affine | None:
 
 
 def _binary(op: BinaryOp, own: Arrays, rank: int) -> Affine | None:
-    value = np.float32(op.b) if op.with_scalar else own.get("data")
+    value: Any = np.float32(op.b) if op.with_scalar else own.get("data")
     return _arithmetic(op.op_type.name, value if np.ndim(value) in (0, rank) else None)
 
 
@@ -138,7 +138,7 @@ def fold(
         if isinstance(node.op, MemoryData) and node.outputs
     }
 
-    def scaled(node: Node, own: Weights, after: Node) -> Weights | None:
+    def scaled(node: Node, own: Weights, after: Node) -> Arrays | None:
         op: Any = node.op
         rank = len(shapes.get(node.outputs[0], ())) or getattr(op, "rank", -1) + 1
         sources = [stored[name].name for name in after.inputs[1:] if name in stored] or [after.name]

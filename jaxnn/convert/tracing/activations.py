@@ -13,6 +13,8 @@ _KINKS = {"max", "min", "abs", "select"}
 _KINDS = {*_SMOOTH, *_KINKS, *COMPARISONS, "logistic", "erf", "pow"}
 _MOST_KINKS = 3
 """With more, a function could differ from an activation between the points that are tried."""
+GUARDED = {"soft_sign", "squareplus"}
+"""JAX guards these against overflow with many more. No format has them, so they are spelt out."""
 _POINTS = np.concatenate([np.linspace(0, 12, 601), np.geomspace(1e-6, 1e30, 109)])
 _TOLERANCE = 1e-6
 """The constants in a function were rounded to float32."""
@@ -51,6 +53,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple[float, ...
     "silu": (lambda x: x * FUNCTIONS["logistic"](x), lambda _: ()),
     "mish": (lambda x: x * np.tanh(_softplus(x)), lambda _: ()),
     "softplus": (_softplus, lambda _: ()),
+    "soft_sign": (lambda x: x / (1 + abs(x)), lambda _: ()),
+    "squareplus": (
+        lambda x, b: x.clip(0) + b / 2 / (abs(x) + np.sqrt(x * x + b)),
+        lambda f: (4 * f(0) ** 2,),
+    ),
     "sigmoid": (FUNCTIONS["logistic"], lambda _: ()),
 }
 """Each function, and how to read its parameters from a function that is equal to it."""
@@ -62,14 +69,16 @@ def activation(how: str, x: Expr, *values: Any) -> Expr:
 
 def find_activation(y: Expr) -> Expr | None:
     """The longest run of element-wise functions of one array that ends in `y` and is one."""
-    for x, between in reversed(list(sole_sources(y, _KINDS, 20))):
+    is_guarded = any(eqn.params.get("name") in GUARDED for eqn in y.site or ())
+    sources = sole_sources(y, FUNCTIONS, 64) if is_guarded else sole_sources(y, _KINDS, 20)
+    for x, between in reversed(list(sources)):
         kinds = [each.kind for each in between]
         constants = [arg for each in between for arg in each.args if arg.is_constant]
         is_affine = all(each.kind in AFFINE and each.args[1].is_constant for each in between)
         if (
             is_affine
             or not (x.is_float and y.is_float)
-            or sum(kind in _KINKS for kind in kinds) > _MOST_KINKS
+            or (sum(kind in _KINKS for kind in kinds) > _MOST_KINKS and not is_guarded)
         ):
             continue
         if not (arrays := [each for each in constants if each.scalar is None]):
@@ -132,6 +141,11 @@ def spelt_out(y: Expr) -> Expr:
                 apply("add", activation("clip", x, 0.0, np.inf), apply("mul", below, alpha)),
                 gain,
             )
+        case "soft_sign":
+            return apply("div", x, apply("add", apply("abs", x), 1))
+        case "squareplus":
+            root = apply("sqrt", apply("add", apply("square", x), values[0]))
+            return apply("mul", apply("add", x, root), 0.5)
         case "silu":
             return apply("mul", x, activation("sigmoid", x))
         case "mish":

@@ -219,7 +219,7 @@ class Emitter(Builder, ABC):
         ]:
             with self._noting(y, problems):
                 self._emit(y)
-        blobs = {}
+        blobs: dict[str, str] = {}
         for name, y in outputs.items():
             with self._noting(y, problems):
                 blobs[name] = self.output(y, blobs.values())

@@ -92,9 +92,7 @@ class Expr:
         """The value of a constant that has one element, or None."""
         return self["value"].item() if self.is_constant and self.size == 1 else None
 
-    def like(
-        self, kind: str, *args: "Expr", shape: Sequence[int] | None = None, **params: Any
-    ) -> "Expr":
+    def like(self, kind: str, *args: "Expr", shape: Any = None, **params: Any) -> "Expr":
         """An expression of this one's type, and by default of its shape."""
         return Expr(kind, args, self.shape if shape is None else tuple(shape), self.dtype, params)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxnn.convert.tracing.expressions import FUNCTIONS, Expr, constant, unsupported
 from jaxnn.convert.tracing.primitives import RULES, stack, unstack
@@ -44,9 +44,7 @@ class Interpreter:
         values |= zip(jaxpr.constvars, map(self._constant, getattr(function, "consts", ())))
 
         def read(x: Any) -> Expr:
-            return (
-                constant(np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else values[x]
-            )
+            return constant(np.asarray(x.val, x.aval.dtype)) if hasattr(x, "val") else values[x]
 
         for eqn in jaxpr.eqns:
             xs = list(map(read, eqn.invars))
@@ -100,7 +98,10 @@ class Interpreter:
     ) -> list[Expr]:
         Limit.UNROLLED.check(length)
         require(length, "of no steps")
-        start, end = p["num_consts"], p["num_consts"] + p["num_carry"]
+        counts = (
+            map(len, p["ft_in"].unpack()) if "ft_in" in p else (p["num_consts"], p["num_carry"])
+        )
+        start, end, *_ = itertools.accumulate(counts)
         carry, rows, results = xs[start:end], [unstack(x) for x in xs[end:]], {}
         for step in reversed(range(length)) if reverse else range(length):
             ys = self.call(p["jaxpr"], [*xs[:start], *carry, *(row[step] for row in rows)], site)
@@ -150,7 +151,7 @@ def scope(site: Site) -> str:
 
 def source_line(site: Site) -> str:
     """The innermost line of the user's own code, after the scope if there is one."""
-    tracebacks = (eqn.source_info.traceback for eqn in reversed(site))
+    tracebacks: Any = (eqn.source_info.traceback for eqn in reversed(site))
     frames = (frame for each in tracebacks if each for frame in each.frames)
     folders = [
         Path(path)

@@ -21,10 +21,10 @@ def _move(kind: str, x: Expr, shape: Sequence[int], **params: Any) -> Expr:
 def view(x: Expr, axes: Iterable[int]) -> Expr:
     axes = tuple(axes)
     shape = tuple(x.shape[axis] if axis >= 0 else 1 for axis in axes)
-    if shape == x.shape and all(axes[axis] == axis for axis in x.long_axes):
-        return x
     if x.kind == "view":
         return view(x.args[0], (x["axes"][axis] if axis >= 0 else -1 for axis in axes))
+    if shape == x.shape and all(axes[axis] == axis for axis in x.long_axes):
+        return x
     if x.kind == "broadcast":
         return broadcast(view(x.args[0], axes), shape)
     return _move("view", x, shape, axes=axes)
@@ -96,7 +96,7 @@ def _as_take(x: Expr, places: np.ndarray) -> Expr | None:
     if not x.ndim or not places.size:
         return None
     indices = dict(enumerate(np.unravel_index(places.ravel()[:1], x.shape)))
-    axes = []
+    axes: list[int] = []
     for axis in range(places.ndim):
         line = np.moveaxis(places, axis, -1)[(0,) * (places.ndim - 1)]
         varying = {
@@ -148,7 +148,7 @@ def concatenate(parts: Sequence[Expr], axis: int) -> Expr:
     return first.like("concatenate", *parts, shape=shape, axis=axis)
 
 
-def pad(x: Expr, widths: Sequence[Sequence[int]], value: Any = 0) -> Expr:
+def pad(x: Expr, widths: Any, value: Any = 0) -> Expr:
     """It crops where a width is negative."""
     kept = (range(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, widths))
     x, widths = take(x, dict(enumerate(kept))), [(max(a, 0), max(b, 0)) for a, b in widths]

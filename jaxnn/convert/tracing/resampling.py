@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def _resized(x: Expr, size: Sequence[int], mode: str) -> Expr:
     return x.like("resize", x, shape=(x.shape[0], *size, x.shape[-1]), mode=mode)
 
 
-def find_border(y: Expr, modes: Sequence[str]) -> Expr | None:
+def find_border(y: Expr, modes: Sequence[Any]) -> Expr | None:
     """Padding by one of `np.pad`'s modes."""
     for mode in modes if y.kind == "take" else ():
         widths = [(0, 0)] * y.ndim
@@ -144,7 +145,7 @@ def find_border(y: Expr, modes: Sequence[str]) -> Expr | None:
                 (i, extra - i)
                 for i in starts
                 if np.array_equal(np.pad(whole, (i, extra - i), mode), indices)
-            )  # type: ignore[call-overload]
+            )
             widths[axis] = next(pairs, (-1, -1))
         if (-1, -1) not in widths:
             return y.like("pad", *y.args, widths=widths, value=0, mode=mode)

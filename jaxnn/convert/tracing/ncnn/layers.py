@@ -153,7 +153,9 @@ class Layers(Emitter, ABC):
             self._unary(kind, x, **dict(zip(names, np.clip(values, -FLOAT_MAX, FLOAT_MAX))))
 
     def emit_affine(self, y: Expr, x: Expr) -> None:
-        parts = {key: constant(y[key]) for key in ("factor", "shift") if key in y.params}
+        parts: dict[str, Expr] = {
+            key: constant(y[key]) for key in ("factor", "shift") if key in y.params
+        }
         layout, axes = self.layout(x), {axis for part in parts.values() for axis in part.long_axes}
         blob = self.get(x, layout)
         if self._completes_norm(blob, x, parts, axes):

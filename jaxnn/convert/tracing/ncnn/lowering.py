@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from jaxnn.convert.tracing import affine, algebra, normalizers, resampling
-from jaxnn.convert.tracing.activations import activation, spelt_out
+from jaxnn.convert.tracing.activations import GUARDED, activation, spelt_out
 from jaxnn.convert.tracing.algebra import apply
 from jaxnn.convert.tracing.expressions import (
     COMPARISONS,
@@ -175,7 +175,8 @@ def group_count(y: Expr) -> int:
 
 def _others(y: Expr) -> Expr | None:
     x = y.args[0] if y.args else y
-    if y.params.get("how") == "prelu" and len(constant(y["values"][0]).long_axes) > 1:
+    how = y.params.get("how")
+    if how in GUARDED or (how == "prelu" and len(constant(y["values"][0]).long_axes) > 1):
         return spelt_out(y)
     if y.kind == "log_softmax":
         return normalizers.spelt_out_log_softmax(y)

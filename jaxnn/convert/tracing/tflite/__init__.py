@@ -251,12 +251,8 @@ class TfliteEmitter(Emitter):
 
     def emit_broadcast(self, y: Expr, x: Expr) -> None:
         layout = self.natural(y)
-        self.result(
-            "TILE",
-            layout,
-            self.get(x, layout),
-            _ints(*np.floor_divide(*(arranged(each.shape, layout) for each in (y, x)))),
-        )
+        repeats = _ints(*arranged(y.shape, layout)) // _ints(*arranged(x.shape, layout))
+        self.result("TILE", layout, self.get(x, layout), repeats)
 
     def emit_concatenate(self, y: Expr, *xs: Expr) -> None:
         layout = self.shared_layout(y, y["axis"])

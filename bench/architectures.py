@@ -136,7 +136,8 @@ class MobileNetV3(nnx.Module):
 
     def __init__(self, plan: Sequence[Any] = MOBILENET_V3_SMALL, *, rngs: nnx.Rngs) -> None:
         self.stem, widths = ConvNorm(3, 16, 3, 2, rngs=rngs), [16, *(row[2] for row in plan)]
-        self.blocks = nnx.List([InvertedResidual(*[n, *row, rngs]) for n, row in zip(widths, plan)])
+        rows: list[Any] = [[n, *row, rngs] for n, row in zip(widths, plan)]
+        self.blocks = nnx.List([InvertedResidual(*row) for row in rows])
         self.last = ConvNorm(widths[-1], 6 * widths[-1], 1, rngs=rngs)
         self.hidden, self.head = (
             nnx.Linear(6 * widths[-1], 1024, rngs=rngs),

@@ -1,6 +1,6 @@
 """Shipped models as differentiable JAX: run them, fine-tune them and write them back."""
 
-from jaxnn import heads, image, int8, layers
+from jaxnn import heads, image, int8, layers, tasks
 from jaxnn.blob import Blob, BlobShape
 from jaxnn.convert.from_jax import from_jax
 from jaxnn.core import Batch
@@ -41,6 +41,7 @@ __all__ = [
     "save",
     "soft_nms",
     "summarize",
+    "tasks",
     "verify",
     "weighted_nms",
 ]

@@ -19,7 +19,7 @@ from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
 from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.head import heads
-from jaxnn.passes.head.rules import features
+from jaxnn.passes.head.sizes import features
 from jaxnn.passes.initialize import initialize
 
 PathLike = str | os.PathLike[str]

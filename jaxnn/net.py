@@ -160,7 +160,11 @@ class Net(nnx.Module):
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
             part = cut(graph, calling.names_of(outputs), given)
-        return derived(replace(part, other_signatures=()), weights)  # It claims to be no more.
+        # A part claims neither the file's other entry points nor, with new outputs, its task.
+        kept = (
+            item for item in part.metadata if item[0] != "task" or part.outputs == graph.outputs
+        )
+        return derived(replace(part, other_signatures=(), metadata=tuple(kept)), weights)
 
     def replace_head(
         self,

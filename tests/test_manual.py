@@ -15,6 +15,7 @@ from jaxnn.cli.demo import FILES
 from jaxnn.ops.ncnn import LAYER_TYPES, custom
 from tests.loaders.tflite_models import classifier
 from tests.oracle import write_model
+from tests.tasks.yolos import NAMES, write_yolo, yolo
 
 ROOT = Path(__file__).parent.parent
 PREAMBLE = """
@@ -90,6 +91,8 @@ def files(tmp_path_factory):
         (folder / "photos" / name).mkdir(parents=True)
         for index in range(3):
             photo.rotate(45 * turn + index).save(folder / "photos" / name / f"{index}.jpg")
+    jaxnn.save(yolo("v8 raw", "ncnn", NAMES), folder / "yolov8n.param")
+    write_yolo(folder, train=2, valid=2)
     (folder / "names.txt").write_text("\n".join("abcdefghij"), encoding="utf-8")
     return folder
 
@@ -119,6 +122,7 @@ def code_in(page):
 def test_the_api_page_has_every_public_name():
     names = {*jaxnn.__all__, *jaxnn.layers.__all__} - {"int8"}  # That one has a section.
     names |= {f"int8.{name}" for name in jaxnn.int8.__all__}
+    names |= {f"tasks.{name}" for name in jaxnn.tasks.__all__}
     names |= {f"net.{name}" for name in vars(jaxnn.Net) if not name.startswith("_")}
     assert names - code_in("api.md") == set()
 

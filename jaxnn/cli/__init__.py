@@ -12,6 +12,7 @@ from jaxnn.cli import process
 from jaxnn.cli.bench import bench
 from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
+from jaxnn.cli.eval import eval
 from jaxnn.cli.finetune import finetune
 from jaxnn.cli.inspect import inspect
 from jaxnn.cli.quantize import quantize
@@ -20,7 +21,7 @@ from jaxnn.cli.verify import verify
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, inspect, run, verify, convert, finetune, quantize, bench):
+for command in (demo, inspect, run, eval, verify, convert, finetune, quantize, bench):
     app.command()(command)
 
 

@@ -9,9 +9,9 @@ import typer
 
 from jaxnn.cli.destination import destination
 from jaxnn.cli.inspect import Shapes, summary_at
-from jaxnn.cli.options import Bgr, Mean, Model, Norm
+from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Task, described
 from jaxnn.convert.retracing import with_preprocessing
-from jaxnn.errors import Error, located, printable
+from jaxnn.errors import located, printable
 from jaxnn.files import contents, in_format_of, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import Net, unpack
@@ -41,21 +41,21 @@ def convert(
     mean: Mean = None,
     norm: Norm = None,
     bgr: Bgr = False,
+    task: Task = None,
+    labels: LabelsFile = None,
     headers: Annotated[
         bool, typer.Option("--headers", help="Also write the .id.h and .mem.h that ncnn2mem does.")
     ] = False,
 ) -> None:
     """Convert a model between ncnn and TFLite, or change how it is stored."""
-    if (mean or norm or bgr) and not bake:
-        raise Error("--mean, --norm and --bgr say what --bake puts into the file")
-    net = load(model)
+    net = described(load(model), mean, norm, bgr, task, labels)
     with destination(net, output, same_weights=True):
         graph, weights = unpack(net.cut(end) if end else net)
         if size or shape:
             graph = replace(
                 graph, input_shapes=tuple(summary_at(graph, size, shape).inputs.values())
             )
-        how = Preprocessing.of(Net(graph, weights), None, mean, norm, bgr) if bake else None
+        how = Preprocessing.of(Net(graph, weights), None) if bake else None
         with located(output):
             net = Net(*in_format_of(output, graph, weights))
             if how:

@@ -5,6 +5,13 @@ from typing import Annotated
 
 import typer
 
+from jaxnn.errors import located
+from jaxnn.loaders.labels import read_labels
+from jaxnn.net import Net
+from jaxnn.tasks.description import describe
+from jaxnn.tasks.preprocessing import given
+from jaxnn.tasks.readings import DECODERS, TASKS
+
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
 Size = Annotated[
     str | None,
@@ -15,3 +22,25 @@ Mean = Annotated[
 ]
 Norm = Annotated[str | None, typer.Option(help="Then multiplies them: 1/255, say, or a,b,c.")]
 Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        help=f"What the outputs mean: {', '.join(TASKS)}; or a decoder: {', '.join(DECODERS)}."
+    ),
+]
+Val = Annotated[Path | None, typer.Option(help="A dataset to validate on, instead of a split.")]
+LabelsFile = Annotated[Path | None, typer.Option(help="A text file with a class on each line.")]
+
+
+def described(
+    net: Net,
+    mean: str | None,
+    norm: str | None,
+    bgr: bool,
+    task: str | None = None,
+    labels: Path | None = None,
+) -> Net:
+    """The net with what the options say about it, which the files that are written then keep."""
+    with located(labels):
+        names = read_labels(labels) if labels else None
+    return describe(net, task=task, labels=names, **given(mean, norm, bgr))

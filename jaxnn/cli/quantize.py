@@ -1,5 +1,6 @@
 """`jaxnn quantize`."""
 
+import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -11,19 +12,24 @@ import typer
 
 from jaxnn import formats, int8
 from jaxnn.cli.destination import Output, check_table, destination
-from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
+from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.samples import Samples
-from jaxnn.errors import Error, located, printable
+from jaxnn.errors import Error, located, printable, require
 from jaxnn.files import files_of, load, save
+from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
 from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization import quantize as library
 from jaxnn.quantization.distillation import BATCH_SIZE, STEPS
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.evaluation import dataset_for, headline, measure, predictor_for
+from jaxnn.tasks.prediction import Predictor
 
 Method = StrEnum("Method", ["minmax", "percentile", "kl"])
 
 _REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
+_MOST_OF_A_DATASET = 500
 
 
 def quantize(
@@ -31,7 +37,7 @@ def quantize(
     output: Output,
     images: Annotated[
         list[Path] | None,
-        typer.Argument(help="Photos like those in use, folders of them, or .npy or .npz inputs."),
+        typer.Argument(help="A dataset, photos like those in use, or .npy or .npz inputs."),
     ] = None,
     method: Annotated[Method, typer.Option(help="How much of each range to cover.")] = Method["kl"],
     keep_float: Annotated[
@@ -49,10 +55,13 @@ def quantize(
     mean: Mean = None,
     norm: Norm = None,
     bgr: Bgr = False,
+    task: Task = None,
+    labels: LabelsFile = None,
+    val: Val = None,
 ) -> None:
     """Make an int8 model for ncnn, and list the layers that lose most."""
     use_a_device_for_each_core(BATCH_SIZE if distill else 1)
-    net = load(model)
+    net = described(load(model), mean, norm, bgr, task, labels)
     with located(model):
         library.check_quantizable(unpack(net)[0])
     with located(output):
@@ -63,7 +72,10 @@ def quantize(
     if save_table:
         check_table(net, output, save_table)
     with destination(net, output):
-        samples: Any = Samples.of(net, images, size, mean, norm, bgr) if images else None
+        predictor = predictor_for(net, size)
+        samples, validation = _data(predictor, images, val) if images else (None, None)
+        if validation:
+            print(headline(measure(predictor, validation), "before"), flush=True)
         source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
         result = library.quantize(net, keep_float=keep_float or (), **source)
         graph = unpack(result)[0]
@@ -71,10 +83,8 @@ def quantize(
         print(f"{count} of {len(graph.nodes)} layers are int8", flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
-            shown = [
-                samples[i]
-                for i in (range(7, len(samples), 8) or range(len(samples)))[:_REPORT_SAMPLES]
-            ]
+            indices = range(7, len(samples), 8) or range(len(samples))
+            shown = [samples[index] for index in indices[:_REPORT_SAMPLES]]
             _list_losses(result, shown)
             print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
             if distill:
@@ -83,7 +93,37 @@ def quantize(
         save(result, output)
         if save_table:
             int8.save_table(result, save_table)
+        if validation:
+            after = measure(predictor_for(load(output), size), validation)
+            print(f"{headline(after, 'after')}, from the saved file")
         print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+
+
+def _data(
+    predictor: Predictor, inputs: Sequence[Path], val: Path | None
+) -> tuple[Samples, Dataset | None]:
+    """What to calibrate on and, if the inputs are a dataset for the model, what to measure on."""
+    is_index = inputs[0].suffix.lower() in (".yaml", ".yml", ".json")
+    samples = None if is_index else Samples.of(predictor.net, inputs)
+    if samples and all(map(arrays.holds_arrays, samples.paths)):
+        return samples, None
+    how, letterbox, validation = predictor.preprocessing, False, None
+    print(f"input: {how}", file=sys.stderr)
+    paths = samples.paths if samples else []
+    try:
+        letterbox = bool(predictor.reading().decode and predictor.reading().letterbox)
+        require(val or not inputs[1:], "the photos are not one dataset")
+        validation = dataset_for(predictor, val or inputs[0], "val")
+        measure(predictor, validation.thinned(1))
+        if is_index or not val:
+            training = dataset_for(predictor, inputs[0], "train").thinned(_MOST_OF_A_DATASET)
+            paths = [path for path, _ in training.examples]
+    except Error as error:
+        if is_index or val:
+            raise
+        print(f"only the outputs are compared: {printable(error)}", file=sys.stderr)
+        validation = None
+    return Samples(paths, how, letterbox), validation
 
 
 def _list_losses(net: Net, samples: Sequence[Any]) -> None:

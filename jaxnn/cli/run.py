@@ -2,9 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,17 +11,18 @@ import numpy as np
 import typer
 from PIL import Image
 
-from jaxnn import image
 from jaxnn.cli import samples
-from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
+from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, described
 from jaxnn.core import Names
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import load
 from jaxnn.loaders import arrays
-from jaxnn.loaders.labels import Labels, read_labels
-from jaxnn.net import Net, unpack
-from jaxnn.tasks import detection, pictures
-from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.loaders.labels import Labels
+from jaxnn.net import unpack
+from jaxnn.tasks import pictures
+from jaxnn.tasks.description import fitted_labels
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.results import Prediction
 
 Report = dict[str, Any]
 
@@ -37,9 +37,8 @@ def run(
     mean: Mean = None,
     norm: Norm = None,
     bgr: Bgr = False,
-    labels: Annotated[
-        Path | None, typer.Option(help="A text file with a class on each line.")
-    ] = None,
+    labels: LabelsFile = None,
+    task: Task = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
     threshold: Annotated[float | None, typer.Option(help="The lowest score of a box.")] = None,
     output: Annotated[
@@ -49,12 +48,12 @@ def run(
         bool, typer.Option("--json", help="Print a JSON list, for scripts.")
     ] = False,
 ) -> None:
-    """Run a model: show its top classes, draw its boxes, or save its output image."""
-    net, paths = load(model), list(samples.expanded(inputs))
-    preprocessing = samples.preprocessing_for(net, paths, size, mean, norm, bgr)
-    with located(labels):
-        names = read_labels(labels) if labels else net.metadata.get("labels", ())
-    runner = _Runner(net, preprocessing, names, top, threshold, output)
+    """Run a model: show its top classes, draw what it finds, or save its output image."""
+    net = described(load(model), mean, norm, bgr, task, labels)
+    paths = list(samples.expanded(inputs))
+    runner = _Runner(Predictor(net, size=size, threshold=threshold), top, output)
+    if not all(map(arrays.holds_arrays, paths)):
+        print(f"input: {runner.predictor.preprocessing}", file=sys.stderr)
     reports = []
     for path in paths:
         try:
@@ -83,94 +82,88 @@ def _read(path: Path) -> Any:
 
 @dataclass
 class _Runner:
-    net: Net
-    preprocessing: Preprocessing | None
-    labels: Labels
+    predictor: Predictor
     top: int
-    threshold: float | None
     folder: Path
     stems: Names = field(default_factory=Names)
-
-    @cached_property
-    def compiled(self) -> Callable[..., Any]:
-        return self.net.compile()
-
-    @cached_property
-    def decoder(self) -> Callable[[tuple[int, ...]], detection.Decoder | None]:
-        return cache(partial(detection.decoder, self.net, threshold=self.threshold))
-
-    def outputs(self, x: Any, shaped_by: Path | None) -> list[Any]:
-        """A shape that the net refuses is the fault of one file, if that file gave it."""
-        try:
-            y = self.compiled(x)
-        except Error as error:
-            raise _Unreadable(f"{shaped_by}: {error}") if shaped_by else error from None
-        return list(y.values() if isinstance(y, dict) else y if isinstance(y, tuple) else [y])
+    shown: set[str] = field(default_factory=set)
 
     def report(self, path: Path) -> Report:
-        data = _read(path)
-        if self.preprocessing and not arrays.holds_arrays(path):
-            return self.of_photo(path, data, self.preprocessing)
-        outputs = self.outputs(data, path)
-        if decoder := self.decoder(np.shape(data)):
-            rows = np.asarray(decoder.rows(outputs))
-            return {"detections": detection.detections(rows, rows[:, 2:], self.labels, decoder)}
-        return self.of_arrays(path, outputs)
+        data, predictor, stem = _read(path), self.predictor, self.stems.fresh(path.stem)
+        is_array = arrays.holds_arrays(path)
+        try:
+            reading, found = predictor.of_arrays(data) if is_array else predictor.of_photo(data)
+        except Error as error:
+            # A shape that the net refuses is the fault of the file that gave it.
+            if is_array or not predictor.preprocessing.size:
+                raise _Unreadable(f"{path}: {error}") from None
+            raise
+        if str(reading) not in self.shown:
+            self.shown.add(str(reading))
+            print(f"task: {reading}", file=sys.stderr)
+        labels = unpack(predictor.net)[0].labels
+        names = ("",) * reading.first_class + fitted_labels(labels, reading)
+        if reading.task == "classify":
+            best = range(len(found.classes))[: self.top]
+            return {"classes": [_scored(found, n, names) for n in best]}
+        if found.image is not None:
+            return {"saved": self.save(f"{stem}.out.png", found.image)}
+        if found.boxes is not None:
+            items = [self.detection(found, n, names, stem) for n in range(len(found.boxes))]
+            report: Report = {"detections": items}
+        elif found.class_map is not None:
+            report = self.mask(found.class_map, names, stem)
+        else:  # By position, since a blob's name need not be a harmless file name.
+            shapes = {name: list(y.shape) for name, y in zip(predictor.net.outputs, found.outputs)}
+            return {"shapes": shapes, "saved": self.save(f"{stem}.out.npz", found.outputs)}
+        if not is_array:
+            report["saved"] = self.save(f"{stem}.out.png", pictures.drawn(data, found, names))
+        return report
 
-    def of_photo(self, path: Path, photo: np.ndarray, preprocessing: Preprocessing) -> Report:
-        size = preprocessing.size or photo.shape[:2]
-        decoder = self.decoder(preprocessing.normalize(np.zeros((*size, 3), np.uint8)).shape)
-        if decoder and decoder.letterbox:
-            fitted, placement = image.letterbox(photo, size)
-        else:
-            fitted, placement = (
-                image.resize(photo, size),
-                image.Placement(photo.shape[:2], size, (0, 0)),
-            )
-        outputs = self.outputs(
-            preprocessing.normalize(fitted), None if preprocessing.size else path
-        )
-        if decoder:
-            rows = np.asarray(decoder.rows(outputs))
-            boxes = np.asarray(placement.restore(rows[:, 2:]))
-            found = detection.detections(rows, boxes, self.labels, decoder)
-            return {"detections": found} | self.saved(path, pictures.with_boxes(photo, found))
-        graph, y = unpack(self.net)[0], np.asarray(outputs[0])
-        first = graph.dialect.is_channels_first(graph, graph.outputs[0])
-        if len(outputs) == 1 and (
-            picture := pictures.as_picture(y, preprocessing, channels_first=first)
-        ):
-            return self.saved(path, picture)
-        return self.of_arrays(path, outputs)
+    def detection(self, found: Prediction, n: int, names: Labels, stem: str) -> Report:
+        item = _scored(found, n, names) | {"box": np.float64(found.boxes[n]).round(1).tolist()}
+        if found.keypoints is not None:
+            item["keypoints"] = np.float64(found.keypoints[n]).round(3).tolist()
+        if found.corners is not None:
+            item["corners"] = np.float64(found.corners[n]).round(1).tolist()
+        if found.masks is not None:
+            item["mask"] = self.save(f"{stem}.mask{n}.png", found.masks[n])
+        return item
 
-    def of_arrays(self, path: Path, outputs: list[Any]) -> Report:
-        if classes := detection.top_classes(outputs, self.labels, self.top):
-            return {"classes": classes}
-        shapes = {name: list(y.shape) for name, y in zip(self.net.outputs, outputs)}
-        # By position, since a blob's name need not be a harmless file name.
-        return {"shapes": shapes} | self.saved(path, outputs)
+    def mask(self, class_map: np.ndarray, names: Labels, stem: str) -> Report:
+        classes, counts = np.unique(class_map, return_counts=True)
+        shares = Prediction((), classes, counts / class_map.size)
+        pixels = class_map.astype(np.uint8 if classes[-1] < 256 else np.uint16)
+        return {
+            "shares": [_scored(shares, n, names) for n in np.argsort(-counts)],
+            "mask": self.save(f"{stem}.mask.png", pixels),
+        }
 
-    def saved(self, source: Path, result: Image.Image | list[Any]) -> Report:
-        is_picture = isinstance(result, Image.Image)
-        name = f"{self.stems.fresh(source.stem)}.out.{'png' if is_picture else 'npz'}"
+    def save(self, name: str, result: Any) -> str:
         with located(path := self.folder / name):
             self.folder.mkdir(parents=True, exist_ok=True)
-            if isinstance(result, Image.Image):
-                result.save(path)
+            if isinstance(result, np.ndarray):
+                Image.fromarray(result).save(path)
             else:
                 np.savez(path, *result)
-        return {"saved": str(path)}
+        return str(path)
+
+
+def _scored(found: Prediction, n: int, names: Labels) -> Report:
+    index, score = int(found.classes[n]), float(found.scores[n])
+    label = names[index] or None if 0 <= index < len(names) else None
+    return {"class": index, "label": label, "score": score if np.isfinite(score) else None}
 
 
 def _lines(report: Report) -> Iterator[str]:
     yield printable(report["input"])
-    for item in report.get("classes", []) + report.get("detections", []):
+    for item in report.get("classes", []) + report.get("detections", []) + report.get("shares", []):
         box = f"  {item['box']}" if "box" in item else ""
+        name = item["label"] or f"class {item['class']}"
         score = np.nan if item["score"] is None else item["score"]
-        yield f"  {score:7.4f}  {pictures.caption(item)}{box}"
+        yield f"  {score:7.4f}  {printable(name)}{box}"
     if report.get("detections") == []:
         yield "  nothing found"
     for index, (name, shape) in enumerate(report.get("shapes", {}).items()):
         yield f"  arr_{index}: {printable(name)} {tuple(shape)}"
-    if "saved" in report:
-        yield f"  saved {printable(report['saved'])}"
+    yield from (f"  saved {printable(report[key])}" for key in ("saved", "mask") if key in report)

@@ -1,6 +1,5 @@
 """The files of inputs that a command is given."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,24 +32,16 @@ def read(path: Path) -> Any:
     return arrays.read_arrays(path) if arrays.holds_arrays(path) else image.load(path)
 
 
-def preprocessing_for(net: Net, paths: Sequence[Path], *options: Any) -> Preprocessing | None:
-    """How to prepare the photos, if there are any. It is shown, since a wrong one is no error."""
-    if all(map(arrays.holds_arrays, paths)):
-        return None
-    preprocessing = Preprocessing.of(net, *options)
-    print(f"input: {preprocessing}", file=sys.stderr)
-    return preprocessing
-
-
 @dataclass(frozen=True)
 class Samples(Sequence[Any]):
     """Inputs for a net, each read when it is asked for."""
 
     paths: Sequence[Path]
-    preprocessing: Preprocessing | None
+    preprocessing: Preprocessing | None = None
+    letterbox: bool = False
 
     @classmethod
-    def of(cls, net: Net, inputs: Sequence[Path], *options: Any) -> Self:
+    def of(cls, net: Net, inputs: Sequence[Path]) -> Self:
         """A file that cannot be read, or that the net does not take, is skipped with a warning."""
         paths = []
         for path in expanded(inputs):
@@ -65,7 +56,7 @@ class Samples(Sequence[Any]):
                 paths.append(path)
         if not paths:
             raise Error("none of the inputs can be used")
-        return cls(paths, preprocessing_for(net, paths, *options))
+        return cls(paths)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -74,6 +65,6 @@ class Samples(Sequence[Any]):
         data = read(path := self.paths[index])
         if not self.preprocessing or arrays.holds_arrays(path):
             return data
-        return self.preprocessing.normalize(
-            image.resize(data, self.preprocessing.size or data.shape[:2])
-        )
+        size = self.preprocessing.size or data.shape[:2]
+        fitted = image.letterbox(data, size)[0] if self.letterbox else image.resize(data, size)
+        return self.preprocessing.normalize(fitted)

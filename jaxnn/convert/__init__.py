@@ -10,4 +10,5 @@ from jaxnn.formats.ncnn import NCNN
 def converted(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
     if graph.dialect == target:
         return graph, weights
+    graph = graph.with_metadata(**graph.dialect.conventions(graph) | dict(graph.metadata))
     return (to_ncnn if target == NCNN else to_tflite)(graph, weights)

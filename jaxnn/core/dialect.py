@@ -125,7 +125,7 @@ class Dialect(ABC):
         """For an image that is an input or an output."""
 
     def conventions(self, graph: Graph) -> dict[str, Any]:
-        """What a model without metadata usually means: `mean`, `norm` and `normalized_boxes`."""
+        """The `mean` and the `norm` that a model without metadata usually has."""
         return {}
 
     # Building

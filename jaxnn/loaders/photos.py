@@ -23,9 +23,16 @@ def load(path: str | os.PathLike[str]) -> np.ndarray:
 
     Deeper pixels are scaled to bytes. Transparency is dropped, unless it is what draws the picture.
     """
+    return load_reduced(path, None)
+
+
+def load_reduced(path: str | os.PathLike[str], side: int | None) -> np.ndarray:
+    """As `load`, but a JPEG is decoded at a fraction of its size if it then keeps such a side."""
     with located(path):
         try:
             with Image.open(path) as file:
+                if side:
+                    file.draft(None, (side, 1) if file.width > file.height else (1, side))
                 photo = ImageOps.exif_transpose(file)
             if photo.mode.startswith(("I", "F")):  # Pillow would clip it instead of scaling it.
                 photo = Image.fromarray(_as_bytes(np.asarray(photo), path))

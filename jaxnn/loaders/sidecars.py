@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxnn.core import Graph
-from jaxnn.errors import Error, Limit, printable, warn
-from jaxnn.loaders import identify, ultralytics
+from jaxnn.errors import Error, Limit, located, printable, warn
+from jaxnn.loaders import description, identify, ultralytics
 from jaxnn.loaders.labels import format_labels, labels_paths, read_labels, stem
 
 _OF_THE_FOLDER = ultralytics.BESIDE, "labels.txt", "synset_words.txt"
@@ -21,6 +21,21 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def with_metadata(graph: Graph, model: Path) -> Graph:
+    graph = _with_labels(graph, model)
+    if not (path := description.beside(model)).is_file():
+        return graph
+    with located(path):
+        Limit.YAML_BYTES.check(path.stat().st_size)
+        return graph.with_metadata(**description.decode(path.read_bytes()))
+
+
+def description_files(graph: Graph, model: Path) -> dict[Path, list[bytes]]:
+    """For a format without metadata. One that is there already would describe the old model."""
+    own, path = description.of(graph.metadata), description.beside(model)
+    return {path: [description.encode(own)]} if own or path.exists() else {}
+
+
+def _with_labels(graph: Graph, model: Path) -> Graph:
     """Adds what the first file that is found says."""
     # What a file says itself goes before any list but the one that bears its name.
     shared = () if graph.metadata else map(model.with_name, _OF_THE_FOLDER)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxnn.core import Graph, NetWeights, Node, map_nodes
-from jaxnn.passes.head.rules import features
+from jaxnn.passes.head.sizes import features
 
 _FEWEST_BINS = 4
 

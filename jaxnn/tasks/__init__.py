@@ -1,1 +1,9 @@
-"""For each kind of model: preprocessing, decoding, datasets and pictures."""
+"""What a model means: describing it, running it on photos, measuring it and fine-tuning it."""
+
+from jaxnn.tasks.description import describe
+from jaxnn.tasks.evaluation import evaluate
+from jaxnn.tasks.finetuning import finetune
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.results import Prediction
+
+__all__ = ["Prediction", "Predictor", "describe", "evaluate", "finetune"]

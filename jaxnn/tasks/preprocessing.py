@@ -1,15 +1,16 @@
 """From a photo to a net's input."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxnn import image
-from jaxnn.errors import Error
+from jaxnn.errors import Error, quoted
 from jaxnn.net import Net, unpack
 
 OWN_SIZE = "photo"
@@ -23,19 +24,32 @@ class Preprocessing:
     norm: tuple[float, ...]
     order: image.Order
     channels_first: bool
+    is_stated: bool = field(default=True, repr=False, compare=False)
+    """Whether anything gave the mean or the norm."""
 
     @classmethod
-    def of(cls, net: Net, size: str | None, mean: str | None, norm: str | None, bgr: bool) -> Self:
+    def of(
+        cls,
+        net: Net,
+        size: Sequence[int] | str | None,
+        mean: str | None = None,
+        norm: str | None = None,
+        bgr: bool = False,
+    ) -> Self:
         """The options, then the model's metadata, and last plain RGB pixels."""
         if len(net.inputs) != 1:
-            raise Error(f"a photo is one input, but the model takes {len(net.inputs)}")
+            raise Error(
+                f"a photo is one input, but the model takes {quoted(net.inputs)}: pass an .npz "
+                "file with an array for each"
+            )
         graph, (name,), (shape,) = unpack(net)[0], net.inputs, net.input_shapes
         known = graph.dialect.conventions(graph) | net.metadata
-        if size is None and (not shape or len(shape) != len(graph.dialect.batch_shape) + 3):
+        shape = shape or ()
+        if size is None and len(shape) != len(graph.dialect.batch_shape) + 3:
             raise Error("the model declares no image size: give one, as in --size 224")
         first = graph.dialect.is_channels_first(graph, name)
-        if size is not None or not shape:
-            chosen = parse_size(str(size))
+        if size is not None:
+            chosen = parse_size(size if isinstance(size, str) else "x".join(map(str, size[::-1])))
         elif len(free := graph.free_axes(name)) == 1:
             raise Error("the model leaves its height or its width free: give --size WIDTHxHEIGHT")
         else:
@@ -51,10 +65,10 @@ class Preprocessing:
             _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
             "gray" if gray else order,
             channels_first=first,
+            is_stated=bool(mean or norm or {"mean", "norm"} & known.keys()),
         )
-        preprocessing.normalize(
-            np.zeros((1, 1, 3), np.uint8)
-        )  # Refuses a wrong number of channels.
+        # This refuses a mean or a norm with the wrong number of channels.
+        preprocessing.normalize(np.zeros((1, 1, 3), np.uint8))
         return preprocessing
 
     def normalize(self, photo: image.Pixels) -> image.Pixels:
@@ -64,8 +78,25 @@ class Preprocessing:
 
     def __str__(self) -> str:
         size = "x".join(map(str, self.size[::-1])) if self.size else "each photo's size"
-        mean, norm = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.norm))
-        return f"{size}, {self.order.upper()}, (pixel - {mean}) * {norm}"
+        return f"{size}, {self.order.upper()}, (pixel - {_text(self.mean)}) * {_text(self.norm)}"
+
+    def as_options(self) -> str:
+        order = " --bgr" if self.order == "bgr" else ""
+        return f"--mean {_text(self.mean)} --norm {_text(self.norm)}{order}"
+
+
+def _text(values: Sequence[float]) -> str:
+    return ",".join(f"{x + 0:g}" for x in (values if len(set(values)) > 1 else values[:1]))
+
+
+def given(mean: str | None, norm: str | None, bgr: bool) -> dict[str, Any]:
+    """The options of a command, as the arguments of `describe`."""
+    numbers = {
+        key: _numbers(f"--{key}", text)
+        for key, text in {"mean": mean, "norm": norm}.items()
+        if text
+    }
+    return numbers | ({"order": "bgr"} if bgr else {})
 
 
 def parse_size(text: str) -> tuple[int, ...] | None:

@@ -42,7 +42,6 @@ def test_an_ncnn_model_becomes_tflite_with_its_names_and_a_size(jaxnn_command, t
 @pytest.mark.parametrize("name", ["baked.param", "baked.tflite"])
 def test_a_baked_model_takes_raw_pixels(jaxnn_command, model, name, tmp_path):
     options = "--mean", "100,120,140", "--norm", "1/60", "--bgr", "--end", "logits"
-    assert "--bake" in jaxnn_command("convert", model, name, *options).err
     assert not jaxnn_command("convert", model, name, "--bake", *options).failed
     pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
     expected = run_ncnn(

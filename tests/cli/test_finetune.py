@@ -39,6 +39,7 @@ def test_a_folder_becomes_a_model_that_ncnn_runs(jaxnn_command, model, data, tmp
         "a.bin",
         "a.labels.txt",
         "a.param",
+        "a.param.jaxnn.json",
     ]
     tuned = jaxnn.load(tmp_path / "out")
     assert (tuned.metadata["labels"], tuned.input_shapes) == (tuple(COLORS), ((3, 10, 12),))

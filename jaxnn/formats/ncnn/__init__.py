@@ -12,7 +12,7 @@ from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.loaders import identify, ncnn
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.ncnn import headers, hints, weights
-from jaxnn.loaders.sidecars import labels_files
+from jaxnn.loaders.sidecars import description_files, labels_files
 from jaxnn.quantization.ncnn import NcnnQuantizer, blobs
 
 
@@ -62,7 +62,9 @@ class NcnnDialect(Dialect):
                 if strict or not path.exists():
                     self.check_destination(path)
                 warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
-        return files | labels_files(model[0], path, embedded=False)
+        return (
+            files | labels_files(model[0], path, embedded=False) | description_files(model[0], path)
+        )
 
     def headers(self, graph: Graph, files: Files, path: Path) -> Files:
         stored = b"".join(files[ncnn.weights_path(path)])

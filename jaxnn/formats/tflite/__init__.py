@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, WeightSpec
+from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, Tensor, WeightSpec
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import require
 from jaxnn.formats.tflite import calling, layout
@@ -37,12 +37,14 @@ class TfliteDialect(Dialect):
         return f", where the file declares {', '.join(shapes)}"
 
     def conventions(self, graph: Graph) -> dict[str, Any]:
-        x, found = graph.tensor(graph.inputs[0]), dict[str, Any](normalized_boxes=True)
-        if x.quantized and x.bits == 8:  # Its 256 integers are the 256 shades.
-            return found | {"mean": (-float(x.limits()[0]),), "norm": (float(x.scale),)}
+        x = graph.tensor(graph.inputs[0]) if len(graph.inputs) == 1 else Tensor(())
+        if (
+            x.quantized and x.bits == 8 and len(x.shape) == 4
+        ):  # Its 256 integers are the 256 shades.
+            return {"mean": (-float(x.limits()[0]),), "norm": (float(x.scale),)}
         shapes = [graph.tensor(name).shape[1:] for name in graph.outputs]
         finds_faces = len(shapes) == 2 and shapes[0] in _BLAZEFACE_SHAPES
-        return found | ({"mean": (127.5,), "norm": (1 / 127.5,)} if finds_faces else {})
+        return {"mean": (127.5,), "norm": (1 / 127.5,)} if finds_faces else {}
 
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:
         if None not in part.input_shapes:

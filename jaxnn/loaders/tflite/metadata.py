@@ -7,9 +7,9 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from jaxnn.core import Tensor
-from jaxnn.errors import Error, Limit
-from jaxnn.loaders import ultralytics
+from jaxnn.core import Graph, Tensor
+from jaxnn.errors import Error, Limit, located
+from jaxnn.loaders import description, ultralytics
 from jaxnn.loaders.labels import format_labels, parse_labels
 from jaxnn.loaders.tflite import archives
 from jaxnn.loaders.tflite.origin import ModelOrigin
@@ -82,7 +82,22 @@ def understood(origin: ModelOrigin, tensor: Tensor | None) -> tuple[tuple[str, H
             found["labels"] = parse_labels(content.decode("utf-8-sig", "replace"))
     if exported := _of_ultralytics(origin):
         found |= exported[1]
+    if data := dict(origin.metadata).get(description.ENTRY):
+        with located("its description"):
+            found |= description.decode(data)
     return tuple(found.items())
+
+
+def entries(origin: ModelOrigin, graph: Graph) -> dict[bytes, bytes]:
+    """The file's own, and the graph's description if those do not give it."""
+    own, first = (
+        description.of(graph.metadata),
+        graph.tensor(graph.inputs[0]) if graph.inputs else None,
+    )
+    is_known = own == description.of(understood(origin, first))
+    return dict(origin.metadata) | (
+        {} if is_known else {description.ENTRY: description.encode(own)}
+    )
 
 
 def holds_labels(origin: object) -> bool:

@@ -45,7 +45,7 @@ class Writer:
         }
         entries = [
             Table("Metadata", {"name": n, "buffer": self._buffer(data)})
-            for n, data in origin.metadata
+            for n, data in metadata.entries(origin, graph).items()
         ]
         model = {
             "version": 3,
@@ -169,6 +169,9 @@ class Writer:
         }
         if "quantized_bias_type" in options and not op.is_integer:
             options["quantized_bias_type"] = 0
+        stored = op.parse_custom_options(custom) if (custom := origin.custom_options) else {}
+        if any(getattr(op, name) != value for name, value in stored.items()):
+            custom = op.custom_options()
         table = Table(schema.names(tflite.BuiltinOptions)[origin.options_type], options)
         self._operator(
             op.kind,
@@ -178,9 +181,7 @@ class Writer:
             intermediates=tuple(map(self._tensor, op.intermediates)) or None,
             builtin_options_type=origin.options_type,
             builtin_options=table if origin.options_type else None,
-            custom_options=np.frombuffer(origin.custom_options, np.uint8)
-            if origin.custom_options
-            else None,
+            custom_options=np.frombuffer(custom, np.uint8) if custom else None,
         )
 
 

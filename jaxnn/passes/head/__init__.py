@@ -7,14 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Role, WeightSpec, rewrite
+from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Role, WeightSpec, rewrite, rules
 from jaxnn.errors import Error, quoted, suggestion
 from jaxnn.passes.dataflow import value_inputs
-from jaxnn.passes.head.rules import Resizing, features, follow, with_features
+from jaxnn.passes.head import ncnn, tflite
+from jaxnn.passes.head.sizes import Resizing, features
 from jaxnn.passes.initialize import random_array
 
 _FEATURE_POWER = 100.0
 """Shipped nets often have large features, and a new head should start with small logits."""
+
+
+_with_features = rules(lambda op, _: op, ncnn.WITH_FEATURES | tflite.WITH_FEATURES)
+_follow = rules(lambda op, *_: (op, ()), ncnn.FOLLOW | tflite.FOLLOW)
+"""From the change of each input, and their old numbers of channels where those are known, to the
+op for the new sizes and the change of each output."""
+_with_shapes = rules(lambda op, *_: op, tflite.WITH_SHAPES)
 
 
 def heads(graph: Graph) -> list[str]:
@@ -64,15 +72,15 @@ def replace_head(graph: Graph, weights: NetWeights, sizes: Mapping[str, int], se
         )
         incoming = [changes.get(name, ()) for name in node.inputs]
         try:
-            op, outgoing = follow(op, incoming, old) if any(incoming) else (op, ())
+            op, outgoing = _follow(op, incoming, old) if any(incoming) else (op, ())
             if size := sizes.get(node.name):
-                op, outgoing = with_features(op, size), [((features(op), size),)]
+                op, outgoing = _with_features(op, size), [((features(op), size),)]
         except Error as error:
             raise Error(f"{node} {error}") from None
         changes.update(zip(node.outputs, outgoing))
         if size or list(op.weights()) != list(node.op.weights()):
             builder.weights[node.name] = {spec.name: _fresh(spec, rng) for spec in op.weights()}
-        return replace(node, op=op)
+        return replace(node, op=_with_shapes(op, incoming, outgoing) if any(incoming) else op)
 
     metadata = tuple(item for item in graph.metadata if item[0] != "labels")
     return rewrite(graph, weights, resize, metadata=metadata)

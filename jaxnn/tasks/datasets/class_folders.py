@@ -1,0 +1,87 @@
+"""A folder with a folder of images for each class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxnn import image
+from jaxnn.errors import Error, located, printable, quoted, require, warn
+from jaxnn.tasks.datasets.dataset import Dataset, Example, readable, split_folder, subfolders
+
+_TRAINING = "train", "training"
+_VALIDATION = "val", "valid", "validation", "dev", "test", "testing"
+"""In the order of preference."""
+_VALIDATION_SHARE = 0.1
+
+
+def read(path: Path, split: str) -> Dataset:
+    classes = _scan(folder := split_folder(path, split), ())
+    require(any(classes.values()), f"{folder}: needs a folder of images for each class")
+    examples = [(photo, label) for label, photos in enumerate(classes.values()) for photo in photos]
+    return Dataset(path, list(classes), examples, is_numbered=False)
+
+
+def for_training(folder: Path, val: Path | None, order: Sequence[str], seed: int) -> list[Dataset]:
+    """A folder for each class, or `train/` and `val/` with such folders.
+
+    Classes are sorted, or in `order` if it has just these. Without a folder for validation, each
+    class gives a tenth of its images.
+    """
+    source, held_out = _splits(folder)
+    held_out = split_folder(val, "val") if val else held_out
+    classes = _scan(source, order)
+    with located(source):
+        if len(classes) < 2:
+            raise Error("needs a folder of images for each class, and at least two classes")
+        if empty := [name for name, paths in classes.items() if not paths]:
+            raise Error(f"has no readable image of the class {quoted(empty)}")
+        if not held_out and all(len(paths) == 1 for paths in classes.values()):
+            raise Error("needs more than one image of a class, to have one for validation")
+    if not held_out:
+        return [Dataset(folder, list(classes), each) for each in _split([*classes.values()], seed)]
+    others = _scan(held_out, ())
+    if unknown := [name for name in others if name not in classes]:
+        raise Error(f"{held_out}: has the class {quoted(unknown)}, which {source} lacks")
+    training, validation = (
+        [(path, label) for label, name in enumerate(classes) for path in each.get(name, ())]
+        for each in (classes, others)
+    )
+    if not validation:
+        raise Error(f"{held_out}: needs a folder of images for each class, as in {source}")
+    return [Dataset(folder, list(classes), training), Dataset(held_out, list(classes), validation)]
+
+
+def _splits(folder: Path) -> tuple[Path, Path | None]:
+    """The folders to train and to validate on. A `train/` beside `bus/` is just a class."""
+    named = {path.name.lower(): path for path in subfolders(folder)}
+    source, held_out = (
+        next((named[name] for name in names if name in named), None)
+        for names in (_TRAINING, _VALIDATION)
+    )
+    others = [path.name for name, path in named.items() if name not in _TRAINING + _VALIDATION]
+    if not source or (others and not held_out):
+        return folder, None
+    if others:
+        warn(f"{folder}: has a split of its own, so {quoted(others)} is skipped")
+    return source, held_out
+
+
+def _scan(folder: Path, order: Sequence[str]) -> dict[str, list[Path]]:
+    """Each class's readable images."""
+    names = [path.name for path in subfolders(folder)]
+    return {
+        printable(name): readable(image.files_in(folder / name))
+        for name in (order if sorted(order) == names else names)
+    }
+
+
+def _split(classes: Sequence[Sequence[Path]], seed: int) -> tuple[list[Example], list[Example]]:
+    """Training and validation samples. Each class gives a tenth, and keeps at least one."""
+    rng, training, validation = np.random.default_rng(seed), [], []
+    for label, paths in enumerate(classes):
+        samples = [(paths[i], label) for i in rng.permutation(len(paths))]
+        held = min(max(round(len(paths) * _VALIDATION_SHARE), 1), len(paths) - 1)
+        validation += samples[:held]
+        training += samples[held:]
+    return training, validation

@@ -1,0 +1,61 @@
+"""Saying what a model means."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxnn.errors import require, warn
+from jaxnn.loaders.labels import Labels, for_classes, without_background
+from jaxnn.net import Net, derived, unpack
+from jaxnn.tasks import readings
+from jaxnn.tasks.readings.reading import Reading
+
+
+def describe(
+    net: Net,
+    *,
+    task: str | None = None,
+    labels: Sequence[str] | None = None,
+    mean: float | Sequence[float] | None = None,
+    norm: float | Sequence[float] | None = None,
+    order: Literal["rgb", "bgr"] | None = None,
+) -> Net:
+    """A new net whose `metadata` says what it means. Derived nets and saved files keep that.
+
+    Args:
+        task: One of the tasks, such as "detect" or "pose", or a decoder, such as "yolox".
+        mean: The input is `(pixel - mean) * norm`, with pixels from 0 to 255 in that `order`.
+    """
+    readings.check_task(task)
+    require(order in (None, "rgb", "bgr"), f"the order must be 'rgb' or 'bgr', not {order!r}")
+    require(not isinstance(labels, str), "the labels must be a list of names")
+    given: dict[str, Any] = {
+        "task": task,
+        "labels": labels and tuple(map(str, labels)),
+        "mean": _numbers("mean", mean),
+        "norm": _numbers("norm", norm),
+        "order": order,
+    }
+    graph, weights = unpack(net)
+    return derived(graph.with_metadata(**{key: x for key, x in given.items() if x}), weights)
+
+
+def _numbers(name: str, values: Any) -> tuple[float, ...]:
+    array = np.ravel(() if values is None else values)
+    fits = array.dtype.kind in "iuf" and array.size in (0, 1, 3) and np.isfinite(array).all()
+    require(fits, f"the {name} must be one number or three, not {values!r}")
+    return tuple(map(float, array))
+
+
+def fitted_labels(labels: Labels, reading: Reading) -> Labels:
+    if reading.task == "semantic" and len(labels) == 1:  # One plane scores class 1.
+        return "background", *labels
+    labels = without_background(labels) if reading.suppression is None else labels
+    names = labels if reading.classes is None else for_classes(labels, reading.classes)
+    if names and reading.classes not in (None, len(names)):
+        warn(
+            f"there are {len(names)} labels for {reading.classes} classes, so the names may be "
+            "wrong"
+        )
+    return names

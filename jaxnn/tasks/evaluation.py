@@ -1,0 +1,263 @@
+"""Measuring a model on a dataset, by its task's own metric."""
+
+import itertools
+import math
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jaxnn import image
+from jaxnn.core import Job, Shape
+from jaxnn.errors import Error, quoted, require, warn
+from jaxnn.net import Net, unpack
+from jaxnn.tasks import datasets, metrics
+from jaxnn.tasks.datasets import masks
+from jaxnn.tasks.datasets.dataset import SPLITS, Dataset
+from jaxnn.tasks.description import fitted_labels
+from jaxnn.tasks.pictures import caption
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.tiles import Tiling
+
+Report = dict[str, Any]
+_THRESHOLD, _OVERLAP = 0.001, 0.7
+"""A curve of precision needs the weak detections too. These are Ultralytics' settings."""
+TITLES = {
+    "accuracy": "accuracy",
+    "map50": "mAP50",
+    "map50_95": "mAP50-95",
+    "miou": "mIoU",
+    "psnr": "PSNR",
+}
+_RANKING_PHOTOS = 64
+_IMAGENET, _CAFFE = (123.675, 116.28, 103.53), (123.0, 117.0, 104.0)
+_USUAL: list[tuple[tuple[float, ...], tuple[float, ...]]] = [
+    ((0,), (1,)),
+    ((0,), (1 / 255,)),
+    ((127.5,), (1 / 127.5,)),
+    (_IMAGENET, (1 / 58.395, 1 / 57.12, 1 / 57.375)),
+    (_CAFFE, (1,)),
+]
+"""Means and norms, in the order RGB."""
+
+
+def evaluate(
+    net: Net,
+    data: str | os.PathLike[str],
+    *,
+    size: Sequence[int] | str | None = None,
+    split: str = "val",
+    runtime: bool = False,
+) -> Report:
+    """The metric of the net's task, overall and under `classes` for each class.
+
+    Args:
+        net: It is prepared and decoded by its `metadata`, as in `Predictor`.
+        data: Class folders give `accuracy` and `confusion`. A `data.yaml`, Pascal VOC or COCO's
+            JSON gives `map50` and `map50_95`. `images/` with `masks/` gives `miou`. For an
+            upscaler, photos give `psnr`.
+        split: "train", "val" or "test". A dataset without splits is used whole.
+        runtime: Runs the model in ncnn or LiteRT.
+    """
+    require(split in SPLITS, f"the split must be one of {quoted(SPLITS)}, not {split!r}")
+    predictor = predictor_for(net, size, runtime=runtime)
+    return measure(predictor, dataset_for(predictor, Path(data), split))
+
+
+def predictor_for(
+    net: Net, size: Sequence[int] | str | None, *, runtime: bool = False
+) -> Predictor:
+    predictor = Predictor(net, size=size, threshold=_THRESHOLD, overlap=_OVERLAP)
+    if runtime:
+        predictor._run = _in_runtime(net)
+    return predictor
+
+
+def dataset_for(predictor: Predictor, data: Path, split: str) -> Dataset:
+    if (reading := predictor.reading()).task not in _MEASURES:
+        source = unpack(predictor.net)[0].source
+        raise Error(f"{source}: jaxnn has no metric for its task: {reading}")
+    return datasets.read(reading.task, data, split)
+
+
+def measure(predictor: Predictor, dataset: Dataset) -> Report:
+    figures = _MEASURES[predictor.reading().task](predictor, dataset)
+    return {"photos": len(dataset.examples), **figures}
+
+
+def score(report: Report) -> float:
+    """The figure by which to compare two reports."""
+    return [report[key] for key in TITLES if key in report][-1]
+
+
+def headline(report: Report, when: str) -> str:
+    """Such as "mAP50 after: 0.912, mAP50-95: 0.634"."""
+    formats = {"accuracy": "{:.1%}", "psnr": "{:.2f} dB"}
+    texts = (
+        f"{title}: {formats.get(key, '{:.3f}').format(report[key])}"
+        for key, title in TITLES.items()
+        if key in report
+    )
+    return ", ".join(texts).replace(":", f" {when}:", 1)
+
+
+def rank_preprocessing(
+    predictor: Predictor, dataset: Dataset
+) -> list[tuple[Preprocessing, Report]]:
+    """The usual means, norms and channel orders, the best first."""
+    known, found = predictor.preprocessing, []
+    orders: list[image.Order] = ["gray"] if known.order == "gray" else ["rgb", "bgr"]
+    for (mean, norm), order in itertools.product(_USUAL, orders):
+        if order == "bgr":
+            mean, norm = mean[::-1], norm[::-1]
+        if order != "gray" or len(mean) == 1:
+            how = predictor.preprocessing = replace(known, mean=mean, norm=norm, order=order)
+            found.append((how, measure(predictor, dataset.thinned(_RANKING_PHOTOS))))
+    predictor.preprocessing = known
+    return sorted(found, key=lambda pair: -score(pair[1]))
+
+
+def _in_runtime(net: Net) -> Callable[[Any], list[np.ndarray]]:
+    graph, weights = unpack(net.cut(net.outputs, net.inputs))
+    graph.dialect.runtime.require()
+    (name,), batch = graph.inputs, graph.dialect.batch_shape
+
+    @cache
+    def opened(shape: Shape) -> tuple[Any, Job]:
+        with tempfile.TemporaryDirectory() as folder:
+            model = replace(graph, input_shapes=(shape,)), weights
+            job = graph.dialect.job(model, graph.outputs, Path(folder), as_loaded=False)
+            return graph.dialect.runtime(*job.files), job
+
+    def run(x: np.ndarray) -> list[np.ndarray]:
+        runtime, job = opened(shape := (*batch, *x.shape))
+        ys = runtime(
+            {job.keys[name]: graph.tensor(name).quantize(x.reshape(shape))},
+            [job.keys[n] for n in graph.outputs],
+        )
+        real = (graph.tensor(n).dequantize(y) for n, y in zip(graph.outputs, ys))
+        return [y[0] if batch and y.shape[:1] == batch else y for y in real]
+
+    return run
+
+
+def _numbers(predictor: Predictor, dataset: Dataset) -> np.ndarray:
+    """The model's number for each of a dataset's classes."""
+    graph, reading, names = unpack(predictor.net)[0], predictor.reading(), dataset.names
+    labels = fitted_labels(graph.labels, reading)
+    if labels:
+        found = [find_class(name, labels) for name in names]
+        if unknown := [name for name, number in zip(names, found) if number is None]:
+            raise Error(
+                f"{dataset.path}: has the class {quoted(unknown)}, which is not among the labels "
+                f"of {graph.source}: give others with --labels"
+            )
+        return reading.first_class + np.array(found)
+    if reading.classes not in (None, len(names)):
+        raise Error(
+            f"{dataset.path}: has {len(names)} classes, and {graph.source} has {reading.classes}: "
+            "name those with --labels"
+        )
+    if not dataset.is_numbered and len(names) > 1:
+        warn(f"{graph.source}: has no labels, so its classes are taken to be {quoted(names)}")
+    return reading.first_class + np.arange(len(names))
+
+
+def find_class(name: str, labels: Sequence[str]) -> int | None:
+    """The label that is the name, or else the one that differs from it in case only."""
+    folded = [label.casefold() for label in labels]
+    if name in labels:
+        return labels.index(name)
+    return folded.index(name.casefold()) if name.casefold() in folded else None
+
+
+def _overall(classes: dict[str, dict[str, float]], *keys: str) -> Report:
+    means = {key: float(np.mean([each[key] for each in classes.values()] or 0)) for key in keys}
+    return {**means, "classes": classes}
+
+
+def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
+    own = {number: index for index, number in enumerate(_numbers(predictor, dataset).tolist())}
+    photos, truths = zip(*dataset.examples)
+    other = len(dataset.names)  # The last column is for any class that the dataset lacks.
+    guesses = [own.get(predictor(image.load(photo)).classes[0], other) for photo in photos]
+    table = metrics.confusion(np.array(truths), np.array(guesses), other + 1)[:-1]
+    classes = {
+        name: {"accuracy": float(row[index] / row.sum())}
+        for index, (name, row) in enumerate(zip(dataset.names, table))
+        if row.any()
+    }
+    return {
+        "accuracy": float(table.trace() / len(photos)),
+        "classes": classes,
+        "confusion": {"classes": dataset.names, "counts": table.tolist()},
+    }
+
+
+def _map(predictor: Predictor, dataset: Dataset) -> Report:
+    numbers, total = _numbers(predictor, dataset), metrics.AveragePrecision()
+    for path, truth in dataset.examples:
+        found = predictor(photo := image.load(path))
+        boxes, classes = found.boxes / np.tile(photo.shape[1::-1], 2), numbers[truth.classes]
+        total.add(boxes, found.classes, found.scores, truth.corners, classes, truth.crowds)
+    curves = total.by_class()
+    each = {
+        name: {"map50": float(curves[number][0]), "map50_95": float(curves[number].mean())}
+        for name, number in zip(dataset.names, numbers)
+        if number in curves
+    }
+    return _overall(each, "map50", "map50_95")
+
+
+def _miou(predictor: Predictor, dataset: Dataset) -> Report:
+    masks.check_classes(dataset, count := predictor.reading().classes or masks.UNLABELLED)
+    table = np.zeros((count, count), int)
+    for path, mask in dataset.examples:
+        truth, guess = mask.load(), predictor(image.load(path)).class_map
+        known = truth != masks.UNLABELLED
+        table += metrics.confusion(truth[known], guess[known].clip(0, count - 1), count)
+    require(table.any(), f"{dataset.path}: has no labelled pixel")
+    unions = table.sum(0) + table.sum(1) - table.diagonal()
+    names = dataset.names or fitted_labels(unpack(predictor.net)[0].labels, predictor.reading())
+    each = {
+        caption(n, names): {"miou": float(table[n, n] / unions[n])}
+        for n in np.flatnonzero(unions).tolist()
+    }
+    return _overall(each, "miou")
+
+
+def _psnr(predictor: Predictor, dataset: Dataset) -> Report:
+    """Each photo is reduced bicubically, and the model's enlargement compared with it in RGB."""
+    scale, values = upscaling(predictor).scale, []
+    for path, _ in dataset.examples:
+        photo = image.load(path)
+        height, width = (n // scale for n in photo.shape[:2])
+        require(height and width, f"{path}: is too small to be reduced")
+        truth = Image.fromarray(photo[: height * scale, : width * scale])
+        small = truth.resize((width, height), Image.Resampling.BICUBIC)
+        result = predictor(np.asarray(small)).image
+        expected = np.asarray(truth.convert("L") if result.ndim == 2 else truth, np.float32)
+        values.append(10 * math.log10(255**2 / max(np.square(result - expected).mean(), 1e-10)))
+    return {"psnr": float(np.mean(values))}
+
+
+def upscaling(predictor: Predictor) -> Tiling:
+    if not (tiling := predictor.tiling) or tiling.scale == 1:
+        source = unpack(predictor.net)[0].source
+        raise Error(f"{source}: does not enlarge by a whole factor, so photos alone tell nothing")
+    return tiling
+
+
+_MEASURES = {
+    "classify": _accuracy,
+    **dict.fromkeys(("detect", "segment", "pose"), _map),
+    "semantic": _miou,
+    "image": _psnr,
+}

@@ -1,0 +1,63 @@
+"""Fine-tuning with each task's own data and loss."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxnn.errors import Error, require
+from jaxnn.net import Net, unpack
+from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
+from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
+from jaxnn.tasks.prediction import Predictor
+
+_PLANS = {
+    "classify": classifier.plan,
+    "detect": detector.plan,
+    "semantic": segmenter.plan,
+    "image": upscaler.plan,
+}
+
+
+def finetune(
+    net: Net,
+    data: str | os.PathLike[str],
+    *,
+    val: str | os.PathLike[str] | None = None,
+    size: Sequence[int] | None = None,
+    epochs: int | None = None,
+    freeze: Sequence[str] = (),
+    rate: float | None = None,
+    batch_size: int | None = None,
+    mirror: bool = True,
+    seed: int = 0,
+    checkpoints: str | os.PathLike[str] | None = None,
+) -> Net:
+    """A new net, trained on a dataset and with its classes. It is `jaxnn finetune` in Python.
+
+    Args:
+        net: A classifier, a YOLOv5, v8 or 11 detector, a semantic segmenter or an upscaler.
+        data: A dataset, as `evaluate` takes it. Without a split or `val`, a tenth is held out.
+        size: The height and width to train at. By default, those of the file.
+        freeze: Patterns of layer names, or "before:BLOB".
+        mirror: Whether to mirror photos at random. A classifier's never are.
+        checkpoints: A folder from which the same call resumes.
+    """
+    require(
+        all(n is None or n > 0 for n in (epochs, batch_size)),
+        "epochs and batch_size must be positive",
+    )
+    patterns = [freeze] if isinstance(freeze, str) else list(freeze) or None
+    validation = None if val is None else Path(val)
+    settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed)
+    return plan_for(Predictor(net, size=size), Path(data), settings).train(settings, checkpoints)
+
+
+def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+    settings.frozen(predictor.net)  # A wrong name is refused before the data are read.
+    reading = predictor.reading()
+    if reading.task not in _PLANS or (reading.decode and reading.decoder not in detector.DECODERS):
+        raise Error(
+            f"{unpack(predictor.net)[0].source}: jaxnn fine-tunes classifiers, YOLOv5, v8 and 11 "
+            f"detectors, semantic segmenters and upscalers, but its task is {reading}: {OWN_LOSS}"
+        )
+    return _PLANS[reading.task](predictor, data, settings)

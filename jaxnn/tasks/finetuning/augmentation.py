@@ -1,0 +1,101 @@
+"""Random changes to photos and their boxes. Sizes are `(width, height)`, as in Pillow."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from jaxnn.loaders.photos import load_reduced
+from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.tasks.finetuning.yolo_losses import Truth
+
+_GRAY = (114,) * 3
+_PARTNERS = 8
+"""A mosaic takes three of so many recent photos, so that each is decoded only once."""
+_LEAST_SIDE, _LEAST_SHARE = 2, 0.2
+"""A box that is cut to fewer pixels, or to less of its area, is dropped."""
+_SHIFT = 0.1
+_SATURATION, _BRIGHTNESS, _TINT = 0.5, 0.3, 0.04
+
+
+def recolored(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
+    picture = ImageEnhance.Color(picture).enhance(1 + _SATURATION * rng.uniform(-1, 1))
+    gains = (1 + _BRIGHTNESS * rng.uniform(-1, 1)) * (1 + _TINT * rng.uniform(-1, 1, (3, 1)))
+    return picture.point((gains * np.arange(256)).clip(0, 255).round().astype(int).ravel().tolist())
+
+
+def placed(
+    photo: Image.Image, size: Any, corner: Any, extent: Any, unknown: int | None = None
+) -> Image.Image:
+    """The photo, stretched to `extent` with its corner at `corner`, on a canvas of `size`.
+
+    Like the resizing in apps, this does not smooth the photo first. A mask has an `unknown`
+    class, which fills the rest of the canvas.
+    """
+    (step_x, step_y), (left, top) = np.divide(photo.size, extent), corner
+    matrix = step_x, 0, -left * step_x, 0, step_y, -top * step_y
+    how = Image.Resampling.BILINEAR if unknown is None else Image.Resampling.NEAREST
+    return photo.transform(
+        (int(size[0]), int(size[1])),
+        Image.Transform.AFFINE,
+        matrix,
+        how,
+        fillcolor=unknown or _GRAY,
+    )
+
+
+@dataclass(frozen=True)
+class Mosaics:
+    """A sampler of canvases with boxes: of one photo, or mosaics of four (arXiv:2004.10934)."""
+
+    size: tuple[int, ...]
+    """That of the net's input, into which a photo is fitted before it is zoomed."""
+    canvas: tuple[int, ...]
+    most_boxes: int
+    mirror: bool
+    mosaic: bool
+    zoom: float
+
+    def __call__(self, examples: Iterable[Example], rng: np.random.Generator) -> Iterator[Any]:
+        recent: deque[Any] = deque(maxlen=_PARTNERS)
+        for path, boxes in examples:
+            recent.append((Image.fromarray(load_reduced(path, 2 * max(self.size))), boxes))
+            partners = rng.integers(len(recent), size=3 if self.mosaic else 0)
+            yield self._scene([recent[i] for i in rng.permutation([-1, *partners])], rng)
+
+    def _scene(self, parts: Sequence[Any], rng: np.random.Generator) -> tuple[np.ndarray, Truth]:
+        canvas = Image.new("RGB", (self.canvas[0], self.canvas[1]), _GRAY)
+        size = np.array(self.canvas)
+        zoom, joint = 1 + self.zoom * rng.uniform(-1, 1), (size * rng.uniform(0.1, 0.9, 2)).round()
+        rows = []
+        for index, (photo, boxes) in enumerate(parts):
+            extent = np.multiply(photo.size, zoom * min(np.divide(self.size, photo.size)))
+            if self.mosaic:
+                is_after = np.array([index % 2, index // 2], bool)
+                low, high = np.where(is_after, joint, 0), np.where(is_after, size, joint)
+                # Any part of a photo may be seen, not only the corner that is at the joint.
+                hidden = (extent - (high - low)).clip(0) * rng.uniform(0, 1, 2)
+                corner = np.where(is_after, joint - hidden, joint - extent + hidden)
+            else:
+                low, high = np.zeros(2), size
+                corner = (size - extent) / 2 + size * rng.uniform(-_SHIFT, _SHIFT, 2)
+            canvas.paste(
+                placed(photo, high - low, corner - low, extent), (int(low[0]), int(low[1]))
+            )
+            whole = boxes.corners * np.tile(extent, 2) + np.tile(corner, 2)
+            seen = whole.clip(np.tile(low, 2), np.tile(high, 2))
+            sides, whole_sides = seen[:, 2:] - seen[:, :2], whole[:, 2:] - whole[:, :2]
+            kept = (sides.min(1) > _LEAST_SIDE) & (
+                sides.prod(1) > _LEAST_SHARE * whole_sides.prod(1)
+            )
+            rows.append(np.column_stack([seen, boxes.classes])[kept & ~boxes.crowds])
+        table = rng.permutation(np.concatenate(rows))[: self.most_boxes]
+        pixels = np.asarray(recolored(canvas, rng))
+        if self.mirror and rng.random() < 0.5:
+            pixels, table[:, [0, 2]] = pixels[:, ::-1], size[0] - table[:, [2, 0]]
+        unused = np.tile([0, 0, 1, 1, -1], (self.most_boxes - len(table), 1))
+        padded: Any = np.concatenate([table, unused], dtype=np.float32)
+        return pixels, Truth(padded[:, :4], padded[:, 4].astype(np.int32))

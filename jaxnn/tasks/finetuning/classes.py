@@ -1,0 +1,57 @@
+"""A net for other classes, which keeps what it knew of those that stay."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxnn import image
+from jaxnn.core import Role, calling
+from jaxnn.errors import located
+from jaxnn.net import Net, derived, unpack
+from jaxnn.passes import head
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.preprocessing import Preprocessing
+
+_SAMPLES = 16
+
+
+def samples_of(dataset: Dataset, how: Preprocessing) -> list[Any]:
+    """A few inputs, from which a quantised net sets the scales of a new head."""
+    photos = (
+        image.load(path) for path, _ in dataset.examples[:: len(dataset.examples) // _SAMPLES + 1]
+    )
+    return [how.normalize(image.resize(photo, how.size or ())) for photo in photos]
+
+
+def mixture(sources: Sequence[int | None], count: int) -> np.ndarray:
+    """`(count, new)`: each new class is one of the old ones, or for None the mean of all."""
+    columns = [np.full(count, 1 / count) if n is None else np.arange(count) == n for n in sources]
+    return np.array(columns, np.float32).T
+
+
+def with_outputs(net: Net, mixtures: Mapping[str, np.ndarray], samples: Sequence[Any]) -> Net:
+    """The net with each named layer's outputs multiplied by a matrix."""
+    graph, weights = unpack(net)
+    with located(graph.source):
+        sizes = {name: matrix.shape[1] for name, matrix in mixtures.items()}
+        new, fresh = head.replace_head(graph, weights, sizes, seed=0)
+        arrays: dict[str, Any] = dict(fresh)
+        for node in (node for node in new.nodes if node.name in mixtures):
+            for spec in (spec for spec in node.op.weights() if spec.role is Role.TRAINABLE):
+                old = np.asarray(weights[node.name][spec.name])
+                arrays[node.name][spec.name] = old @ mixtures[node.name]
+        if not graph.is_quantized:
+            return derived(new, arrays)
+        feeds = calling.each(graph, samples)
+        return derived(
+            *graph.dialect.quantizer.calibrate_head((new, arrays), weights, sizes, feeds)
+        )
+
+
+def declaring(net: Net, sample: Any, **metadata: Any) -> Net:
+    """The net, saying at which size it is trained, and whatever else."""
+    graph, weights = unpack(net)
+    graph = replace(graph, input_shapes=((*graph.dialect.batch_shape, *sample.shape),))
+    return Net(graph.with_metadata(**metadata), weights)

@@ -1,0 +1,70 @@
+"""Fine-tuning a classifier on class folders."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from jaxnn import image
+from jaxnn.net import Net
+from jaxnn.tasks.datasets import class_folders
+from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.tasks.finetuning.classes import declaring, samples_of
+from jaxnn.tasks.finetuning.plan import Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.preprocessing import Preprocessing
+
+_DEFAULTS = Defaults(epochs=5, least_steps=150, rate=8e-3, batch_size=32)
+_SMOOTHING = 0.05
+_LEAST_CROP = 0.88
+
+
+def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+    net, how = predictor.net, fixed_size(predictor)
+    order = net.metadata.get("labels", ())
+    training, validation = class_folders.for_training(data, settings.val, order, settings.seed)
+    samples, notes = samples_of(training, how), []
+    if (outputs := predictor.reading().classes) != len(training.names):
+        notes.append(f"the head has {outputs} outputs, and is replaced")
+        net = net.replace_head(len(training.names), seed=settings.seed, samples=samples)
+    net = declaring(net, samples[0], labels=tuple(training.names))
+    return Plan(
+        net=net,
+        trained=net.without_softmax(),
+        preprocessing=how,
+        training=training,
+        validation=validation,
+        sampler=partial(_samples, how),
+        loss=_loss,
+        defaults=_DEFAULTS,
+        maximize="accuracy",
+        notes=notes,
+    )
+
+
+def _samples(
+    how: Preprocessing, examples: Iterable[Example], rng: np.random.Generator | None
+) -> Iterator[Any]:
+    for path, label in examples:
+        photo = _cropped(image.load(path), rng) if rng else image.load(path)
+        yield how.normalize(image.resize(photo, how.size or ())), np.int32(label)
+
+
+def _cropped(photo: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """No mirroring, which would turn a b into a d."""
+    size = np.ceil(rng.uniform(_LEAST_CROP, 1, 2) * photo.shape[:2]).astype(int)
+    top, left = rng.integers(0, photo.shape[:2] - size + 1)
+    return photo[top : top + size[0], left : left + size[1]]
+
+
+def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:
+    xs, labels = batch
+    logits = jax.vmap(net)(xs).reshape(len(xs), -1)
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), _SMOOTHING)
+    losses = optax.softmax_cross_entropy(logits, targets)
+    return losses.mean(), {"accuracy": logits.argmax(1) == labels}

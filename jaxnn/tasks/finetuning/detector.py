@@ -1,0 +1,129 @@
+"""Fine-tuning YOLOv8, YOLO11 and YOLOv5 on boxes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxnn.core.execution import infer_shapes
+from jaxnn.errors import Error, quoted
+from jaxnn.loaders.photos import load_reduced
+from jaxnn.net import Net, unpack
+from jaxnn.passes.head.sizes import features
+from jaxnn.tasks import datasets
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.description import fitted_labels
+from jaxnn.tasks.evaluation import find_class
+from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
+from jaxnn.tasks.finetuning.augmentation import Mosaics
+from jaxnn.tasks.finetuning.plan import MIRRORED, OWN_LOSS, Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.preprocessing import Preprocessing
+
+DECODERS = "yolov5", "yolov8"
+_DEFAULTS = Defaults(epochs=20, least_steps=300, rate=8e-3, batch_size=8)
+_MOST_BOXES = 512
+
+
+def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+    net, reading, how = predictor.net, predictor.reading(), fixed_size(predictor)
+    size = how.size or ()
+    blank = np.asarray(how.normalize(np.zeros((*size, 3), np.uint8)))
+    with _trainable(net):
+        head = yolo_head.find(net, reading.decoder, blank, size)
+    training, validation = datasets.for_training("detect", data, settings.val, settings.seed)
+    known = fitted_labels(unpack(net)[0].labels, reading)[: reading.classes]
+    if not training.is_numbered and sorted(known) == training.names:  # The app's order stays.
+        training = _renumbered(training, list(known))
+    sources = [find_class(name, known) for name in training.names]
+    if sources != list(range(reading.classes or 0)):
+        mixture = head.mixture(classes.mixture(sources, reading.classes or 0))
+        samples = classes.samples_of(training, how)
+        with _trainable(net):
+            net = classes.with_outputs(net, mixture, samples)
+            yolo_head.find(net, reading.decoder, blank, size)  # The layers after it have followed.
+    description = {"task": reading.decoder, "mean": how.mean, "norm": how.norm}
+    net = classes.declaring(net, blank, labels=tuple(training.names), **description)
+
+    trained = head.cut(net)
+    labels = [boxes.classes for _, boxes in training.examples]
+    canvas = _canvas(trained, training, how, head.levels[-1].stride)
+    most = min(2 * max(map(len, labels)) + 8, _MOST_BOXES)
+    sampler = Mosaics(size[::-1], canvas[::-1], most, settings.mirror, mosaic=True, zoom=0.4)
+    kept = [name for name, old in zip(training.names, sources) if old is not None]
+    notes = [f"the head keeps what it knows of {quoted(kept)}"] if kept else []
+    if not known:
+        notes = ["the model has no labels, so all classes are new: to keep some, give --labels"]
+    return Plan(
+        net=net,
+        trained=trained,
+        preprocessing=how,
+        training=training,
+        validation=validation,
+        sampler=sampler,
+        final_sampler=replace(sampler, mosaic=False, zoom=0.25),
+        loss=partial(_loss, head, how, yolo_losses.Balance.of(labels, len(training.names))),
+        defaults=_DEFAULTS,
+        frozen=_stem(trained, blank),
+        heads=[level.classes for level in head.levels if level.boxes],
+        notes=notes + [MIRRORED] * settings.mirror,
+    )
+
+
+@contextmanager
+def _trainable(net: Net) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        source = unpack(net)[0].source
+        raise Error(f"{source}: {str(error).removeprefix(f'{source}: ')}: {OWN_LOSS}") from None
+
+
+def _renumbered(dataset: Dataset, names: list[str]) -> Dataset:
+    numbers = np.array([names.index(name) for name in dataset.names])
+    examples = [(path, replace(y, classes=numbers[y.classes])) for path, y in dataset.examples]
+    return replace(dataset, names=names, examples=examples)
+
+
+def _canvas(net: Net, dataset: Dataset, how: Preprocessing, stride: int) -> tuple[int, ...]:
+    """The input's size, less the bars that a letterbox adds to all photos, if the net takes it."""
+    size = how.size or ()
+    shapes = np.array(
+        [load_reduced(path, 64).shape[:2] for path, _ in dataset.thinned(64).examples]
+    )
+    covered = (shapes * (size / shapes).min(1, keepdims=True)).max(0).round()
+    canvas = tuple(np.minimum(np.ceil(covered / stride) * stride, size).astype(int).tolist())
+    if canvas != size:
+        with suppress(Error):
+            jax.eval_shape(net, how.normalize(np.zeros((*canvas, 3), np.uint8)))
+            return canvas
+    return size
+
+
+def _stem(net: Net, x: Any) -> list[str]:
+    """The layers before a stride of 8. Edges suit any photo, and cost most to learn."""
+    graph = unpack(net)[0]
+    feed = jax.ShapeDtypeStruct((*graph.dialect.batch_shape, *x.shape), np.float32)
+    shapes = infer_shapes(graph, {graph.inputs[0]: feed}, graph.outputs)
+    layers = [node for node in graph.nodes if features(node.op)]
+    areas = [math.prod(shapes[node.outputs[0]]) / features(node.op) for node in layers]
+    count = next(n for n, area in enumerate([*areas, 0]) if area * 32 < x.size / 3)
+    return [node.name for node in layers[:count]]
+
+
+def _loss(
+    head: yolo_head.Head, how: Preprocessing, balance: yolo_losses.Balance, net: Net, batch: Any
+) -> Array:
+    def of_photo(pixels: Array, truth: yolo_losses.Truth) -> Array:
+        rows = head.rows(unpack(net)[0], net(how.normalize(pixels)))
+        loss = yolo_losses.yolov8 if rows.anchors is None else yolo_losses.yolov5
+        return loss(rows, truth, balance)
+
+    return jax.vmap(of_photo)(*batch).mean()

@@ -1,0 +1,137 @@
+"""What a task prepares for training, and the training that is the same for all."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+
+from jaxnn.errors import require
+from jaxnn.net import ActivationScale, Net, Selection, unpack
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.finetuning.batches import Batches, Sampler
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.training.fit import fit
+from jaxnn.training.optimizer import relative_adam
+from jaxnn.training.steps import Loss
+
+DIGEST_LENGTH = 16
+OWN_LOSS = "to train it with a loss of your own, use net.cut(...) and jaxnn.fit"
+MIRRORED = "photos are mirrored at random: if left and right matter, pass --no-mirror"
+_HEAD_RATE = 5
+"""A head has the furthest to go, and so takes longer steps."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user chose. Each task has its own default for what is None."""
+
+    val: Path | None = None
+    epochs: int | None = None
+    freeze: list[str] | None = None
+    rate: float | None = None
+    batch_size: int | None = None
+    mirror: bool = True
+    seed: int = 0
+
+    def frozen(self, net: Net) -> Selection:
+        items = self.freeze or []
+        blobs = [item.removeprefix("before:") for item in items if item.startswith("before:")]
+        return net.select(*(item for item in items if not item.startswith("before:")), before=blobs)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    epochs: int
+    least_steps: int
+    rate: float
+    batch_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    net: Net
+    """The model that is to be saved, with its new head."""
+    trained: Net
+    """The part of it that the loss calls."""
+    preprocessing: Preprocessing
+    training: Dataset
+    validation: Dataset
+    sampler: Sampler
+    loss: Loss
+    defaults: Defaults
+    final_sampler: Sampler | None = None
+    """For the second half of the epochs, if that is augmented less."""
+    heads: Sequence[str] = ()
+    frozen: Sequence[str] = ()
+    """The layers to freeze unless the user names others."""
+    maximize: str | None = None
+    """The metric of the loss by which to keep the best epoch. Without one, the last is kept."""
+    notes: Sequence[str] = field(default_factory=list)
+
+    def train(self, settings: Settings, checkpoints: str | os.PathLike[str] | None) -> Net:
+        defaults, examples = self.defaults, self.training.examples
+        rate = defaults.rate if settings.rate is None else settings.rate
+        size = settings.batch_size or max(defaults.batch_size, jax.device_count())
+        batches = Batches(examples, self.sampler, min(size, len(examples)))
+        if not (epochs := settings.epochs):  # Longer epochs, not more: each ends in a checkpoint.
+            epochs = defaults.epochs
+            repeats = -(-defaults.least_steps // (epochs * len(batches)))
+            batches = replace(batches, examples=examples * repeats)
+
+        def batches_of(epoch: int) -> Batches:
+            sampler = self.final_sampler if epoch >= epochs / 2 else None
+            return replace(batches, sampler=sampler or self.sampler, seed=(settings.seed, epoch))
+
+        options = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
+        run = self._digest((*options, settings.seed, *["no mirror"] * (not settings.mirror)))
+        validation = Batches(self.validation.examples, self.sampler, size)
+        fit(
+            self.trained,
+            batches_of,
+            self.loss,
+            self._optimizer(rate, epochs * len(batches)),
+            epochs=epochs,
+            validation=validation if self.maximize else None,
+            maximize=self.maximize,
+            frozen=settings.frozen(self.net) if settings.freeze else self.net.select(*self.frozen),
+            trainable=(nnx.Param, ActivationScale),
+            checkpoints=checkpoints and Path(checkpoints, run),
+            chunked=True,
+        )
+        graph, weights = unpack(self.net)
+        return Net(graph, {**weights, **unpack(self.trained)[1]})
+
+    def _optimizer(self, rate: float, steps: int) -> optax.GradientTransformation:
+        if not self.heads:
+            return relative_adam(rate, steps)
+        is_head = nnx.All(self.net.select(*self.heads), nnx.Param)
+
+        def heads(state: nnx.State) -> nnx.State:
+            return nnx.map_state(is_head, state)
+
+        return optax.chain(relative_adam(rate, steps), optax.masked(optax.scale(_HEAD_RATE), heads))
+
+    def _digest(self, options: tuple[Any, ...]) -> str:
+        """A run resumes only what the same model, data and options began."""
+        text = repr(options).replace("Preprocessing", "Recipe", 1)  # As in released checkpoints.
+        digest = hashlib.sha256(text.encode())
+        examples = [(path.name, path.stat().st_size, y) for path, y in self.training.examples]
+        digest.update(repr(examples).encode())
+        for array in jax.tree.leaves(self.net):
+            digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()[:DIGEST_LENGTH]
+
+
+def fixed_size(predictor: Predictor) -> Preprocessing:
+    require(
+        predictor.preprocessing.size, "training needs one size for all images, as in --size 224"
+    )
+    return predictor.preprocessing

@@ -1,0 +1,129 @@
+"""Fine-tuning semantic segmentation on photos and masks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from PIL import Image
+
+from jaxnn.errors import Error, quoted
+from jaxnn.loaders.photos import load_reduced
+from jaxnn.net import Net, unpack
+from jaxnn.ops.ncnn.reduction import ArgMax
+from jaxnn.ops.tflite.reduction import ARG_MAX
+from jaxnn.passes.head import heads
+from jaxnn.passes.head.sizes import features
+from jaxnn.tasks import datasets
+from jaxnn.tasks.datasets import masks
+from jaxnn.tasks.datasets.dataset import Dataset, Example
+from jaxnn.tasks.description import fitted_labels
+from jaxnn.tasks.evaluation import find_class
+from jaxnn.tasks.finetuning import classes
+from jaxnn.tasks.finetuning.augmentation import placed, recolored
+from jaxnn.tasks.finetuning.plan import MIRRORED, OWN_LOSS, Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.readings.reading import as_image
+
+_DEFAULTS = Defaults(epochs=10, least_steps=300, rate=4e-3, batch_size=4)
+_MOST_ZOOM = 1.3
+_LEAST_PROBABILITY = 1e-4
+
+
+def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+    net, how = predictor.net, fixed_size(predictor)
+    training, validation = datasets.for_training("semantic", data, settings.val, settings.seed)
+    samples, scores = classes.samples_of(training, how), _scores(net)
+    y = as_image(unpack(scores)[0], np.asarray(scores(samples[0])))
+    old = max(y.shape[-1], 2)
+    count = _class_count(training, validation, old)
+    known, names = fitted_labels(unpack(net)[0].labels, predictor.reading())[:old], training.names
+    sources = [find_class(name, known) for name in names] or [None] * count
+    if count == old and not (names and known):
+        sources, names = list(range(count)), names or list(known)
+    layers, notes = heads(unpack(net)[0]), []
+    if sources != list(range(old)) and (count > 2 or y.shape[-1] > 1):
+        notes.append(f"the head has {y.shape[-1]} outputs, and is replaced")
+        net = _with_classes(net, layers, sources, y.shape[-1], samples)
+    labels = tuple(names or (f"class {index}" for index in range(count)))
+    net = classes.declaring(net, samples[0], labels=labels, task="semantic")
+    return Plan(
+        net=net,
+        trained=_scores(net),
+        preprocessing=how,
+        training=training,
+        validation=validation,
+        sampler=partial(_samples, (how.size or ())[::-1], settings.mirror),
+        loss=partial(_loss, how, bool(0 <= y.min() <= y.max() <= 1)),
+        defaults=_DEFAULTS,
+        heads=layers if notes else (),
+        notes=notes + [MIRRORED] * settings.mirror,
+    )
+
+
+def _scores(net: Net) -> Net:
+    """The net up to its logits or, where a sigmoid follows them, its probabilities."""
+    picks = [node for node in unpack(net)[0].nodes if isinstance(node.op, ArgMax | ARG_MAX)]
+    return (net.cut(picks[-1].inputs[0]) if picks else net).without_softmax()
+
+
+def _class_count(training: Dataset, validation: Dataset, old: int) -> int:
+    seen = masks.classes_in(training) | masks.classes_in(validation)
+    count = len(training.names) or max(max(seen, default=0) + 1, 2)
+    if not training.names and len(seen) <= count / 2 and count > 2:
+        if count > old:
+            raise Error(
+                f"{training.path}: its masks have the values {quoted(sorted(seen))}: number the "
+                "classes from 0, or name them all in a labels.txt there"
+            )
+        count = old  # They are a few of the model's own.
+    for dataset in training, validation:
+        masks.check_classes(dataset, count)
+    return count
+
+
+def _with_classes(
+    net: Net, layers: Sequence[str], sources: Sequence[int | None], old: int, samples: Any
+) -> Net:
+    graph = unpack(net)[0]
+    if [features(node.op) for node in graph.nodes if node.name in layers] != [old]:
+        raise Error(
+            f"{graph.source}: its last layer cannot take {len(sources)} classes: {OWN_LOSS}"
+        )
+    mixture = classes.mixture(sources if old > 1 else [0] * len(sources), old)
+    return classes.with_outputs(net, {layers[0]: mixture}, samples)
+
+
+def _samples(
+    size: Sequence[int], mirror: bool, examples: Iterable[Example], rng: np.random.Generator
+) -> Iterator[Any]:
+    for path, mask in examples:
+        extent = np.multiply(size, rng.uniform(1, _MOST_ZOOM, 2))
+        place = size, (size - extent) * rng.uniform(0, 1, 2), extent
+        photo = placed(Image.fromarray(load_reduced(path, 2 * max(size))), *place)
+        pair = recolored(photo, rng), placed(Image.fromarray(mask.load()), *place, masks.UNLABELLED)
+        step = -1 if mirror and rng.random() < 0.5 else 1
+        yield tuple(np.asarray(picture)[:, ::step] for picture in pair)
+
+
+def _loss(how: Preprocessing, gives_probabilities: bool, net: Net, batch: Any) -> Array:
+    def of_photo(pixels: Array, truth: Array) -> Array:
+        y = as_image(unpack(net)[0], net(how.normalize(pixels)))
+        if y.shape[:2] != truth.shape:
+            y = jax.image.resize(y, (*truth.shape, y.shape[-1]), "bilinear")
+        if gives_probabilities:
+            y = jnp.log(y + _LEAST_PROBABILITY) - jnp.log(1 - y + _LEAST_PROBABILITY)
+        if gives_probabilities or y.shape[-1] == 1:
+            targets = truth[..., None] == (np.arange(y.shape[-1]) if y.shape[-1] > 1 else 1)
+            losses = optax.sigmoid_binary_cross_entropy(y, targets.astype(y.dtype)).sum(-1)
+        else:
+            losses = optax.softmax_cross_entropy(y, jax.nn.one_hot(truth, y.shape[-1]))
+        return jnp.where(truth == masks.UNLABELLED, 0, losses).mean()
+
+    return jax.vmap(of_photo)(*batch).mean()

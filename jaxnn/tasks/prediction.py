@@ -1,0 +1,152 @@
+"""From a photo to what a model finds in it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnn.core import Shape
+from jaxnn.errors import Error, located, warn
+from jaxnn.image import Placement
+from jaxnn.net import Net, unpack
+from jaxnn.tasks import readings, results, suppression, tiles
+from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.readings.reading import Reading, as_image
+from jaxnn.tasks.results import Prediction
+
+_OVERLAP = 0.5
+_GRAY = 114
+_ULTRALYTICS = "yolov5", "yolov8", "yolo-end-to-end"
+Run = Callable[[Any], Sequence[Any]]
+
+
+class Predictor:
+    """A function from a photo, `(h, w, 3)` RGB bytes, to a `Prediction`.
+
+    Args:
+        net: A model of one image, whose `metadata` gives the preprocessing and perhaps the task.
+        size: The height and width to run at, or "photo". By default, those of the file.
+        threshold: The lowest score of a detection.
+        overlap: The IoU above which the lesser of two boxes of a class is dropped.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        *,
+        size: Sequence[int] | str | None = None,
+        threshold: float | None = None,
+        overlap: float = _OVERLAP,
+    ) -> None:
+        self.net, self._graph = net, unpack(net)[0]
+        self._size, self._threshold, self._overlap = size, threshold, overlap
+        self._readings: dict[Shape, Reading] = {}
+        self._run: Run = partial(_as_list, net.compile())
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        """What the net's description says, or else what models of its kind take."""
+        how = Preprocessing.of(self.net, self._size)
+        if how.is_stated or not how.size:
+            return how
+        in_units = replace(how, norm=(1 / 255,))
+        with suppress(Error):
+            if self._read(in_units, how.size).decoder in _ULTRALYTICS:
+                warn(f"{self._graph.source}: states no --norm, so YOLO's usual 1/255 is taken")
+                return in_units
+        return how
+
+    def reading(self, size: Sequence[int] | None = None) -> Reading:
+        """What the outputs are taken to mean at an input size. It prints with its reason."""
+        size = tuple(size or self.preprocessing.size or (tiles.TILE,) * 2)
+        if size not in self._readings:
+            self._readings[size] = self._read(self.preprocessing, size)
+        return self._readings[size]
+
+    def __call__(self, photo: np.ndarray) -> Prediction:
+        return self.of_photo(photo)[1]
+
+    def of_arrays(self, inputs: Any) -> tuple[Reading, Prediction]:
+        """For inputs that are ready. Boxes are in the pixels of the input, if that is an image."""
+        outputs, graph = self._outputs(inputs), self._graph
+        is_image = np.ndim(inputs) == 3
+        size = as_image(graph, inputs, graph.inputs[0]).shape[:2] if is_image else (1, 1)
+        with located(graph.source):
+            reading = readings.read(graph, outputs, size, self.net.metadata.get("task"))
+        if reading.task != "classify" and not (reading.decode and is_image):
+            reading = Reading("arrays", "the input is no photo")
+        return reading, self._decoded(outputs, reading, size, Placement(size, size, (0, 0)))
+
+    def of_photo(self, photo: np.ndarray) -> tuple[Reading, Prediction]:
+        """The prediction, after what the outputs were taken to mean."""
+        how = self.preprocessing
+        if self.tiling:
+            tile = how.size or self.tiling.tile_for(photo.shape[:2])
+            result = tiles.in_tiles(self._enlarge, photo, tile, self.tiling)
+            return self.reading(), Prediction(image=result)
+        size = how.size or photo.shape[:2]
+        fitted, placement = (reading := self.reading(size)).fit(photo, size)
+        outputs = self._outputs(how.normalize(fitted))
+        return reading, self._decoded(outputs, reading, size, placement)
+
+    @cached_property
+    def tiling(self) -> tiles.Tiling | None:
+        """An upscaler runs on the photo as it is, unless a size was asked for."""
+        how = self.preprocessing
+        if (how.size and self._size) or self.reading().task != "image":
+            return None
+
+        def output_height(height: int) -> int:
+            (shape,) = self._shapes(how, (height, how.size[1] if how.size else height))
+            return len(as_image(self._graph, np.broadcast_to(0, shape)))
+
+        found = tiles.tiling_of(output_height, (how.size or [tiles.TILE])[0], fixed=bool(how.size))
+        return found if found and (found.scale > 1 or not (how.size or found.margin)) else None
+
+    def _outputs(self, x: Any) -> list[np.ndarray]:
+        return [np.asarray(y) for y in self._run(x)]
+
+    def _shapes(self, how: Preprocessing, size: Shape) -> list[Shape]:
+        x = jax.eval_shape(how.normalize, jax.ShapeDtypeStruct((*size, 3), np.uint8))
+        return [y.shape for y in jax.tree.leaves(jax.eval_shape(self.net, x))]
+
+    def _read(self, how: Preprocessing, size: Shape) -> Reading:
+        blank = self._outputs(how.normalize(np.full((*size, 3), _GRAY, np.uint8)))
+        with located(self._graph.source):
+            return readings.read(self._graph, blank, size, self.net.metadata.get("task"))
+
+    def _enlarge(self, tile: np.ndarray) -> np.ndarray:
+        x = self.preprocessing.normalize(tile)
+        y = as_image(self._graph, self._outputs(x)[0])
+        if self.tiling and self.reading().is_residual:
+            y = y + tiles.enlarged(as_image(self._graph, x, self.net.inputs[0]), self.tiling)
+        return results.picture(y, self.preprocessing)
+
+    def _decoded(
+        self, outputs: Sequence[np.ndarray], reading: Reading, size: Shape, placement: Placement
+    ) -> Prediction:
+        first = outputs[0]
+        if reading.decode:
+            threshold = reading.threshold if self._threshold is None else self._threshold
+            found = reading.decode(outputs, size)
+            chosen = suppression.select(found, reading.suppression, threshold, self._overlap)
+            return replace(results.detections(found, chosen, size, placement), outputs=outputs)
+        if reading.task == "classify":
+            order = np.argsort(-first.ravel().astype(float), kind="stable")
+            return Prediction(outputs, order, first.ravel()[order])
+        if reading.task == "semantic":
+            classes = results.class_map(as_image(self._graph, first), placement.original)
+            return Prediction(outputs, class_map=classes)
+        if reading.task == "image":
+            pixels = results.picture(as_image(self._graph, first), self.preprocessing)
+            return Prediction(outputs, image=pixels)
+        return Prediction(outputs)
+
+
+def _as_list(function: Callable[..., Any], x: Any) -> list[Any]:
+    y = function(x)
+    return list(y.values() if isinstance(y, dict) else y if isinstance(y, tuple) else [y])

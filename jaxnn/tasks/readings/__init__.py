@@ -1,0 +1,53 @@
+"""What a model's outputs mean. This is the one place where that is inferred.
+
+Each module has `readings`, which gives all of its kind that fit the evidence.
+"""
+
+import numpy as np
+
+from jaxnn.core import Graph
+from jaxnn.errors import Error, quoted
+from jaxnn.tasks.readings import anchored, decoded, faces, plain, raw, selected
+from jaxnn.tasks.readings.reading import Evidence, Outputs, Reading, Size
+
+TASKS = "classify", "detect", "pose", "segment", "obb", "semantic", "image", "arrays"
+DECODERS = (
+    *("yolov5", "yolov8", "yolo-end-to-end", "yolox", "yolo-fastest-v2", "fastestdet"),
+    *("nanodet", "nanodet-plus", "ssd", "blazeface", "ultraface", "retinaface"),
+    *("movenet", "landmarks"),
+)
+
+
+def check_task(asked: str | None) -> None:
+    if asked not in (None, *TASKS, *DECODERS):
+        raise Error(f"the task must be one of {quoted([*TASKS, *DECODERS], 30)}, not {asked!r}")
+
+
+def read(graph: Graph, outputs: Outputs, size: Size, asked: str | None) -> Reading:
+    """`asked` is a task or a decoder."""
+    check_task(asked)
+    if asked == "arrays":
+        return Reading("arrays", "that was asked for")
+    evidence, shapes = Evidence(graph, outputs, size), " and ".join(str(y.shape) for y in outputs)
+    found = list(selected.readings(evidence))
+    if not found and all(y.size and np.isfinite(y).all() for y in outputs):
+        kinds = decoded, raw, anchored, faces, plain
+        found = [each for kind in kinds for each in kind.readings(evidence)]
+    if not found and not asked:
+        return Reading("arrays", f"no decoder fits the outputs {shapes}")
+    if not (fitting := [each for each in found if asked in (None, each.task, each.decoder)]):
+        others = " or ".join(dict.fromkeys([*_names(found), "arrays"]))
+        raise Error(f"its outputs {shapes} do not fit the task {asked!r}: pass --task {others}")
+    best = [each for each in fitting if each.likely] or fitting
+    if asked in DECODERS:
+        best = [each for each in best if each.task == "detect"] or best
+    if len(best) > 1:
+        names = " or ".join(_names(best))
+        raise Error(f"its outputs {shapes} can be read as {names}: pass one of them as --task")
+    return best[0]
+
+
+def _names(readings: list[Reading]) -> list[str]:
+    """What tells each from the others."""
+    tasks = [each.task for each in readings]
+    return [(each.decoder or "") if tasks.count(each.task) > 1 else each.task for each in readings]

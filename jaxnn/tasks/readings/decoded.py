@@ -1,0 +1,120 @@
+"""YOLOs that give a table of finished boxes, with a row or a column for each anchor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxnn.tasks.readings.reading import (
+    Candidates,
+    Evidence,
+    Outputs,
+    Reading,
+    Size,
+    anchor_points,
+    are_probabilities,
+    corners,
+    counted,
+    follows,
+    in_pixels,
+    strides_of,
+)
+
+_USUAL_PROTOTYPES = 32
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Each anchor has a box, perhaps an objectness, the classes, and what its task adds."""
+
+    by_column: bool
+    first_class: int
+    has_corners: bool
+    classes: int = 0
+    task: str = "detect"
+    per_point: int = 3
+
+    def __call__(self, outputs: Outputs, size: Size) -> Candidates:
+        table, *masks = sorted(outputs, key=np.ndim)
+        rows = table.T if self.by_column else table
+        box, end = in_pixels(rows[:, :4], size), self.first_class + self.classes
+        found = Candidates(
+            box if self.has_corners else corners(box[:, :2], box[:, 2:]),
+            rows[:, self.first_class : end] * (rows[:, 4:5] if self.first_class > 4 else 1),
+        )
+        if self.task == "pose":
+            points = rows[:, end:].reshape(len(rows), -1, self.per_point)
+            scores = points[..., 2:] if self.per_point == 3 else np.ones_like(points[..., :1])
+            found.keypoints = np.concatenate([in_pixels(points[..., :2], size), scores], -1)
+        elif self.task == "obb":
+            found.angles = rows[:, end]
+        elif self.task == "segment":
+            found.coefficients = rows[:, end:]
+            found.prototypes = prototypes(masks[0], rows.shape[1] - end, size)
+        return found
+
+    def reading(self, decoder: str, more: str = "", *, likely: bool = True) -> Reading:
+        objectness = ", an objectness" if self.first_class > 4 else ""
+        why = f"each anchor has a box{objectness} and {counted(self.classes)}{more}"
+        return Reading(self.task, why, decoder, self, self.classes, likely=likely)
+
+
+def prototypes(y: np.ndarray, count: int, size: Size) -> np.ndarray:
+    """With their channels last."""
+    is_last = y.shape[-1] == count and y.shape[0] * size[1] == y.shape[1] * size[0]
+    return y if is_last else np.moveaxis(y, 0, -1)
+
+
+def has_places(rows: np.ndarray, size: Size) -> bool:
+    """Whether the first two columns are the x and the y of the usual anchors."""
+    centers = np.multiply(*anchor_points(size, len(rows)))
+    return follows(rows[:, 0], centers[:, 0]) and follows(rows[:, 1], centers[:, 1])
+
+
+def readings(evidence: Evidence) -> Iterator[Reading]:
+    table, *masks = sorted(evidence.outputs, key=np.ndim)
+    if table.ndim != 2 or [y.ndim for y in masks] not in ([], [3]):
+        return
+    for by_column, rows in (False, table), (True, table.T):
+        count, width = rows.shape
+        if width < 5:
+            continue
+        has_corners = follows(rows[:, 2], rows[:, 0]) and follows(rows[:, 3], rows[:, 1])
+        plain, with_objectness = (_Table(by_column, first, has_corners) for first in (4, 5))
+        if width > 5 and count % 3 == 0 and strides_of(evidence.size, count // 3):
+            yield from _tasks(evidence, rows, with_objectness, "yolov5")
+        elif not strides_of(evidence.size, count):
+            continue
+        elif not has_places(rows, evidence.size):
+            found = _tasks(evidence, rows, plain, "yolov8") if by_column else ()
+            yield from (replace(each, likely=False) for each in found)
+        elif not by_column and (evidence.has_heads(4, 1, width - 5) or min(rows[:, 4]) == 1):
+            yield from _tasks(evidence, rows, with_objectness, "yolox")  # YOLOv6 has ones there.
+        else:
+            yield from _tasks(evidence, rows, plain, "yolov8")
+
+
+def _tasks(evidence: Evidence, rows: np.ndarray, table: _Table, decoder: str) -> Iterator[Reading]:
+    first, width = table.first_class, rows.shape[1]
+    if masks := [y for y in evidence.outputs if y.ndim == 3]:
+        count = min(masks[0].shape[0], masks[0].shape[-1], key=lambda n: n != _USUAL_PROTOTYPES)
+        if count < width - first:
+            table = replace(table, task="segment", classes=width - first - count)
+            yield table.reading(decoder, f", and there are {count} prototype masks")
+        return
+    for start in range(first + 1, width - 1):
+        if follows(rows[:, start], rows[:, 0]) and follows(rows[:, start + 1], rows[:, 1]):
+            step = 2 if start + 2 == width or follows(rows[:, start + 2], rows[:, 0]) else 3
+            if (width - start) % step == 0:
+                table = replace(table, task="pose", classes=start - first, per_point=step)
+                yield table.reading(decoder, f", and {(width - start) // step} keypoints")
+                return
+    may_turn = first == 4 and width > 5
+    has_angle = may_turn and evidence.has_heads(width - 5, 1)
+    yield replace(table, classes=width - first).reading(decoder, likely=not has_angle)
+    if may_turn:
+        # Without a layer for the classes or for the angle, the graph does not tell which it is.
+        likely = has_angle or not (evidence.has_heads(width - 4) or are_probabilities(rows[:, -1]))
+        yield replace(table, task="obb", classes=width - 5).reading(
+            decoder, ", and an angle", likely=likely
+        )

@@ -1,0 +1,129 @@
+"""Detectors of faces, and models that give the landmarks of one face or person."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from jaxnn import heads
+from jaxnn.errors import Error
+from jaxnn.tasks.readings.anchored import boxes_and_scores, has_corners, with_head
+from jaxnn.tasks.readings.reading import (
+    Candidates,
+    Evidence,
+    Outputs,
+    Reading,
+    Size,
+    are_probabilities,
+    cells,
+    corners,
+    grid,
+    in_pixels,
+    sigmoid,
+)
+
+_ULTRAFACE_SIDES = {8: (10, 16, 24), 16: (32, 48), 32: (64, 96), 64: (128, 192, 256)}
+_ULTRAFACE_VARIANCES = 0.1, 0.2
+_RETINAFACE_SIDES = {8: (32, 16), 16: (128, 64), 32: (512, 256)}
+_RETINAFACE_DEPTHS = 4, 8, 20
+"""Of the scores, the boxes and the landmarks of a cell's two anchors."""
+_MESH_POINTS = 468, 478
+_FEWEST_LANDMARKS = 5
+
+
+def readings(evidence: Evidence) -> Iterator[Reading]:
+    outputs, size = evidence.outputs, evidence.size
+    shapes, sizes = [y.shape for y in outputs], sorted(y.size for y in outputs)
+    with suppress(Error):
+        if [y.ndim for y in outputs] == [2, 2]:
+            (decode := partial(with_head, heads.blazeface))(outputs, size)
+            why = "it has BlazeFace's anchors"
+            yield Reading("detect", why, "blazeface", decode, 1, "weighted", threshold=0.5)
+    pair = boxes_and_scores(outputs)
+    if pair and len(pair[0]) == len(_ultraface_anchors(size)) and not has_corners(pair[0]):
+        why, classes = "it has UltraFace's anchors", pair[1].shape[1] - 1
+        yield Reading(
+            "detect", why, "ultraface", _ultraface, classes, letterbox=False, threshold=0.7
+        )
+    expected = [
+        (n, *grid(size, stride)) for stride in _RETINAFACE_SIDES for n in _RETINAFACE_DEPTHS
+    ]
+    if sorted(shapes) == sorted(expected):
+        why = "it has RetinaFace's scores, boxes and landmarks for each stride"
+        yield Reading("pose", why, "retinaface", _retinaface, 1, threshold=0.8)
+
+    if shapes == [(1, 17, 3)] and are_probabilities(outputs[0]):
+        why = "it gives 17 points with a score each"
+        yield Reading("pose", why, "movenet", _movenet, 1, None, threshold=0.2)
+    elif len(sizes) == 2 and sizes[0] == 1 and sizes[1] / 3 in _MESH_POINTS:
+        why = f"it gives the {sizes[1] // 3} points of a face mesh, and a score"
+        yield Reading("pose", why, "landmarks", _mesh, 1, None, letterbox=False)
+    elif sizes == [2, 4, 10]:
+        why = "it gives MTCNN's score, box and five points"
+        yield Reading("pose", why, "landmarks", _mtcnn, 1, None, letterbox=False)
+    elif shapes == [(sizes[0],)] and sizes[0] % 2 == 0 and sizes[0] >= 2 * _FEWEST_LANDMARKS:
+        y, why = outputs[0], f"it gives the x and y of {sizes[0] // 2} points"
+        # Logits are not confined like this, and probabilities are mostly near 0.
+        likely = bool(0 < y.min() < y.max() < 1.1 and abs(np.median(y) - 0.5) < 0.2 < np.ptp(y))
+        yield Reading("pose", why, "landmarks", _points, 1, None, letterbox=False, likely=likely)
+
+
+def _ultraface_anchors(size: Size) -> np.ndarray:
+    """Rows of x, y and a side."""
+    levels = []
+    for stride, sides in _ULTRAFACE_SIDES.items():
+        centers = (cells(grid(size, stride)).repeat(len(sides), 0) + 0.5) * stride
+        levels.append(np.column_stack([centers, np.resize(sides, len(centers))]))
+    return np.concatenate(levels)
+
+
+def _ultraface(outputs: Outputs, size: Size) -> Candidates:
+    (deltas, scores), anchors = boxes_and_scores(outputs), _ultraface_anchors(size)
+    centers, sides = anchors[:, :2].clip(max=size[::-1]), np.minimum(anchors[:, 2:], size[::-1])
+    shift, growth = _ULTRAFACE_VARIANCES
+    extents = sides * np.exp((growth * deltas[:, 2:]).clip(max=20))
+    return Candidates(corners(centers + shift * deltas[:, :2] * sides, extents), scores[:, 1:])
+
+
+def _retinaface(outputs: Outputs, size: Size) -> Candidates:
+    by_shape, levels = {y.shape: y for y in outputs}, []
+    for stride, sides in _RETINAFACE_SIDES.items():
+        shape = grid(size, stride)
+        scores, deltas, points = (by_shape[n, *shape].reshape(n, -1).T for n in _RETINAFACE_DEPTHS)
+        centers = (cells(shape) * stride + 8).repeat(2, 0)
+        side, deltas = np.resize(sides, (len(centers), 1)), deltas.reshape(-1, 4)
+        boxes = corners(centers + side * deltas[:, :2], side * np.exp(deltas[:, 2:].clip(max=20)))
+        points = centers[:, None] + side[:, None] * points.reshape(-1, 5, 2)
+        levels.append((boxes, scores[:, 2:].reshape(-1, 1), _sure(points)))
+    return Candidates(*map(np.concatenate, zip(*levels)))
+
+
+def _sure(points: np.ndarray) -> np.ndarray:
+    return np.concatenate([points, np.ones_like(points[..., :1])], -1)
+
+
+def _one(points: np.ndarray, score: float, box: np.ndarray | None = None) -> Candidates:
+    """Without a box of its own, it has the one around its points."""
+    box = np.hstack([points[:, :2].min(0), points[:, :2].max(0)]) if box is None else box
+    return Candidates(box[None], np.full((1, 1), score, np.float32), points[None])
+
+
+def _movenet(outputs: Outputs, size: Size) -> Candidates:
+    y, x, scores = outputs[0].reshape(-1, 3).T
+    return _one(np.column_stack([x * size[1], y * size[0], scores]), scores.mean())
+
+
+def _mesh(outputs: Outputs, _: Size) -> Candidates:
+    logit, points = sorted(outputs, key=np.size)
+    return _one(_sure(points.reshape(-1, 3)[:, :2]), sigmoid(logit).item())
+
+
+def _mtcnn(outputs: Outputs, size: Size) -> Candidates:
+    scores, shifts, points = (y.ravel() for y in sorted(outputs, key=np.size))
+    box = np.add(shifts, (0, 0, 1, 1)) * np.tile(size[::-1], 2)
+    return _one(_sure(points.reshape(2, -1).T * size[::-1]), scores[1], box)
+
+
+def _points(outputs: Outputs, size: Size) -> Candidates:
+    return _one(_sure(in_pixels(outputs[0].reshape(-1, 2), size)), 1)

@@ -1,0 +1,114 @@
+"""Anchor-free detectors that leave the decoding to the app: YOLOv8 and 11, YOLOX, NanoDet-Plus."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from jaxnn.tasks.readings.decoded import has_places, prototypes
+from jaxnn.tasks.readings.reading import (
+    STRIDES,
+    Candidates,
+    Evidence,
+    Outputs,
+    Reading,
+    Size,
+    anchor_points,
+    are_probabilities,
+    corners,
+    counted,
+    maps_of,
+    rotations,
+    sigmoid,
+    strides_of,
+)
+
+_YOLO_BINS, _NANODET_BINS = 4 * 16, 4 * 8
+
+
+def readings(evidence: Evidence) -> Iterator[Reading]:
+    if not (parts := _parts(evidence.outputs, evidence.size)):
+        return
+    rows, *more = parts
+    width = rows.shape[1]
+    if width < 6 or has_places(rows, evidence.size):
+        return
+    if (classes := width - _YOLO_BINS) > 0 and (found := _yolov8_task(more)):
+        why = f"each anchor has {_YOLO_BINS} bins and {counted(classes)}{found[1]}"
+        decode, likely = partial(_yolov8, task=found[0]), evidence.has_heads(_YOLO_BINS, classes)
+        yield Reading(found[0], why, "yolov8", decode, classes, likely=likely)
+    if not more and are_probabilities(rows[:, 4:]):
+        why = f"each anchor has a raw box, an objectness and {counted(width - 5)}"
+        likely = evidence.has_heads(4, 1, width - 5)
+        yield Reading("detect", why, "yolox", _yolox, width - 5, likely=likely)
+    if not more and (classes := width - _NANODET_BINS) > 0:
+        why = f"each anchor has {counted(classes)} and {_NANODET_BINS} bins"
+        decode = partial(_nanodet_plus, logits=not are_probabilities(rows[:, :classes]))
+        # Three grids of three times a number may as well be those of YOLOv5.
+        likely = evidence.has_heads(width) and (len(evidence.outputs) != 3 or width % 3 > 0)
+        yield Reading("detect", why, "nanodet-plus", decode, classes, likely=likely)
+
+
+def _parts(outputs: Outputs, size: Size) -> list[np.ndarray]:
+    """The tables with a row for each anchor, the main one first, and then any prototype masks."""
+    for strides in STRIDES:
+        if levels := maps_of(outputs, size, strides):
+            return [np.concatenate([y.reshape(-1, y.shape[-1]) for y in levels])]
+    tables = [y for y in outputs if y.ndim == 2 and strides_of(size, len(y))]
+    others = [y for y in outputs if y.ndim == 3]
+    fits = tables and len(tables) + len(others) == len(outputs)
+    return [*sorted(tables, key=lambda y: -y.shape[1]), *others] if fits else []
+
+
+def _yolov8_task(more: Outputs) -> tuple[str, str] | None:
+    match [y.shape[1] if y.ndim == 2 else None for y in more]:
+        case []:
+            return "detect", ""
+        case [1]:
+            return "obb", ", and an angle"
+        case [int(width)] if width % 3 == 0:
+            return "pose", f", and {width // 3} keypoints"
+        case [int(width), None] if width in more[1].shape[::2]:
+            return "segment", f", and there are {width} prototype masks"
+    return None
+
+
+def _distances(logits: np.ndarray) -> np.ndarray:
+    """The mean of each side's distribution, as a step from the anchor."""
+    bins = logits.reshape(len(logits), 4, -1)
+    chances = np.exp(bins - bins.max(-1, keepdims=True))
+    means = chances @ np.arange(bins.shape[-1], dtype=np.float32) / chances.sum(-1)
+    return means * np.array([-1, -1, 1, 1], np.float32)
+
+
+def _yolov8(outputs: Outputs, size: Size, *, task: str) -> Candidates:
+    rows, *more = _parts(outputs, size)
+    (points, strides), steps = anchor_points(size, len(rows)), _distances(rows[:, :_YOLO_BINS])
+    found = Candidates((np.tile(points + 0.5, 2) + steps) * strides, sigmoid(rows[:, _YOLO_BINS:]))
+    if task == "pose":
+        raw = more[0].reshape(len(rows), -1, 3)
+        places = (points[:, None] + 2 * raw[..., :2]) * strides[:, None]
+        found.keypoints = np.concatenate([places, sigmoid(raw[..., 2:])], -1)
+    elif task == "obb":
+        found.angles = (sigmoid(more[0][:, 0]) - 0.25) * np.pi
+        shift = (rotations(found.angles) @ (steps[:, :2] + steps[:, 2:])[..., None])[..., 0] / 2
+        found.boxes = corners(points + 0.5 + shift, steps[:, 2:] - steps[:, :2]) * strides
+    elif task == "segment":
+        found.coefficients = more[0]
+        found.prototypes = prototypes(more[1], more[0].shape[1], size)
+    return found
+
+
+def _yolox(outputs: Outputs, size: Size) -> Candidates:
+    (rows,) = _parts(outputs, size)
+    points, strides = anchor_points(size, len(rows))
+    boxes = corners(rows[:, :2] + points, np.exp(rows[:, 2:4].clip(max=20))) * strides
+    return Candidates(boxes, rows[:, 5:] * rows[:, 4:5])
+
+
+def _nanodet_plus(outputs: Outputs, size: Size, *, logits: bool) -> Candidates:
+    """Its distances start from the corner of a cell, where NanoDet's start from the centre."""
+    (rows,) = _parts(outputs, size)
+    (points, strides), scores = anchor_points(size, len(rows)), rows[:, :-_NANODET_BINS]
+    boxes = (np.tile(points, 2) + _distances(rows[:, -_NANODET_BINS:])) * strides
+    return Candidates(boxes, sigmoid(scores) if logits else scores)

@@ -1,0 +1,61 @@
+"""Detectors that pick their own boxes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from jaxnn.ops.ncnn.detection import DetectionOutput, Detector
+from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
+from jaxnn.ops.tflite.reduction import TOPK_V2
+from jaxnn.tasks.readings.reading import Candidates, Evidence, Outputs, Reading, Size, in_pixels
+
+_MOST_CLASSES = 2**16
+
+
+def readings(evidence: Evidence) -> Iterator[Reading]:
+    graph, (table, *others) = evidence.graph, evidence.outputs
+    for node in graph.nodes:
+        if not node.outputs or not set(node.outputs) <= set(graph.outputs):
+            continue
+        op, places = node.op, list(map(graph.outputs.index, node.outputs))
+        # The layer has a threshold of its own.
+        base = Reading(
+            "detect", f"it ends in {op.kind}", suppression=None, letterbox=False, threshold=0
+        )
+        if isinstance(op, Detector):
+            is_ssd = isinstance(op, DetectionOutput)
+            classes = max(op.num_class - is_ssd, 0) or None
+            decode, name = partial(_ncnn, place=places[0]), "ssd" if is_ssd else None
+            yield replace(base, decoder=name, decode=decode, classes=classes, first_class=1)
+        elif isinstance(op, TFLite_Detection_PostProcess):
+            decode = partial(_tflite, places=places)
+            yield replace(base, decoder="ssd", decode=decode, classes=op.num_classes)
+    sorts = any(isinstance(node.op, TOPK_V2) for node in graph.nodes)
+    if sorts and not others and table.shape[1:] == (6,):
+        why = "it picks its best rows of six itself"
+        yield Reading("detect", why, "yolo-end-to-end", _end_to_end, suppression=None)
+
+
+def _rows(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> Candidates:
+    labels = np.rint(labels)
+    used = (labels >= 0) & (labels < _MOST_CLASSES) & (scores > 0)
+    table = np.zeros((used.sum(), int(labels[used].max(initial=0)) + 1), np.float32)
+    table[np.arange(len(table)), labels[used].astype(int)] = scores[used]
+    return Candidates(boxes[used], table)
+
+
+def _ncnn(outputs: Outputs, size: Size, *, place: int) -> Candidates:
+    rows = outputs[place] if outputs[place].shape[1:] == (6,) else np.zeros((0, 6))
+    return _rows(rows[:, 2:] * np.tile(size[::-1], 2), rows[:, 0], rows[:, 1])
+
+
+def _tflite(outputs: Outputs, size: Size, *, places: Sequence[int]) -> Candidates:
+    boxes, labels, scores, count = (outputs[place] for place in places)
+    scores = np.where(np.arange(len(scores)) < count.item(), scores, 0)
+    return _rows(boxes[:, [1, 0, 3, 2]] * np.tile(size[::-1], 2), labels, scores)
+
+
+def _end_to_end(outputs: Outputs, size: Size) -> Candidates:
+    return _rows(in_pixels(outputs[0][:, :4], size), outputs[0][:, 5], outputs[0][:, 4])

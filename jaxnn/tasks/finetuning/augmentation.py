@@ -17,13 +17,14 @@ _PARTNERS = 8
 """A mosaic takes three of so many recent photos, so that each is decoded only once."""
 _LEAST_SIDE, _LEAST_SHARE = 2, 0.2
 """A box that is cut to fewer pixels, or to less of its area, is dropped."""
-_SHIFT = 0.1
+_ZOOM, _SHIFT = 0.4, 0.1
 _SATURATION, _BRIGHTNESS, _TINT = 0.5, 0.3, 0.04
 
 
-def recolored(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
-    picture = ImageEnhance.Color(picture).enhance(1 + _SATURATION * rng.uniform(-1, 1))
-    gains = (1 + _BRIGHTNESS * rng.uniform(-1, 1)) * (1 + _TINT * rng.uniform(-1, 1, (3, 1)))
+def recolored(picture: Image.Image, rng: np.random.Generator, strength: float = 1) -> Image.Image:
+    saturation, brightness, *tint = rng.uniform(-strength, strength, 5)
+    picture = ImageEnhance.Color(picture).enhance(1 + _SATURATION * saturation)
+    gains = (1 + _BRIGHTNESS * brightness) * (1 + _TINT * np.array(tint)[:, None])
     return picture.point((gains * np.arange(256)).clip(0, 255).round().astype(int).ravel().tolist())
 
 
@@ -57,7 +58,7 @@ class Mosaics:
     most_boxes: int
     mirror: bool
     mosaic: bool
-    zoom: float
+    strength: float = 1
 
     def __call__(self, examples: Iterable[Example], rng: np.random.Generator) -> Iterator[Any]:
         recent: deque[Any] = deque(maxlen=_PARTNERS)
@@ -69,7 +70,10 @@ class Mosaics:
     def _scene(self, parts: Sequence[Any], rng: np.random.Generator) -> tuple[np.ndarray, Truth]:
         canvas = Image.new("RGB", (self.canvas[0], self.canvas[1]), _GRAY)
         size = np.array(self.canvas)
-        zoom, joint = 1 + self.zoom * rng.uniform(-1, 1), (size * rng.uniform(0.1, 0.9, 2)).round()
+        zoom, joint = (
+            1 + _ZOOM * self.strength * rng.uniform(-1, 1),
+            (size * rng.uniform(0.1, 0.9, 2)).round(),
+        )
         rows = []
         for index, (photo, boxes) in enumerate(parts):
             extent = np.multiply(photo.size, zoom * min(np.divide(self.size, photo.size)))
@@ -81,7 +85,7 @@ class Mosaics:
                 corner = np.where(is_after, joint - hidden, joint - extent + hidden)
             else:
                 low, high = np.zeros(2), size
-                corner = (size - extent) / 2 + size * rng.uniform(-_SHIFT, _SHIFT, 2)
+                corner = (size - extent) / 2 + size * _SHIFT * self.strength * rng.uniform(-1, 1, 2)
             canvas.paste(
                 placed(photo, high - low, corner - low, extent), (int(low[0]), int(low[1]))
             )
@@ -93,7 +97,7 @@ class Mosaics:
             )
             rows.append(np.column_stack([seen, boxes.classes])[kept & ~boxes.crowds])
         table = rng.permutation(np.concatenate(rows))[: self.most_boxes]
-        pixels = np.asarray(recolored(canvas, rng))
+        pixels = np.asarray(recolored(canvas, rng, self.strength))
         if self.mirror and rng.random() < 0.5:
             pixels, table[:, [0, 2]] = pixels[:, ::-1], size[0] - table[:, [2, 0]]
         unused = np.tile([0, 0, 1, 1, -1], (self.most_boxes - len(table), 1))

@@ -30,6 +30,8 @@ from jaxnn.tasks.preprocessing import Preprocessing
 DECODERS = "yolov5", "yolov8"
 _DEFAULTS = Defaults(epochs=20, least_steps=300, rate=8e-3, batch_size=8)
 _MOST_BOXES = 512
+_FADING = 0.6, 0.2
+"""The strength of the augmentation after the mosaics. Training ends on photos as they will be."""
 
 
 def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
@@ -56,7 +58,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     labels = [boxes.classes for _, boxes in training.examples]
     canvas = _canvas(trained, training, how, head.levels[-1].stride)
     most = min(2 * max(map(len, labels)) + 8, _MOST_BOXES)
-    sampler = Mosaics(size[::-1], canvas[::-1], most, settings.mirror, mosaic=True, zoom=0.4)
+    sampler = Mosaics(size[::-1], canvas[::-1], most, settings.mirror, mosaic=True)
     kept = [name for name, old in zip(training.names, sources) if old is not None]
     notes = [f"the head keeps what it knows of {quoted(kept)}"] if kept else []
     if not known:
@@ -68,7 +70,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=sampler,
-        final_sampler=replace(sampler, mosaic=False, zoom=0.25),
+        later_samplers=[replace(sampler, mosaic=False, strength=x) for x in _FADING],
         loss=partial(_loss, head, how, yolo_losses.Balance.of(labels, len(training.names))),
         defaults=_DEFAULTS,
         frozen=_stem(trained, blank),

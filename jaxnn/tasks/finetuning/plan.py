@@ -67,8 +67,8 @@ class Plan:
     sampler: Sampler
     loss: Loss
     defaults: Defaults
-    final_sampler: Sampler | None = None
-    """For the second half of the epochs, if that is augmented less."""
+    later_samplers: Sequence[Sampler] = ()
+    """They follow the first, each for an equal share of the epochs."""
     heads: Sequence[str] = ()
     frozen: Sequence[str] = ()
     """The layers to freeze unless the user names others."""
@@ -87,8 +87,9 @@ class Plan:
             batches = replace(batches, examples=examples * repeats)
 
         def batches_of(epoch: int) -> Batches:
-            sampler = self.final_sampler if epoch >= epochs / 2 else None
-            return replace(batches, sampler=sampler or self.sampler, seed=(settings.seed, epoch))
+            samplers = self.sampler, *self.later_samplers
+            sampler = samplers[int((epoch + 0.5) / epochs * len(samplers))]
+            return replace(batches, sampler=sampler, seed=(settings.seed, epoch))
 
         options = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
         run = self._digest((*options, settings.seed, *["no mirror"] * (not settings.mirror)))

@@ -34,6 +34,8 @@ class Limit(Enum):
     LABEL_BYTES = 2**24, "bytes of labels"
     YAML_BYTES = 2**20, "bytes of YAML"
     UNROLLED = 4096, "steps to unroll"
+    NESTING = 16, "levels of subgraphs"
+    ITERATIONS = 2**24, "iterations of a counted loop"
 
     def __init__(self, most: int, unit: str) -> None:
         self.most, self.unit = most, unit

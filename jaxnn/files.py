@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxnn import formats
 from jaxnn.convert import converted
-from jaxnn.core import Graph, Model, NetWeights, Weights
+from jaxnn.core import Graph, Model, NetWeights, Weights, signatures
 from jaxnn.errors import Error, located, quoted, warn
 from jaxnn.inspection import summary
 from jaxnn.loaders import identify
@@ -119,8 +119,10 @@ def contents(
 
 
 def in_format_of(path: Path, graph: Graph, weights: NetWeights) -> Model:
-    if (dialect := formats.by_name(path)) != graph.dialect and (others := graph.other_signatures):
-        warn(f"{path}: has the first subgraph of {graph.source}, and not {quoted(others)}")
+    if (dialect := formats.by_name(path)) != graph.dialect and (
+        others := signatures.other_names(graph)
+    ):
+        warn(f"{path}: has one entry point of {graph.source}, and not {quoted(others)}")
     return converted(graph, weights, dialect)
 
 

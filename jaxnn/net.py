@@ -1,6 +1,5 @@
 """The Flax module."""
 
-import fnmatch
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,10 +12,11 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
-from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling, embedding
+from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling, embedding, signatures, ties
+from jaxnn.core import state as stateful
 from jaxnn.core.compiled import Compiled
 from jaxnn.core.execution import execute
-from jaxnn.errors import Error, located, quoted, suggestion
+from jaxnn.errors import Error, located, quoted, require
 from jaxnn.inspection.summary import overview_html, summarize
 from jaxnn.inspection.summary.report import Summary
 from jaxnn.layers import cpu
@@ -63,7 +63,8 @@ class Selection:
 class Net(nnx.Module):
     """A model, as `jaxnn.load` gives it.
 
-    It takes and returns one sample in the file's own shapes, and keeps no state between calls.
+    It takes and returns one sample in the file's own shapes. It keeps no state between calls:
+    `step` takes and returns that.
 
     Attributes:
         weights: `{layer: {name: variable}}`, with `nnx.Param` for what is trainable.
@@ -71,18 +72,16 @@ class Net(nnx.Module):
 
     def __init__(self, graph: Graph, weights: NetWeights) -> None:
         self._graph = nnx.static(graph)
-        self.weights = nnx.data(
-            {
-                node.name: {
-                    w.name: (Constant if node.constant else _VARIABLES[w.role])(
-                        weights[node.name][w.name]
-                    )
-                    for w in specs
-                }
-                for node in graph.nodes
-                if (specs := list(node.op.weights()))
-            }
-        )
+        variables: dict[str, dict[str, nnx.Variable]] = {}
+        owners = ties.owners(graph)
+        for node in graph.every_node:
+            for spec in node.op.weights():
+                layer, x = node.name, weights[node.name][spec.name]
+                if tie := owners.get((layer, spec.name)):
+                    layer, x, spec = tie.owner[0], ties.rearranged(x, spec, tie.spec), tie.spec
+                kind = Constant if node.constant else _VARIABLES[spec.role]
+                variables.setdefault(layer, {})[spec.name] = kind(x)
+        self.weights = nnx.data(variables)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -92,7 +91,7 @@ class Net(nnx.Module):
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the output blobs."""
-        return self._graph.outputs
+        return self._graph.output_names
 
     @property
     def input_shapes(self) -> tuple[Shape | None, ...]:
@@ -104,6 +103,25 @@ class Net(nnx.Module):
         """Labels and preprocessing, where the model's folder gives them."""
         return dict(self._graph.metadata)
 
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of a TFLite file's entry points."""
+        return signatures.names(self._graph)
+
+    def signature(self, name: str) -> "Net":
+        """The net that runs one entry point, with the signature's names for inputs and outputs.
+
+        It has the very variables of this net, so that training one changes both.
+        """
+        with located(self._graph.source):
+            require(
+                isinstance(name, str), f"a signature goes by its name: {quoted(self.signatures)}"
+            )
+            graph = signatures.select(self._graph, name)
+        view = Net(Graph(graph.source, graph.dialect), {})
+        view._graph, view.weights = nnx.static(graph), nnx.data(self.weights)
+        return view
+
     def __call__(self, *inputs: Any) -> Any:
         """Runs the net on an array for each input, or on one dict of them.
 
@@ -114,6 +132,26 @@ class Net(nnx.Module):
             feeds = calling.bind(self._graph, inputs)
         return calling.results(self.outputs, self._compute(feeds, self.outputs), inputs)
 
+    def initial_state(self) -> dict[str, Array]:
+        """What the model's variables and recurrent layers hold before the first step, by name."""
+        with located(self._graph.source):
+            return stateful.initial(*unpack(self))
+
+    def step(self, state: Mapping[str, Any], *inputs: Any) -> tuple[dict[str, Array], Any]:
+        """Runs the net from a state, and gives the next state and the outputs, as `lax.scan` wants.
+
+        Args:
+            state: From `initial_state` or an earlier step. A quantised variable holds real values.
+            inputs: As for a call, or one tuple of them.
+        """
+        if len(inputs) == 1 and isinstance(inputs[0], tuple) and len(self.inputs) > 1:
+            inputs = inputs[0]
+        with located(self._graph.source):
+            feeds, state = calling.bind(self._graph, inputs), stateful.checked(self._graph, state)
+            with calling.explained(self._graph, feeds, self._graph.outputs):
+                after, outputs = _step(self, state, feeds)
+        return after, calling.results(self.outputs, outputs, inputs)
+
     def extract(self, feeds: Mapping[str, Any], names: str | Iterable[str]) -> dict[str, Array]:
         """Any blobs from any blobs, computing only what is needed."""
         wanted = calling.names_of(names)
@@ -122,6 +160,7 @@ class Net(nnx.Module):
         return dict(zip(wanted, self._compute(checked, wanted)))
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
+        names = self._graph.wanted(names)
         with located(self._graph.source), calling.explained(self._graph, feeds, names):
             if embedding.target.value == self._graph.dialect:
                 return embedding.embed(*unpack(self), feeds, names)
@@ -151,7 +190,7 @@ class Net(nnx.Module):
         with located(graph.source):
             if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
                 raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
-            prepare = Preparer(cut(graph, names), weights, dtype)
+            prepare = Preparer(cut(graph, graph.wanted(names)), weights, dtype)
             return Compiled(graph, prepare, batched=batched, dtype=dtype, outputs=names)
 
     def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] | None = None) -> "Net":
@@ -159,12 +198,12 @@ class Net(nnx.Module):
         graph, weights = unpack(self)
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
-            part = cut(graph, calling.names_of(outputs), given)
+            part = cut(graph, graph.wanted(calling.names_of(outputs)), given)
         # A part claims neither the file's other entry points nor, with new outputs, its task.
         kept = (
             item for item in part.metadata if item[0] != "task" or part.outputs == graph.outputs
         )
-        return derived(replace(part, other_signatures=(), metadata=tuple(kept)), weights)
+        return derived(replace(part, siblings=(), metadata=tuple(kept)), weights)
 
     def replace_head(
         self,
@@ -211,15 +250,10 @@ class Net(nnx.Module):
         """
         with located(self._graph.source):
             nodes, _ = self._graph.between((), calling.names_of(before))
-            names = {node.name for node in nodes}
-            for pattern in patterns:
-                found = (
-                    [pattern] if pattern in self.weights else fnmatch.filter(self.weights, pattern)
-                )
-                if not found:
-                    hint = suggestion(pattern, self.weights)
-                    raise Error(f"no layer with weights matches {pattern!r}{hint}")
-                names.update(found)
+            owners = ties.owners(self._graph)
+            layers = {*self.weights, *(layer for layer, _ in owners)}
+            names = {node.name for node in nodes} | calling.matching(patterns, layers)
+        names |= {tie.owner[0] for (layer, _), tie in owners.items() if layer in names}
         return Selection(frozenset(names))
 
     def summary(self, *shapes: Sequence[int] | None) -> Summary:
@@ -247,23 +281,27 @@ class Net(nnx.Module):
 def unpack(net: Net) -> tuple[Graph, NetWeights]:
     """The graph and the current weights, which must still have the shapes that it needs."""
     weights: dict[str, dict[str, Array]] = {}
-    for node in net._graph.nodes:
+    owners = ties.owners(net._graph)
+    for node in net._graph.every_node:
         for spec in node.op.weights():
-            variable = net.weights[node.name][spec.name]
+            tie = owners.get((node.name, spec.name))
+            layer, held = (tie.owner[0], tie.spec) if tie else (node.name, spec)
+            variable = net.weights[layer][held.name]
             array = variable.get_value() if isinstance(variable, nnx.Variable) else variable
-            if jnp.shape(array) != spec.shape:
+            if jnp.shape(array) != held.shape:
                 raise Error(
-                    f"the {spec.name} of {node} must have shape {spec.shape}, "
+                    f"the {spec.name} of {node} must have shape {held.shape}, "
                     f"but has been set to {jnp.shape(array)}"
                 )
+            array = ties.rearranged(array, held, spec) if tie else array
             weights.setdefault(node.name, {})[spec.name] = array
     return net._graph, weights
 
 
 def derived(graph: Graph, weights: NetWeights) -> Net:
     """A net with its own buffers, so that donating them in training leaves the original whole."""
-    used = {node.name: weights[node.name] for node in graph.nodes if node.name in weights}
-    return Net(graph, jax.device_put(used, may_alias=False))
+    used = {node.name: weights[node.name] for node in graph.every_node if node.name in weights}
+    return Net(ties.still_tied(graph, used), jax.device_put(used, may_alias=False))
 
 
 @cache
@@ -275,3 +313,9 @@ def _jitted(*, tuned: bool) -> Callable[..., list[Array]]:
 def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
     graph, weights = unpack(net)
     return execute(graph, graph.dialect.quantizer.tie_scales(graph, weights), feeds, names)
+
+
+@jax.jit
+def _step(net: Net, state: stateful.State, feeds: Feeds) -> tuple[stateful.State, list[Array]]:
+    graph, weights = unpack(net)
+    return stateful.step(graph, graph.dialect.quantizer.tie_scales(graph, weights), state, feeds)

@@ -10,9 +10,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tests.oracle import assert_close
 
 
-def run_litert(data, inputs, resolver=OpResolverType.BUILTIN_REF):
+def open_litert(data, resolver=OpResolverType.BUILTIN_REF):
     interpreter = Interpreter(model_content=data, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
+    return interpreter
+
+
+def invoke(interpreter, inputs):
     for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], np.asarray(x, details["dtype"]))
     interpreter.invoke()
@@ -21,12 +25,24 @@ def run_litert(data, inputs, resolver=OpResolverType.BUILTIN_REF):
     ]
 
 
+def run_litert(data, inputs, resolver=OpResolverType.BUILTIN_REF):
+    return invoke(open_litert(data, resolver), inputs)
+
+
+def stream_litert(data, *frames):
+    """Each output, stacked over calls of one interpreter. Each input has a leading axis of time."""
+    interpreter = open_litert(data)
+    return [np.stack(ys) for ys in zip(*(invoke(interpreter, xs) for xs in zip(*frames)))]
+
+
 def assert_same_outputs(actual, expected):
     """Integers exactly and in their type, bar int32 for int64. Floats within 1e-4."""
     for ours, theirs in zip(
         actual if isinstance(actual, tuple) else [actual], expected, strict=True
     ):
-        if theirs.dtype == np.float32:
+        if theirs.dtype == np.complex64:
+            assert_close(np.asarray(ours).view(np.float32), theirs.view(np.float32))
+        elif theirs.dtype == np.float32:
             assert_close(ours, theirs)
         else:
             wanted = np.int32(theirs) if theirs.dtype == np.int64 else theirs
@@ -53,6 +69,9 @@ class T:
     axis: int = 0
     stored: bool = False
     state: bool = False
+    type: str = ""
+    """In place of that of its values, such as "INT4" or "RESOURCE"."""
+    block: int = 0
 
 
 def const(values, dtype=np.int32):
@@ -60,34 +79,63 @@ def const(values, dtype=np.int32):
 
 
 class Model:
-    def __init__(self):
+    def __init__(self, file=None):
+        """Given another model, it is a further subgraph of that one's file."""
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])
-        self.model = schema.ModelT(
-            version=3, buffers=[schema.BufferT()], operatorCodes=[], subgraphs=[self.graph]
-        )
+        self.model = file.model if file else schema.ModelT(3, [], [], buffers=[schema.BufferT()])
+        self.number, self.buffers = len(self.model.subgraphs), file.buffers if file else {}
+        self.model.subgraphs.append(self.graph)
         self.indices, self.feeds = {None: -1}, []
+
+    def ends(self, inputs=None, outputs=None):
+        if inputs is not None:
+            self.graph.inputs, self.feeds = (
+                [self.index(t, True) for t in inputs],
+                [t.values for t in inputs],
+            )
+        if outputs is not None:
+            self.graph.outputs = [self.index(t, True) for t in outputs]
+        return self
+
+    def signature(self, name, inputs, outputs):
+        sides = (
+            [schema.TensorMapT(n, self.index(t)) for n, t in side.items()]
+            for side in (inputs, outputs)
+        )
+        self.model.signatureDefs = [
+            *(self.model.signatureDefs or []),
+            schema.SignatureDefT(*sides, name, self.number),
+        ]
+        return self
 
     def index(self, t, produced=False):
         if t not in self.indices:
             self.indices[t] = index = len(self.graph.tensors)
-            kind = getattr(schema.TensorType, t.values.dtype.name.upper())
+            kind = getattr(schema.TensorType, t.type or t.values.dtype.name.upper())
             tensor = schema.TensorT(
                 list(t.values.shape), kind, name=f"t{index}", isVariable=t.state
             )
-            if t.scale is not None:
+            self.graph.tensors.append(tensor)
+            if t.block:
+                details = schema.BlockwiseQuantizationT(
+                    self.index(const(t.scale, np.float16)), -1, t.block
+                )
+                tensor.quantization = schema.QuantizationParametersT(detailsType=2, details=details)
+            elif t.scale is not None:
                 scales = np.ravel(t.scale).tolist()
                 tensor.quantization = schema.QuantizationParametersT(
                     scale=scales, zeroPoint=[t.zero] * len(scales), quantizedDimension=t.axis
                 )
             if t.stored:
-                tensor.buffer = len(self.model.buffers)
-                self.model.buffers.append(
-                    schema.BufferT(np.frombuffer(t.values.tobytes(), np.uint8))
-                )
+                tensor.buffer = self.buffers.setdefault(t, len(self.model.buffers))
+                data = np.frombuffer(t.values.tobytes(), np.uint8)
+                if t.type == "INT4":
+                    halves = np.pad(data, (0, len(data) % 2)) & 15
+                    data = halves[::2] | halves[1::2] << 4
+                self.model.buffers.append(schema.BufferT(data))
             elif not produced and not t.state:
                 self.graph.inputs.append(index)
                 self.feeds.append(t.values)
-            self.graph.tensors.append(tensor)
         return self.indices[t]
 
     def add(self, kind, inputs, outputs, options=None, intermediates=(), **fields):
@@ -98,10 +146,15 @@ class Model:
         self.model.operatorCodes.append(
             schema.OperatorCodeT(min(number, 127), custom, version, number)
         )
-        operator = schema.OperatorT(len(self.graph.operators), [self.index(t) for t in inputs])
+        operator = schema.OperatorT(
+            len(self.model.operatorCodes) - 1, [self.index(t) for t in inputs]
+        )
         operator.outputs = self.graph.outputs = [self.index(t, produced=True) for t in outputs]
         operator.intermediates = [self.index(t, produced=True) for t in intermediates] or None
-        if isinstance(options, str):
+        if isinstance(options, str) and hasattr(schema.BuiltinOptions2, f"{options}Options"):
+            operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, f"{options}Options")
+            operator.builtinOptions2 = getattr(schema, f"{options}OptionsT")(**fields)
+        elif isinstance(options, str):
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
         elif options:

@@ -47,7 +47,7 @@ def test_a_model_and_its_saved_copy_agree_with_litert(name, tmp_path):
     assert_same_outputs(actual, reference(name, path.read_bytes(), inputs))
     saved = jaxnn.load(path)
     assert (saved.metadata, saved.inputs, saved.outputs) == (net.metadata, net.inputs, net.outputs)
-    assert saved._graph.origin.signatures == net._graph.origin.signatures
+    assert saved._graph.signatures == net._graph.signatures
     assert saved._graph.origin.metadata == net._graph.origin.metadata
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from jaxnn.cli.options import Model, Size
-from jaxnn.core import Graph, Shape
+from jaxnn.cli.options import Model, Signature, Size
+from jaxnn.core import Graph, Shape, signatures
 from jaxnn.errors import Error, located
 from jaxnn.files import read_graph
 from jaxnn.inspection.summary import summarize
@@ -24,10 +24,14 @@ def inspect(
     model: Model,
     size: Size = None,
     shape: Shapes = None,
+    signature: Signature = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """List a model's layers with their shapes, parameters, storage and FLOPs. Needs no weights."""
-    summary = summary_at(read_graph(model), size, shape)
+    graph = read_graph(model)
+    with located(model):
+        graph = graph if signature is None else signatures.select(graph, signature)
+    summary = summary_at(graph, size, shape)
     print(json.dumps(summary.to_dict()) if as_json else summary)
 
 

@@ -1,11 +1,13 @@
 """The arguments and options that several commands have."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jaxnn.errors import located
+from jaxnn.errors import located, quoted
+from jaxnn.files import load
 from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
 from jaxnn.tasks.description import describe
@@ -29,6 +31,12 @@ Task = Annotated[
     ),
 ]
 Val = Annotated[Path | None, typer.Option(help="A dataset to validate on, instead of a split.")]
+Signature = Annotated[
+    str | None, typer.Option(help="A TFLite file's entry point, instead of its first.")
+]
+SampleRate = Annotated[
+    int | None, typer.Option(help="In Hz, for a model of waveforms that does not state it.")
+]
 LabelsFile = Annotated[Path | None, typer.Option(help="A text file with a class on each line.")]
 
 
@@ -39,8 +47,20 @@ def described(
     bgr: bool,
     task: str | None = None,
     labels: Path | None = None,
+    sample_rate: int | None = None,
 ) -> Net:
     """The net with what the options say about it, which the files that are written then keep."""
     with located(labels):
         names = read_labels(labels) if labels else None
-    return describe(net, task=task, labels=names, **given(mean, norm, bgr))
+    return describe(net, task=task, labels=names, sample_rate=sample_rate, **given(mean, norm, bgr))
+
+
+def entry_point(model: Path, signature: str | None) -> Net:
+    net = load(model)
+    if signature is None and len(net.signatures) > 1:
+        names = quoted(net.signatures, 20)
+        print(
+            f"it is the first subgraph that is used: --signature picks among {names}",
+            file=sys.stderr,
+        )
+    return net if signature is None else net.signature(signature)

@@ -6,7 +6,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 
@@ -15,10 +14,12 @@ from jaxnn.cli.destination import Output, check_table, destination
 from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.samples import Samples
+from jaxnn.core import Graph, calling
 from jaxnn.errors import Error, located, printable, require
 from jaxnn.files import files_of, load, save
 from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
+from jaxnn.passes.dataflow import only_converts
 from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization import quantize as library
 from jaxnn.quantization.distillation import BATCH_SIZE, STEPS
@@ -26,7 +27,9 @@ from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.evaluation import dataset_for, headline, measure, predictor_for
 from jaxnn.tasks.prediction import Predictor
 
-Method = StrEnum("Method", ["minmax", "percentile", "kl"])
+Method = StrEnum("Method", ["auto", "minmax", "percentile", "kl"])
+Scheme = StrEnum("Scheme", ["int8", "dynamic", "weights"])
+IoType = StrEnum("IoType", ["float32", "int8", "uint8"])
 
 _REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
 _MOST_OF_A_DATASET = 500
@@ -39,7 +42,15 @@ def quantize(
         list[Path] | None,
         typer.Argument(help="A dataset, photos like those in use, or .npy or .npz inputs."),
     ] = None,
-    method: Annotated[Method, typer.Option(help="How much of each range to cover.")] = Method["kl"],
+    method: Annotated[Method, typer.Option(help="How much of each range to cover.")] = Method[
+        "auto"
+    ],
+    scheme: Annotated[
+        Scheme, typer.Option(help="For TFLite: all in int8, dynamic range, or only the weights.")
+    ] = Scheme["int8"],
+    io_type: Annotated[
+        IoType, typer.Option(help="For TFLite: the type of the inputs and outputs.")
+    ] = IoType["float32"],
     keep_float: Annotated[
         list[str] | None, typer.Option(help="A pattern of layer names. It can be repeated.")
     ] = None,
@@ -59,16 +70,21 @@ def quantize(
     labels: LabelsFile = None,
     val: Val = None,
 ) -> None:
-    """Make an int8 model for ncnn, and list the layers that lose most."""
+    """Make an int8 model, and list the layers that lose most."""
     use_a_device_for_each_core(BATCH_SIZE if distill else 1)
     net = described(load(model), mean, norm, bgr, task, labels)
+    options: Any = {"method": method.value, "keep_float": keep_float or (), "table": table}
+    options |= {"scheme": scheme.value, "io_type": io_type.value}
     with located(model):
-        library.check_quantizable(unpack(net)[0])
+        library.checked_options(graph := unpack(net)[0], **options)
+        if save_table:
+            library.checked_options(graph, **options | {"table": save_table})
     with located(output):
-        if formats.by_name(output) != unpack(net)[0].dialect:
-            raise Error("int8 is made for ncnn, so the name must end in .param")
-    if not images and (distill or not table):
-        raise Error("give some images, as in `jaxnn quantize MODEL photos/ -o OUT.param`")
+        if formats.by_name(output) != graph.dialect:
+            suffix = graph.dialect.suffixes[0]
+            raise Error(f"int8 keeps the format, so the name must end in {suffix}")
+    if not images and (distill or not (table or scheme != "int8")):
+        raise Error(f"give some images, as in `jaxnn quantize MODEL photos/ -o OUT{output.suffix}`")
     if save_table:
         check_table(net, output, save_table)
     with destination(net, output):
@@ -76,11 +92,8 @@ def quantize(
         samples, validation = _data(predictor, images, val) if images else (None, None)
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
-        source: Any = {"table": table} if table else {"samples": samples, "method": method.value}
-        result = library.quantize(net, keep_float=keep_float or (), **source)
-        graph = unpack(result)[0]
-        count = sum(graph.dialect.quantizer.is_quantized(node.op) for node in graph.nodes)
-        print(f"{count} of {len(graph.nodes)} layers are int8", flush=True)
+        result = library.quantize(net, None if table else samples, **options)
+        print(_counts(unpack(result)[0], scheme), flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
             indices = range(7, len(samples), 8) or range(len(samples))
@@ -97,6 +110,19 @@ def quantize(
             after = measure(predictor_for(load(output), size), validation)
             print(f"{headline(after, 'after')}, from the saved file")
         print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+
+
+def _counts(graph: Graph, scheme: str) -> str:
+    quantizer, nodes = (
+        graph.dialect.quantizer,
+        [node for node in graph.nodes if not only_converts(node)],
+    )
+    if scheme != "int8":
+        count = sum(quantizer.rounds(node.op) for node in nodes)
+        return f"{count} of {len(nodes)} layers have int8 weights"
+    return (
+        f"{sum(quantizer.is_quantized(node.op) for node in nodes)} of {len(nodes)} layers are int8"
+    )
 
 
 def _data(
@@ -137,12 +163,12 @@ def _list_losses(net: Net, samples: Sequence[Any]) -> None:
 
 def _output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
     """The root mean square, as a fraction of the deviation of the logits or the like."""
-    names = smooth_part(unpack(net)[0]).outputs
 
     def outputs(model: Net) -> list[Any]:
         graph, weights = unpack(model)
-        run = Net(smooth_part(graph), weights).compile(outputs=names)
-        return [jax.tree.leaves(run(sample)) for sample in samples]
+        run = Net(smooth_part(graph), weights).compile()
+        feeds = calling.each(graph, samples)
+        return [[np.float32(y) for y in run(each).values()] for each in feeds]
 
     errors = []
     for ours, theirs in zip(zip(*outputs(net)), zip(*outputs(reference))):

@@ -12,16 +12,28 @@ import typer
 from PIL import Image
 
 from jaxnn.cli import samples
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, described
-from jaxnn.core import Names
+from jaxnn.cli.options import (
+    Bgr,
+    LabelsFile,
+    Mean,
+    Model,
+    Norm,
+    SampleRate,
+    Signature,
+    Size,
+    Task,
+    described,
+    entry_point,
+)
+from jaxnn.core import Names, calling, state
 from jaxnn.errors import Error, located, printable
-from jaxnn.files import load
-from jaxnn.loaders import arrays
+from jaxnn.loaders import arrays, sounds
 from jaxnn.loaders.labels import Labels
 from jaxnn.net import unpack
-from jaxnn.tasks import pictures
+from jaxnn.tasks import pictures, streams
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.results import Prediction
 
 Report = dict[str, Any]
@@ -31,7 +43,7 @@ def run(
     model: Model,
     inputs: Annotated[
         list[Path],
-        typer.Argument(help="Photos, folders, .npy arrays, or .npz files with each input by name."),
+        typer.Argument(help="Photos, folders, .wav sounds, .npy arrays, or .npz files by input."),
     ],
     size: Size = None,
     mean: Mean = None,
@@ -39,6 +51,8 @@ def run(
     bgr: Bgr = False,
     labels: LabelsFile = None,
     task: Task = None,
+    signature: Signature = None,
+    sample_rate: SampleRate = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
     threshold: Annotated[float | None, typer.Option(help="The lowest score of a box.")] = None,
     output: Annotated[
@@ -49,10 +63,10 @@ def run(
     ] = False,
 ) -> None:
     """Run a model: show its top classes, draw what it finds, or save its output image."""
-    net = described(load(model), mean, norm, bgr, task, labels)
-    paths = list(samples.expanded(inputs))
+    net = described(entry_point(model, signature), mean, norm, bgr, task, labels, sample_rate)
+    paths = list(samples.expanded(inputs, sounds.SUFFIX))
     runner = _Runner(Predictor(net, size=size, threshold=threshold), top, output)
-    if not all(map(arrays.holds_arrays, paths)):
+    if any(map(_is_photo, paths)):
         print(f"input: {runner.predictor.preprocessing}", file=sys.stderr)
     reports = []
     for path in paths:
@@ -73,9 +87,13 @@ class _Unreadable(Error):
     """One input is bad, and the others can still be run."""
 
 
+def _is_photo(path: Path) -> bool:
+    return not (arrays.holds_arrays(path) or sounds.holds_sound(path))
+
+
 def _read(path: Path) -> Any:
     try:
-        return samples.read(path)
+        return sounds.read_sound(path) if sounds.holds_sound(path) else samples.read(path)
     except Error as error:
         raise _Unreadable(error) from None
 
@@ -90,9 +108,9 @@ class _Runner:
 
     def report(self, path: Path) -> Report:
         data, predictor, stem = _read(path), self.predictor, self.stems.fresh(path.stem)
-        is_array = arrays.holds_arrays(path)
+        is_array = not _is_photo(path)
         try:
-            reading, found = predictor.of_arrays(data) if is_array else predictor.of_photo(data)
+            reading, found = self.of_arrays(data) if is_array else predictor.of_photo(data)
         except Error as error:
             # A shape that the net refuses is the fault of the file that gave it.
             if is_array or not predictor.preprocessing.size:
@@ -119,6 +137,19 @@ class _Runner:
         if not is_array:
             report["saved"] = self.save(f"{stem}.out.png", pictures.drawn(data, found, names))
         return report
+
+    def of_arrays(self, data: Any) -> tuple[Reading, Prediction]:
+        graph = unpack(net := self.predictor.net)[0]
+        if isinstance(data, sounds.Sound):
+            return streams.of_sound(net, data)
+        with located(graph.source):
+            frames = state.as_frames(graph, calling.bind(graph, [data]))
+        if not frames:
+            return self.predictor.of_arrays(data)
+        outputs = streams.over_frames(net, frames)
+        return Reading("arrays", f"it streams through {len(outputs[0])} frames"), Prediction(
+            outputs
+        )
 
     def detection(self, found: Prediction, n: int, names: Labels, stem: str) -> Report:
         item = _scored(found, n, names) | {"box": np.float64(found.boxes[n]).round(1).tolist()}

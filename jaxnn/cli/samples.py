@@ -15,14 +15,14 @@ from jaxnn.net import Net, unpack
 from jaxnn.tasks.preprocessing import Preprocessing
 
 
-def expanded(inputs: Sequence[Path]) -> Iterator[Path]:
-    """The files, and the photos and arrays in the folders."""
+def expanded(inputs: Sequence[Path], *suffixes: str) -> Iterator[Path]:
+    """The files, and the photos, the arrays and the files of other suffixes in the folders."""
     for path in inputs:
         with located(path):
             path.stat()
             if not path.is_dir():
                 yield path
-            elif found := image.files_in(path, also=arrays.SUFFIXES):
+            elif found := image.files_in(path, also=(*arrays.SUFFIXES, *suffixes)):
                 yield from found
             else:
                 raise Error("holds no photos or arrays")

@@ -9,11 +9,14 @@ import numpy as np
 import typer
 
 from jaxnn import image
-from jaxnn.cli.options import Bgr, Mean, Model, Norm, Size
+from jaxnn.cli.options import Bgr, Mean, Model, Norm, SampleRate, Signature, Size, entry_point
+from jaxnn.core import state
 from jaxnn.errors import Error
-from jaxnn.files import load
 from jaxnn.inspection.verification import verify as library
-from jaxnn.loaders import arrays
+from jaxnn.loaders import arrays, sounds
+from jaxnn.net import Net, unpack
+from jaxnn.tasks import streams
+from jaxnn.tasks.description import describe
 from jaxnn.tasks.preprocessing import Preprocessing
 
 
@@ -21,7 +24,7 @@ def verify(
     model: Model,
     input: Annotated[
         Path | None,
-        typer.Argument(help="A photo, a .npy, or a .npz with each input by name. Else random."),
+        typer.Argument(help="A photo, a .wav, a .npy, or a .npz by input. Else random."),
     ] = None,
     against: Annotated[
         Path | None,
@@ -37,20 +40,23 @@ def verify(
     mean: Mean = None,
     norm: Norm = None,
     bgr: Bgr = False,
+    signature: Signature = None,
+    sample_rate: SampleRate = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random input.")] = 0,
     every_blob: Annotated[bool, typer.Option("--all", help="List every blob.")] = False,
 ) -> None:
     """Compare every blob with the model's own runtime, and name the first that differs."""
     inputs: list[Any] = []
     for_photos = bool(size or mean or norm or bgr)
-    if input and arrays.holds_arrays(input):
+    net = describe(entry_point(model, signature), sample_rate=sample_rate)
+    if input and (arrays.holds_arrays(input) or sounds.holds_sound(input)):
         if for_photos:
             raise Error("arrays go in as they are: --size, --mean, --norm and --bgr are for photos")
-        inputs = [arrays.read_arrays(input)]
+        inputs = [_sound(net, input) if sounds.holds_sound(input) else arrays.read_arrays(input)]
     elif input:
         photo, preprocessing = (
             image.load(input),
-            Preprocessing.of(load(model), size, mean, norm, bgr),
+            Preprocessing.of(net, size, mean, norm, bgr),
         )
         print(f"input: {preprocessing}", file=sys.stderr)
         inputs = [
@@ -59,12 +65,21 @@ def verify(
     elif for_photos:
         if against and arrays.holds_arrays(against):
             raise Error("activations need the input that they came from, not a random one")
-        inputs = [_random_photo(Preprocessing.of(load(model), size, mean, norm, bgr), seed, norm)]
-    report = library.verify(
-        model, *inputs, against=against, fp16=fp16, tolerance=tolerance, seed=seed
-    )
+        inputs = [_random_photo(Preprocessing.of(net, size, mean, norm, bgr), seed, norm)]
+    options: Any = {"against": against, "fp16": fp16, "tolerance": tolerance, "seed": seed}
+    report = library.compare(net, inputs, as_loaded=True, **options)
     print(report.text(every_blob=every_blob))
     raise typer.Exit(not report.passed)
+
+
+def _sound(net: Net, path: Path) -> np.ndarray:
+    """All of its frames for a streaming model, and otherwise the loudest."""
+    frames, _ = streams.frames(graph := unpack(net)[0], sounds.read_sound(path))
+    if state.types(graph):
+        return frames
+    loudest = int(np.square(frames).reshape(len(frames), -1).sum(1).argmax())
+    print(f"input: frame {loudest + 1} of {len(frames)}, the loudest", file=sys.stderr)
+    return frames[loudest]
 
 
 def _random_photo(preprocessing: Preprocessing, seed: int, norm: str | None) -> image.Pixels:

@@ -3,6 +3,7 @@
 from jaxnn.convert.retracing import to_tflite
 from jaxnn.convert.to_ncnn import to_ncnn
 from jaxnn.core import Dialect, Graph, Model, NetWeights
+from jaxnn.core.signatures import alone
 from jaxnn.errors import require as require
 from jaxnn.formats.ncnn import NCNN
 
@@ -10,5 +11,5 @@ from jaxnn.formats.ncnn import NCNN
 def converted(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
     if graph.dialect == target:
         return graph, weights
-    graph = graph.with_metadata(**graph.dialect.conventions(graph) | dict(graph.metadata))
+    graph = alone(graph).with_metadata(**graph.dialect.conventions(graph) | dict(graph.metadata))
     return (to_ncnn if target == NCNN else to_tflite)(graph, weights)

@@ -1,9 +1,9 @@
 """Graphs and their ops, whatever the format: what they hold, how they are built and run."""
 
 from jaxnn.core.builder import Builder, map_nodes, rewrite
-from jaxnn.core.dialect import Arrays, Dialect, Files, Job, Quantizer
+from jaxnn.core.dialect import Arrays, Dialect, Files, Job, QuantizationOptions, Quantizer
 from jaxnn.core.dispatch import rules
-from jaxnn.core.graph import Feeds, Graph, Model, Names, Node, unique_keys
+from jaxnn.core.graph import Feeds, Graph, Model, Names, Node, Signature, Tie, Variable, unique_keys
 from jaxnn.core.op import AxisOp, Batch, Layout, Op
 from jaxnn.core.tensor import Source, Tensor
 from jaxnn.core.weights import KernelQuantization, NetWeights, Role, Weights, WeightSpec

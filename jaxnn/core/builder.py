@@ -47,8 +47,8 @@ class Builder:
 
     def finish(self, **changes: Any) -> Model:
         """The graph with the collected nodes, and with any other fields that change."""
-        weights = {n.name: self.weights[n.name] for n in self._nodes if n.name in self.weights}
-        return replace(self.graph, nodes=tuple(self._nodes), **changes), weights
+        graph, arrays = replace(self.graph, nodes=tuple(self._nodes), **changes), self.weights
+        return graph, {n.name: arrays[n.name] for n in graph.every_node if n.name in arrays}
 
 
 def rewrite(

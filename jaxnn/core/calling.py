@@ -1,6 +1,7 @@
 """How arguments become feeds and blobs become results, and the hints for a wrong input."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import fnmatch
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +13,21 @@ from jax import Array
 from jaxnn.core.execution import LayerError
 from jaxnn.core.graph import Feeds, Graph
 from jaxnn.core.op import Batch
-from jaxnn.errors import Error, located, quoted
+from jaxnn.errors import Error, located, quoted, suggestion
 
 
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def matching(patterns: Iterable[str], layers: Collection[str]) -> set[str]:
+    """The layers that have one of some names, or that fit one as a pattern."""
+    names = set()
+    for pattern in patterns:
+        if not (found := [pattern] if pattern in layers else fnmatch.filter(layers, pattern)):
+            raise Error(f"no layer with weights matches {pattern!r}{suggestion(pattern, layers)}")
+        names.update(found)
+    return names
 
 
 def bind(graph: Graph, arguments: Sequence[Any]) -> Feeds:

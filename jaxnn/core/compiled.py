@@ -39,7 +39,7 @@ class Compiled:
         if dtype is not None and self._half and graph.is_quantized:
             raise Error(f"is quantised: to compute in {jnp.dtype(dtype)}, use net.dequantized()")
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
-        self._prepare = prepare
+        self._prepare, self._blobs = prepare, graph.wanted(outputs)
         self._programs: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
 
     def __call__(self, *inputs: Any) -> Any:
@@ -91,14 +91,14 @@ class Compiled:
             lambda x: jax.ShapeDtypeStruct(x.shape[1:] if self._batched else x.shape, x.dtype),
             feeds,
         )
-        with calling.explained(self._graph, sample, self._outputs):
-            shapes = infer_shapes(self._graph, sample, self._outputs)
+        with calling.explained(self._graph, sample, self._blobs):
+            shapes = infer_shapes(self._graph, sample, self._blobs)
         with jax.ensure_compile_time_eval():
             # Winograd's transforms lose too much in half precision.
             return self._prepare(None if self._half else shapes)
 
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
-        outputs = execute(self._graph, weights, feeds, self._outputs, self._dtype)
+        outputs = execute(self._graph, weights, feeds, self._blobs, self._dtype)
         if self._dtype is None:
             return outputs
         return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]

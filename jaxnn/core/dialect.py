@@ -30,6 +30,16 @@ class Job(NamedTuple):
     """Those with which the runtime computes as its reference kernels do."""
 
 
+class QuantizationOptions(NamedTuple):
+    """The arguments of `jaxnn.quantize`, with the layers that its patterns name."""
+
+    method: str
+    keep_float: Collection[str]
+    table: Path | None
+    scheme: str
+    io_type: str
+
+
 class Quantizer(ABC):
     """The back end of `quantization/` for one format."""
 
@@ -56,25 +66,28 @@ class Quantizer(ABC):
         """The same weights, of which those that must stay equal share a gradient."""
         return weights
 
-    def check_can_quantize(self) -> None:  # noqa: B027
-        """Raises if this back end makes no int8."""
+    def rounds(self, op: Op) -> bool:
+        """Whether it differs from its float form, if only in its stored weights."""
+        return self.is_quantized(op)
 
+    def can_keep_float(self, op: Op) -> bool:
+        """Whether a user can mean it by `keep_float`."""
+        return any(op.weights())
+
+    @abstractmethod
+    def check_options(self, options: QuantizationOptions) -> None: ...
+
+    @abstractmethod
     def quantize(
-        self,
-        model: Model,
-        samples: Iterator[Feeds] | None,
-        method: str,
-        keep_float: Collection[str],
-        table: Path | None,
-    ) -> Model:
-        raise NotImplementedError
+        self, model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions
+    ) -> Model: ...
 
     def write_table(self, graph: Graph, weights: NetWeights, path: Path) -> None:
-        raise NotImplementedError
+        raise Error("tables of scales are for ncnn only")
 
+    @abstractmethod
     def separate(self, graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
         """The int8 model with floats between its layers, and its twin without any rounding."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,6 +140,10 @@ class Dialect(ABC):
     def conventions(self, graph: Graph) -> dict[str, Any]:
         """The `mean` and the `norm` that a model without metadata usually has."""
         return {}
+
+    def with_state(self, graph: Graph) -> Graph:
+        """The graph with a blob, and an entry in `state`, for all that its layers keep."""
+        return graph
 
     # Building
 

@@ -38,6 +38,8 @@ def embed(graph: Graph, weights: NetWeights, feeds: Feeds, names: tuple[str, ...
     def results(feeds: Feeds) -> list[jax.ShapeDtypeStruct]:
         return jax.eval_shape(partial(execute, graph, names=names), weights, feeds)
 
+    if graph.state:
+        raise Error("has variables, which an exported function cannot keep between calls")
     expected, arrays = results(feeds), dict[str, Any](feeds)
     if graph.between(feeds, names)[1] or any(isinstance(x, Batch) for x in feeds.values()):
         raise Error("can only be exported with an array for each of its inputs")

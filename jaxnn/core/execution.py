@@ -91,6 +91,14 @@ def _call(
     return graph.dialect.call(graph, run, feeds, names, dtype)
 
 
+def run_subgraph(
+    graph: Graph, weights: NetWeights, feeds: Feeds, names: Sequence[str]
+) -> list[Any]:
+    """Without the conventions of a call. What is known while JAX traces stays a NumPy array."""
+    values = _run(graph, weights, feeds, names, None)
+    return [values[name].to(Layout.FILE) for name in names]
+
+
 def apply(op: Op, weights: Weights, inputs: Sequence[Array | Batch]) -> list[Array | Batch]:
     """One operation on its own, from and to the file's layout."""
     outputs = _apply(op, weights, [Value.of(x) for x in inputs], jnp.float32)
@@ -103,7 +111,8 @@ def _run(
     nodes, missing = graph.between(feeds, names)
     graph.require(missing, names)
     _refuse_unsupported(nodes)
-    dtype = dtype or jnp.result_type(jnp.float32, *jax.tree.leaves((feeds, weights)))
+    reals = (x for x in jax.tree.leaves((feeds, weights)) if x.dtype.kind != "c")
+    dtype = dtype or jnp.result_type(jnp.float32, *reals)
     blobs = {name: Value.of(jnp.zeros(0, dtype)) for name in missing}
     blobs |= {name: Value.of(value) for name, value in feeds.items()}
     for node in nodes:
@@ -157,7 +166,8 @@ def _refuse_unsupported(nodes: Sequence[Node]) -> None:
         kinds.setdefault(node.op.unsupported, {})[node.op.kind] = None
     reasons = "; ".join(f"{quoted(names, len(names))}: {why}" for why, names in kinds.items())
     before = list(blocked[0].inputs)
+    example = f": for instance, net.cut({before}) ends before {blocked[0]}" if before else ""
     raise Error(
-        f"cannot run {reasons}. net.cut(outputs, inputs) gives the parts around such a layer: "
-        f"for instance, net.cut({before}) ends before {blocked[0]}"
+        f"cannot run {reasons}. net.cut(outputs, inputs) gives the parts around such a layer"
+        f"{example}"
     )

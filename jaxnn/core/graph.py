@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from jax import Array
 
 from jaxnn.core.op import Batch, Op
 from jaxnn.core.tensor import Tensor
-from jaxnn.core.weights import NetWeights
+from jaxnn.core.weights import NetWeights, WeightSpec
 from jaxnn.errors import Error, quoted, suggestion
 from jaxnn.layers.shapes import Shape
 
@@ -39,6 +39,39 @@ class Node:
         return f"layer {self.name!r} ({repr(self.op.kind)[1:-1]})"
 
 
+class Variable(NamedTuple):
+    """State that lasts between calls, and the blobs that hold it before and after one."""
+
+    name: str
+    first: str
+    last: str
+
+
+class Signature(NamedTuple):
+    """An entry point. It gives its own name to each input and output blob."""
+
+    name: str
+    position: int
+    inputs: tuple[tuple[str, str], ...] = ()
+    outputs: tuple[tuple[str, str], ...] = ()
+
+
+class View(NamedTuple):
+    """Marks a graph that has the names and the order of one of its signatures."""
+
+    signature: Signature
+    file_inputs: tuple[str, ...]
+    file_outputs: tuple[str, ...]
+
+
+class Tie(NamedTuple):
+    """A weight that several subgraphs share. Each of its uses is a layer and a name."""
+
+    owner: tuple[str, str]
+    spec: WeightSpec
+    borrowers: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True)
 class Graph:
     """Nodes in an order in which they can run. Each blob has at most one producer."""
@@ -55,8 +88,14 @@ class Graph:
     """What its loader keeps in order to write it back as it was."""
     int8_inputs: frozenset[str] = frozenset()
     """The inputs that held integers before they were cut from their producers."""
-    other_signatures: tuple[str, ...] = ()
-    """The names of the file's other entry points, which are not read."""
+    input_types: tuple[tuple[str, Tensor], ...] = ()
+    """Those of the inputs that no layer reads."""
+    state: tuple[Variable, ...] = ()
+    signatures: tuple[Signature, ...] = ()
+    view: View | None = None
+    siblings: tuple["Graph", ...] = ()
+    """The file's other entry points. No two of their layers have the same name."""
+    ties: tuple[Tie, ...] = ()
 
     def __hash__(self) -> int:
         # Every jitted call hashes the graph, so this must not walk the nodes.
@@ -65,6 +104,23 @@ class Graph:
     @cached_property
     def blobs(self) -> frozenset[str]:
         return frozenset(self.inputs).union(*(node.outputs for node in self.nodes))
+
+    @cached_property
+    def every_node(self) -> tuple[Node, ...]:
+        """With those of the other entry points."""
+        return tuple(node for graph in (self, *self.siblings) for node in graph.nodes)
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        """What a user calls the outputs. In a signature, one may have the name of an input."""
+        pairs = self.view.signature.outputs if self.view else ()
+        is_current = tuple(blob for _, blob in pairs) == self.outputs
+        return tuple(name for name, _ in pairs) if is_current else self.outputs
+
+    def wanted(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The blobs that a user means by the names of results."""
+        blobs = dict(zip(self.output_names, self.outputs))
+        return tuple(blobs.get(name, name) for name in names)
 
     @cached_property
     def computed(self) -> list[str]:

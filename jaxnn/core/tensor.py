@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 import jax
@@ -17,6 +18,11 @@ from jaxnn.layers.integer.sums import Sum
 
 _SMALL = 8
 """So few stored numbers may be part of a computation on shapes."""
+_NO_NUMBERS = "string", "resource", "variant", "e4m3", "e5m2"
+"""Types whose values jaxnn only carries from file to file."""
+
+
+_integer_type = cache(jnp.iinfo)
 
 
 class Source(Enum):
@@ -50,6 +56,10 @@ class Tensor:
     """Some of the values in half precision, by which saving judges what training has changed."""
     name: bytes = b""
     signature: tuple[int, ...] = ()
+    block_size: int = 0
+    """For a matrix with several scales for each index of `axis`: how many elements share one."""
+    variable: str = ""
+    """For a blob that the file has no tensor for: the variable whose value it is."""
 
     @classmethod
     def stored(cls, values: np.ndarray, declared: "Tensor | None" = None) -> "Tensor":
@@ -67,11 +77,17 @@ class Tensor:
 
     @property
     def is_real(self) -> bool:
-        return self.quantized or self.dtype.startswith("float")
+        return self.quantized or "float" in self.dtype
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype not in _NO_NUMBERS
 
     @property
     def held_as(self) -> Any:
         """The type of the array that layers take and give for it."""
+        if not self.is_numeric:
+            return np.int32
         return np.float32 if self.is_real else jax.dtypes.canonicalize_dtype(self.dtype)
 
     @property
@@ -80,7 +96,9 @@ class Tensor:
 
     @property
     def bits(self) -> int:
-        return np.dtype(self.dtype).itemsize * 8
+        if "int" in self.dtype:
+            return _integer_type(self.dtype).bits
+        return np.dtype(self.dtype).itemsize * 8 if self.is_numeric else 0
 
     @property
     def scale(self) -> Any:
@@ -93,6 +111,9 @@ class Tensor:
     def _along_axis(self, values: Sequence[float], dtype: type) -> Any:
         if len(set(values)) == 1:
             return dtype(values[0])
+        if self.block_size:
+            rows = np.array(values, dtype).reshape(self.shape[self.axis], -1)
+            return np.moveaxis(rows.repeat(self.block_size, 1), 0, self.axis)
         return np.array(values, dtype).reshape(-1, *[1] * (len(self.shape) - 1 - self.axis))
 
     @property
@@ -104,15 +125,18 @@ class Tensor:
         return mine == theirs
 
     def with_encoding_of(self, other: "Tensor") -> "Tensor":
-        return replace(self, dtype=other.dtype, scales=other.scales, zero_points=other.zero_points)
+        fields = "dtype", "scales", "zero_points", "block_size"
+        return replace(self, **{name: getattr(other, name) for name in fields})
 
     def transposed(self, axes: Sequence[int]) -> "Tensor":
         return replace(self, shape=tuple(self.shape[a] for a in axes), axis=axes.index(self.axis))
 
     def limits(self, low: float = -np.inf, high: float = np.inf) -> tuple[Any, Any]:
         """The least and the greatest centred integer, within the type and two real bounds."""
-        info = np.iinfo(self.dtype)
+        info = _integer_type(self.dtype)
         least, most = info.min + self.symmetric - self.zero_point, info.max - self.zero_point
+        if self.block_size:  # It is a weight, which has no bounds, and has too many scales.
+            return least, most
         bounds = (round_half_away(np.float32(x) / self.scale) for x in (low, high))
         return tuple(np.clip(bound, least, most).astype(np.int32) for bound in bounds)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxnn.errors import Error, Limit, quoted, require
+from jaxnn.loaders.sounds import RATES
 
 VERSION = 1
 SUFFIX = ".jaxnn.json"
@@ -26,6 +27,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "order": lambda value: value in ("rgb", "bgr", "gray"),
     "mean": _are_numbers,
     "norm": _are_numbers,
+    "sample_rate": lambda value: type(value) is int and value in RATES,
 }
 
 

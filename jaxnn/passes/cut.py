@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxnn.core import Graph, Names, Node, map_nodes
-from jaxnn.errors import Error
+from jaxnn.core import Graph, Names, Node, Variable, map_nodes
+from jaxnn.errors import Error, quoted
 from jaxnn.ops.ncnn import detection, reduction, regions
-from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
+from jaxnn.ops.tflite.detection import NON_MAX_SUPPRESSION_V5, TFLite_Detection_PostProcess
+from jaxnn.ops.tflite.reduction import ARG_MAX, ARG_MIN
 
-_SELECTORS = detection.Detector | regions.Proposal | reduction.ArgMax | TFLite_Detection_PostProcess
+_SELECTORS = (
+    *(detection.Detector, regions.Proposal, reduction.ArgMax),
+    *(TFLite_Detection_PostProcess, NON_MAX_SUPPRESSION_V5, ARG_MAX, ARG_MIN),
+)
 """They pick among candidates, so that a small change can give quite other rows."""
 
 
@@ -31,6 +35,8 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
     needed, missing = graph.between(inputs or (), outputs)
     if inputs is not None:
         graph.require(missing, outputs)
+    state = _state(graph, needed, [*(inputs or ()), *missing])
+    needed, _ = graph.between(inputs or (), [*outputs, *(v.last for v in state)])
     shapes = dict(zip(graph.inputs, graph.input_shapes))
     given = dict.fromkeys([*(inputs or ()), *missing])
     kept, names = {node.name for node in needed}, Names(graph.blobs)
@@ -41,8 +47,24 @@ def cut(graph: Graph, outputs: Sequence[str], inputs: Sequence[str] | None = Non
             return replace(node, outputs=declared) if declared else None
         # A layer that is needed for one output may have another that is now an input.
         unused = {name: names.fresh(name) for name in node.outputs if name in given}
-        return node.renamed(outputs=unused) if node.name in kept else None
+        return node.renamed(outputs=unused) if node.name in kept or not node.outputs else None
 
-    ends: Any = {"inputs": tuple(given), "outputs": tuple(dict.fromkeys(outputs))}
+    ends: Any = {"inputs": tuple(given), "outputs": tuple(dict.fromkeys(outputs)), "state": state}
     part = map_nodes(graph, part_of, **ends, input_shapes=tuple(map(shapes.get, given)))
     return graph.dialect.complete_cut(graph, part)
+
+
+def _state(graph: Graph, nodes: Sequence[Node], given: Sequence[str]) -> tuple[Variable, ...]:
+    """The variables that some nodes read, and those that go into their next values."""
+    kept: list[Variable] = []
+    while graph.state:
+        touched = {name for node in nodes for name in node.inputs}
+        if not (more := [v for v in graph.state if v.first in touched and v not in kept]):
+            break
+        kept += more
+        nodes, missing = graph.between(given, [v.last for v in more])
+        if missing:
+            raise Error(
+                f"updating {quoted(v.name for v in more)} also needs the input {quoted(missing)}"
+            )
+    return tuple(v for v in graph.state if v in kept)

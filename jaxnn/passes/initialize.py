@@ -55,12 +55,12 @@ def random_array(spec: WeightSpec, rng: np.random.Generator, power: float = 1.0)
 def initialize(graph: Graph, seed: int) -> NetWeights:
     """Needs no input shape: the mean square of each blob is estimated from layer to layer."""
     with located(graph.source):  # No file vouches for these sizes.
-        specs = (spec for node in graph.nodes for spec in node.op.weights())
+        specs = (spec for node in graph.every_node for spec in node.op.weights())
         Limit.RANDOM_WEIGHTS.check(sum(math.prod(spec.shape) for spec in specs))
     rng = np.random.default_rng(seed)
     powers: dict[str, float] = {}
     weights = {}
-    for node in graph.nodes:
+    for node in graph.every_node:
         incoming = [powers.get(name, 1.0) for name in node.inputs]
         own = {spec.name: random_array(spec, rng, *incoming[:1]) for spec in node.op.weights()}
         if own:

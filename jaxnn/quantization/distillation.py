@@ -25,9 +25,7 @@ _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
 class _Pair(nnx.Module):
     def __init__(self, student: Net, teacher: Net, batch: Feeds) -> None:
         self.student, self.teacher = student, teacher
-        self.variances = tuple(
-            float(y.var()) + 1e-12 for y in jax.tree.leaves(jax.vmap(teacher)(batch))
-        )
+        self.variances = tuple(float(y.var()) + 1e-12 for y in _outputs(teacher, batch))
 
 
 def distill(
@@ -47,7 +45,7 @@ def distill(
     the result is the net that does best on those, which may be `net` as it was.
 
     Args:
-        net: An int8 ncnn net.
+        net: An int8 net. In TFLite's, the scales stay as they are.
         teacher: The float net that it was made from.
         samples: Inputs of one size. A sequence is read as needed, and another iterable into memory.
         rate: The size of a step, as a fraction of the size of a layer's weights.
@@ -55,9 +53,10 @@ def distill(
     graph, weights = unpack(net)
     check_int8(graph)
     student = derived(smooth_part(graph), weights)
+    ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
     teacher = derived(smooth_part(unpack(teacher)[0]), unpack(teacher)[1])
     with located(graph.source):
-        if (teacher.inputs, teacher.outputs) != (net.inputs, student.outputs):
+        if teacher.inputs != net.inputs or not (ends or teacher.outputs == student.outputs):
             raise Error("has other inputs or outputs than its teacher")
         if min(steps, batch_size) < 1 or not rate > 0:
             raise Error("needs a positive number of steps, batch size and rate")
@@ -98,6 +97,12 @@ def distill(
 
 def _loss(pair: _Pair, batch: Feeds) -> Array:
     """The mean squared error of each output as a fraction of its variance, averaged."""
-    ours, theirs = (jax.tree.leaves(jax.vmap(net)(batch)) for net in (pair.student, pair.teacher))
+    ours, theirs = (_outputs(net, batch) for net in (pair.student, pair.teacher))
     errors = [jnp.mean((a - b) ** 2) / spread for a, b, spread in zip(ours, theirs, pair.variances)]
     return jnp.mean(jnp.stack(errors))
+
+
+def _outputs(net: Net, batch: Feeds) -> list[Array]:
+    """The real ones, in the net's order."""
+    ys = jax.vmap(net)(batch)
+    return [ys[name] for name in net.outputs if jnp.issubdtype(ys[name].dtype, jnp.floating)]

@@ -5,48 +5,70 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxnn.core import Graph, calling
+from jaxnn.core import Graph, QuantizationOptions, calling
 from jaxnn.errors import Error, located, quoted, require
 from jaxnn.net import Net, derived, unpack
 from jaxnn.quantization.calibration import METHODS
+
+SCHEMES, IO_TYPES = ("int8", "dynamic", "weights"), ("float32", "int8", "uint8")
 
 
 def quantize(
     net: Net,
     samples: Iterable[Any] | None = None,
     *,
-    method: Literal["minmax", "percentile", "kl"] = "kl",
+    method: Literal["auto", "minmax", "percentile", "kl"] = "auto",
     keep_float: str | Iterable[str] = (),
     table: str | os.PathLike[str] | None = None,
+    scheme: Literal["int8", "dynamic", "weights"] = "int8",
+    io_type: Literal["float32", "int8", "uint8"] = "float32",
 ) -> Net:
-    """An int8 net for ncnn, with BatchNorm folded away. It can be trained like any other.
+    """An int8 net of the same format. It can be trained like any other.
 
     Args:
-        net: A float ncnn net.
+        net: A float net.
         samples: Inputs like those in use, gone through once. Each is an array, a tuple or a dict.
-        method: How much of each blob's range to cover: all, 99.99% of its values, or by ncnn's KL.
+        method: How much of each blob's range to cover: what does least to the outputs on the
+            samples, all of it, 99.99% of its values, or by ncnn's KL.
         keep_float: Names of layers to leave in float, or patterns such as `"head/*"`.
         table: A file of ncnn2table's, instead of `samples`. What it leaves out stays in float.
+        scheme: For TFLite, "dynamic" and "weights" leave the blobs in float, and need no samples.
+            With "dynamic", the runtime rounds the input of a convolution or a dense layer itself.
+        io_type: For TFLite's scheme "int8", the type of the file's inputs and outputs.
     """
     if not isinstance(net, Net):
         raise Error(f"can only quantise a jaxnn.Net, not {type(net).__name__}")
     graph, weights = unpack(net)
     with located(graph.source):
-        check_quantizable(graph)
-        if method not in METHODS:
-            raise Error(f"the method must be one of {quoted(METHODS)}, not {method!r}")
-        if (samples is None) == (table is None):
+        options = checked_options(graph, method, keep_float, table, scheme, io_type)
+        if scheme == "int8" and (samples is None) == (table is None):
             raise Error("needs either samples to calibrate on, or a `table`")
-    kept = net.select(*calling.names_of(keep_float)).layers
     feeds = None if samples is None else calling.each(graph, samples)
-    path = None if table is None else Path(table)
-    return derived(*graph.dialect.quantizer.quantize((graph, weights), feeds, method, kept, path))
+    return derived(*graph.dialect.quantizer.quantize((graph, weights), feeds, options))
 
 
-def check_quantizable(graph: Graph) -> None:
+def checked_options(
+    graph: Graph,
+    method: str,
+    keep_float: str | Iterable[str],
+    table: Any,
+    scheme: str,
+    io_type: str,
+) -> QuantizationOptions:
     if graph.is_quantized:
         raise Error("is quantised already: start from the float model, or from net.dequantized()")
-    graph.dialect.quantizer.check_can_quantize()
+    for name, value, known in [
+        ("method", method, METHODS),
+        ("scheme", scheme, SCHEMES),
+        ("io_type", io_type, IO_TYPES),
+    ]:
+        require(value in known, f"the {name} must be one of {quoted(known)}, not {value!r}")
+    quantizer = graph.dialect.quantizer
+    layers = [node.name for node in graph.every_node if quantizer.can_keep_float(node.op)]
+    kept = calling.matching(calling.names_of(keep_float), layers)
+    options = QuantizationOptions(method, kept, table and Path(table), scheme, io_type)
+    quantizer.check_options(options)
+    return options
 
 
 def save_table(net: Net, path: str | os.PathLike[str]) -> None:
@@ -58,5 +80,5 @@ def save_table(net: Net, path: str | os.PathLike[str]) -> None:
 
 def check_int8(graph: Graph) -> None:
     with located(graph.source):
-        graph.dialect.quantizer.check_can_quantize()
-        require(graph.is_quantized, "is not an int8 ncnn net, such as jaxnn.quantize gives")
+        rounds = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
+        require(rounds, "is not an int8 net, such as jaxnn.quantize gives")

@@ -72,6 +72,7 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
             opened = {gate: {"part": part} for (gate, _), part in zip(gates.values(), parts)}
             blobs = execute(graph, {**arrays, **opened}, feeds, names)
             ys, energies = blobs[: len(graph.outputs)], blobs[len(graph.outputs) :]
+            ys = [y.astype(jnp.float32) for y in ys]
             spreads = [lax.stop_gradient(y.std() if y.size > 1 else abs(y).sum()) for y in ys]
             scaled = [
                 y.ravel() / (s * (y.size * len(ys)) ** 0.5 + 1e-12) for y, s in zip(ys, spreads)
@@ -100,9 +101,7 @@ def _with_twins(int8: Model, floats: Model) -> tuple[Model, dict[str, tuple[str,
     Also, for each such layer, the names of its gate and of the gate's energies.
     """
     (graph, weights), gates = int8, {}
-    twins = {
-        node.name: node for node in graph.nodes if graph.dialect.quantizer.is_quantized(node.op)
-    }
+    twins = {node.name: node for node in graph.nodes if graph.dialect.quantizer.rounds(node.op)}
 
     def gated(builder: Builder, node: Node) -> Node:
         twin, fresh = twins.get(node.name), builder.names.fresh

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxnn.errors import require, warn
 from jaxnn.loaders.labels import Labels, for_classes, without_background
+from jaxnn.loaders.sounds import RATES
 from jaxnn.net import Net, derived, unpack
 from jaxnn.tasks import readings
 from jaxnn.tasks.readings.reading import Reading
@@ -20,22 +21,26 @@ def describe(
     mean: float | Sequence[float] | None = None,
     norm: float | Sequence[float] | None = None,
     order: Literal["rgb", "bgr"] | None = None,
+    sample_rate: int | None = None,
 ) -> Net:
     """A new net whose `metadata` says what it means. Derived nets and saved files keep that.
 
     Args:
         task: One of the tasks, such as "detect" or "pose", or a decoder, such as "yolox".
         mean: The input is `(pixel - mean) * norm`, with pixels from 0 to 255 in that `order`.
+        sample_rate: For a model of waveforms, in Hz.
     """
     readings.check_task(task)
     require(order in (None, "rgb", "bgr"), f"the order must be 'rgb' or 'bgr', not {order!r}")
     require(not isinstance(labels, str), "the labels must be a list of names")
+    require(sample_rate is None or sample_rate in RATES, f"{sample_rate!r} Hz is no sample rate")
     given: dict[str, Any] = {
         "task": task,
         "labels": labels and tuple(map(str, labels)),
         "mean": _numbers("mean", mean),
         "norm": _numbers("norm", norm),
         "order": order,
+        "sample_rate": sample_rate and int(sample_rate),
     }
     graph, weights = unpack(net)
     return derived(graph.with_metadata(**{key: x for key, x in given.items() if x}), weights)

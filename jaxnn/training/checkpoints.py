@@ -23,9 +23,10 @@ VERSION = 1
 """Version 1 has `arrays`, a list, and `about`: the version, each array's path, and the history.
 
 A list, since Orbax would take layer names for numbers or for file names. A checkpoint may lack the
-arrays `started_at_zero` of `relative_adam`, which are then false.
+arrays `started_at_zero` of `relative_adam`, which are then false, and those of a file's other entry
+points, which have `::` in their layers' names and then stay as they are.
 """
-_OPTIONAL = "/started_at_zero/"
+_OPTIONAL = re.compile(r"/started_at_zero/|(^|/)\d+::")
 _ENTRIES = "arrays", "commit_success.txt", "_CHECKPOINT_METADATA", "about"
 """What Orbax writes for an epoch. `about` marks it as jaxnn's, and so is deleted last."""
 
@@ -94,11 +95,12 @@ class Checkpoints:
                 raise Error(f"has format version {about.get('version')}, which needs a newer jaxnn")
             like, structure = jax.tree.flatten(devices.replicated(tree))
             paths = set(about["arrays"])
-            present = [path in paths or _OPTIONAL not in path for path in _described(tree)]
+            present = [path in paths or not _OPTIONAL.search(path) for path in _described(tree)]
             if about["arrays"] != list(compress(_described(tree), present)):
                 raise Error("is from a run with another model, optimiser or frozen layers")
             stored = iter(read("arrays", ocp.args.StandardRestore(list(compress(like, present)))))
-        arrays = [next(stored) if is_present else np.False_ for is_present in present]
+        absent = (np.False_ if x.dtype == bool else x for x in like)
+        arrays = [next(stored) if is_present else x for is_present, x in zip(present, absent)]
         return jax.tree.unflatten(structure, arrays), History(**about["history"])
 
     def delete(self) -> None:

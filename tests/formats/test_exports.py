@@ -18,6 +18,7 @@ from tests.litert import (
     T,
     assert_same_outputs,
     const,
+    open_litert,
     packed,
     run_litert,
     schema,
@@ -295,7 +296,7 @@ def test_scales_that_must_be_equal_stay_so_when_a_head_widens_one(tmp_path, afte
     np.testing.assert_allclose(accelerated, net(x.values), atol=1)
 
 
-def test_a_file_that_would_lose_a_signature_is_not_saved(jaxnn_command, tmp_path):
+def test_no_signature_is_lost_in_silence(jaxnn_command, tmp_path):
     model = classifier("float32")
     model.model.subgraphs.append(model.graph)
     model.model.signatureDefs = [
@@ -303,11 +304,9 @@ def test_a_file_that_would_lose_a_signature_is_not_saved(jaxnn_command, tmp_path
         for index, key in enumerate(["encode", "decode"])
     ]
     net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
-    before = path.read_bytes()
     for derived in (net, net.without_softmax(), net.replace_head(2)):
-        with pytest.raises(jaxnn.Error, match=r"would lose the other signatures of .*'decode'"):
-            jaxnn.save(derived, path)
-    assert path.read_bytes() == before
+        jaxnn.save(derived, path)
+        assert list(open_litert(path.read_bytes()).get_signature_list()) == ["decode", "encode"]
     assert jaxnn.verify(net).passed
     with pytest.warns(UserWarning, match="and not 'decode'"):
         jaxnn.save(net, tmp_path / "b.param")

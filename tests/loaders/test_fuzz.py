@@ -15,6 +15,7 @@ import pytest
 
 import jaxnn
 from jaxnn.loaders.ncnn import weights_path
+from tests.litert import Model, T
 from tests.loaders.tflite_models import classifier, with_labels, with_sparse_kernel
 from tests.mutations import in_bytes, in_fields, in_layers, in_lines, in_tokens, in_words, pick
 from tests.ops import configurations, tflite_cases
@@ -106,6 +107,26 @@ def tflite_model(index, folder):
     return model.write(folder / "model.tflite"), model.feeds
 
 
+def with_subgraphs(index, folder):
+    kinds = "WHILE", "READ_VARIABLE", "IF", "STABLEHLO_COMPOSITE", "STABLEHLO_SCATTER", "LSTM"
+    model = tflite_cases.draw(kinds[index % len(kinds)], "float32", index)
+    other, x, y = Model(model), T(np.float32([[0] * 4])), T(np.float32([[0]]))
+    blocks = T(np.int8([[1, -8, 7, 0]]), [[0.5, 2]], stored=True, type="INT4", block=2)
+    other.add("FULLY_CONNECTED", [x, blocks], [y], "FullyConnected").add(
+        "Custom", [y], [T(y.values)], b"?"
+    )
+    other.signature("other", {"x": x}, {"y": y})
+    return model.write(folder / "model.tflite"), model.feeds
+
+
+def use_subgraphs(path, feeds, thoroughly):
+    use(path, feeds, thoroughly)
+    net = jaxnn.load(path)
+    for name in net.signatures:
+        net.signature(name).summary()
+    jax.eval_shape(lambda: net.step(net.initial_state(), *feeds))
+
+
 def labelled_model(index, folder):
     path, feeds = tflite_model(index % 2, folder)
     path.write_bytes(with_labels(path.read_bytes(), b"a\nb\nc\nd\ne\n"))
@@ -149,6 +170,7 @@ KINDS = {
     "param.bin": Kind(binary_model, [in_bytes, in_words, in_words]),
     "tflite": Kind(tflite_model, [in_bytes, in_words, in_words]),
     "tflite fields": Kind(tflite_model, [in_fields]),
+    "subgraphs": Kind(with_subgraphs, [in_fields], use=use_subgraphs),
     "metadata": Kind(labelled_model, [in_bytes, in_words]),
     "task": Kind(bundle, [in_bytes, in_words]),
 }

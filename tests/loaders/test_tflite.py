@@ -113,9 +113,9 @@ def test_arithmetic_on_shapes_is_done_while_tracing(tmp_path):
 
 def test_every_unsupported_operator_is_listed(tmp_path):
     x, y = T(normal(2)), T(normal(2))
-    model = Model().add("WHILE", [x], [y]).add("FlexErf", [y], [T(normal(2))])
-    with pytest.raises(jaxnn.Error, match="does not run: 'WHILE', 'FlexErf'"):
-        jaxnn.load(model.write(tmp_path / "a.tflite"))
+    model = Model().add("Warp", [x], [y]).add("FlexErf", [y], [T(normal(2))])
+    with pytest.raises(jaxnn.Error, match="cannot run 'Warp', 'FlexErf'"):
+        jaxnn.load(model.write(tmp_path / "a.tflite"))(x.values)
     model = Model().add("CUMSUM", [x, const(0)], [y]).add("TILE", [y, const([2])], [T(normal(4))])
     with pytest.raises(jaxnn.Error, match="no counterpart of CUMSUM; TILE"):
         jaxnn.save(jaxnn.load(model.write(tmp_path / "a.tflite")), tmp_path / "a.param")

@@ -63,6 +63,7 @@ def in_operands(rng, data):
     graph = model.subgraphs[0]
     tensor, choice = pick(rng, graph.tensors), rng.integers(6)
     names = {number: name for name, number in vars(schema.TensorType).items()}
+    names[schema.TensorType.RESOURCE] = "int32"
     buffer = model.buffers[tensor.buffer]
     values = np.frombuffer(b"" if buffer.data is None else buffer.data, names[tensor.type].lower())
     if choice < 2:

@@ -10,8 +10,9 @@ import pytest
 import jaxnn
 from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.tflite import OPERATORS
-from tests.litert import Model, OpResolverType, T, assert_same_outputs, run_litert
-from tests.ops.tflite_cases import CASES, Draw, draw
+from jaxnn.ops.tflite.custom import LEFT_OUT
+from tests.litert import Model, OpResolverType, T, assert_same_outputs, run_litert, schema
+from tests.ops.tflite_cases import CASES, Draw, draw, rare
 from tests.oracle import assert_close, assert_converts, normal
 
 SEEDS = range(int(os.environ.get("JAXNN_ALL_CASES", "0")) * 5 + 1)
@@ -23,11 +24,12 @@ MEDIAPIPE = {"Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooli
 def test_an_operator_agrees_with_litert_and_is_saved_and_converted(kind, dtype, seed, tmp_path):
     model = draw(kind, dtype, seed)
     path = model.write(tmp_path / "model.tflite")
-    net, expected = jaxnn.load(path), run_litert(path.read_bytes(), model.feeds)
+    oracle = rare.ORACLES.get(kind, OpResolverType.BUILTIN_REF)
+    net, expected = jaxnn.load(path), run_litert(path.read_bytes(), model.feeds, oracle)
     actual = net(*model.feeds)
     assert_same_outputs(actual, expected)
     jaxnn.save(net, path)
-    assert_same_outputs(actual, run_litert(path.read_bytes(), model.feeds))
+    assert_same_outputs(actual, run_litert(path.read_bytes(), model.feeds, oracle))
     if dtype == "float32" and kind in CONVERTERS:
         try:
             jaxnn.save(net, tmp_path / "model.param")
@@ -36,6 +38,13 @@ def test_an_operator_agrees_with_litert_and_is_saved_and_converted(kind, dtype, 
                 raise
         else:
             assert_converts(net, tmp_path / "model.param", model.feeds)
+
+
+def test_every_builtin_operator_runs_or_has_a_reason():
+    left = {name for names in LEFT_OUT.values() for name in names.split()}
+    builtin = {name for name, x in vars(schema.BuiltinOperator).items() if isinstance(x, int)}
+    no_operators = {"CUSTOM", "DENSIFY", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+    assert builtin - set(OPERATORS) - no_operators == left
 
 
 def test_every_operator_has_cases():
@@ -57,6 +66,59 @@ def test_dynamic_range_kernels_round_their_input_as_litert_does(
     model = Model().add(kind, operands, [T(normal(1))], options, **fields)
     path = model.write(tmp_path / "model.tflite")
     assert_same_outputs(jaxnn.load(path)(*model.feeds), run_litert(path.read_bytes(), model.feeds))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamic_range_rounds_every_element_of_a_large_input_alike(per_channel, tmp_path):
+    kernel, _ = Draw("CONV_2D", "int8", 0).filter(4, 1, 1, 32, per_channel=per_channel)
+    operands = [T(normal(1, 96, 96, 32)), kernel, T(normal(4), stored=True)]
+    model = Model().add("CONV_2D", operands, [T(normal(1))], "Conv2D", strideW=1, strideH=1)
+    run = jaxnn.load(path := model.write(tmp_path / "model.tflite")).compile()
+    for seed in range(30):
+        x = normal(1, 96, 96, 32, seed=seed) + np.float32(seed / 10)
+        assert_same_outputs(run(x), run_litert(path.read_bytes(), [x]))
+
+
+@pytest.mark.parametrize("kind", ["UNIDIRECTIONAL_SEQUENCE_LSTM", "RNN", "BATCH_MATMUL"])
+def test_other_dynamic_range_kernels_round_their_input_too(kind, tmp_path):
+    model = draw(kind, "float32", 0)
+    if kind == "BATCH_MATMUL":
+        model = Model().add(
+            kind, [T(normal(2, 3, 4)), T(normal(4, 5), stored=True)], [T(normal(1))], "BatchMatMul"
+        )
+    for tensor in model.graph.tensors:
+        if tensor.buffer and len(tensor.shape) == 2:
+            buffer = model.model.buffers[tensor.buffer]
+            buffer.data = np.int8(buffer.data.view(np.float32) * 30).view(np.uint8)
+            tensor.type = schema.TensorType.INT8
+            tensor.quantization = schema.QuantizationParametersT(scale=[1 / 30], zeroPoint=[0])
+    path = model.write(tmp_path / "model.tflite")
+    assert_same_outputs(jaxnn.load(path)(*model.feeds), run_litert(path.read_bytes(), model.feeds))
+
+
+@pytest.mark.parametrize("use", ["int8", "int16", "dynamic", "blocks", "embedding", "weights"])
+def test_int4_weights_run_and_are_saved_packed(use, tmp_path):
+    d = Draw("int4", use if "int" in use else "int8", 0)
+    kernel, bias = d.filter(5, 64, per_channel=True)
+    kernel.values, kernel.type = np.int8(d.rng.integers(-8, 8, (5, 64))), "INT4"
+    if use in ("blocks", "embedding"):
+        kernel.scale, kernel.block = d.rng.uniform(0.01, 0.1, (5, 2)), 32
+    x, y, model = T(normal(3, 64)), T(normal(1)), Model()
+    if use == "embedding":
+        model.add("EMBEDDING_LOOKUP", [T(np.int32([4, 0, 2])), kernel], [y])
+    elif "int" in use:
+        model.add("FULLY_CONNECTED", [d.x(3, 64), kernel, bias], [d.y(8)], "FullyConnected")
+    else:
+        if use == "weights":
+            model.add("DEQUANTIZE", [kernel], [kernel := T(normal(5, 64))])
+        model.add("FULLY_CONNECTED", [x, kernel, None], [y], "FullyConnected")
+    net = jaxnn.load(path := model.write(tmp_path / "model.tflite"))
+    expected, size = run_litert(path.read_bytes(), model.feeds), path.stat().st_size
+    assert_same_outputs(net(*model.feeds), expected)
+    jaxnn.save(net, path)
+    np.testing.assert_array_equal(run_litert(path.read_bytes(), model.feeds), expected)
+    assert net.summary().layers[0].storage == "int4"
+    assert path.stat().st_size < size + 160
 
 
 def test_exact_ties_round_as_in_each_reference_kernel(tmp_path):

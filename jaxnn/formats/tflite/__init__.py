@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, Tensor, WeightSpec
-from jaxnn.core.execution import declared_feeds, infer_shapes
+from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, Shape, Tensor, WeightSpec
+from jaxnn.core.signatures import alone
 from jaxnn.errors import require
-from jaxnn.formats.tflite import calling, layout
+from jaxnn.formats.tflite import calling, layout, state
 from jaxnn.inspection.runtimes import LiteRT
 from jaxnn.loaders import tflite
 from jaxnn.loaders.sidecars import labels_files
-from jaxnn.loaders.tflite import metadata
+from jaxnn.loaders.tflite import metadata, origin
 from jaxnn.quantization.tflite import TfliteQuantizer, types
 
 _BLAZEFACE_SHAPES = [(896, 16), (2304, 16)]
@@ -28,6 +28,7 @@ class TfliteDialect(Dialect):
     whole_shape = staticmethod(calling.whole_shape)
     is_channels_first = staticmethod(layout.is_channels_first)
     propagate_types = staticmethod(types.propagate_types)
+    with_state = staticmethod(state.with_state)
 
     def check_feed(self, name: str, x: Any, *, batched: bool) -> None:
         require(not batched, "only ncnn has a batch axis of its own: pass the array itself")
@@ -49,34 +50,37 @@ class TfliteDialect(Dialect):
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:
         if None not in part.input_shapes:
             return part
-        shapes = infer_shapes(whole, declared_feeds(whole), part.inputs)
-        return replace(part, input_shapes=tuple(shapes[name] for name in part.inputs))
+        shapes = tflite.blob_shapes(whole, part.inputs)
+        inputs = (shapes.get(name, whole.tensor(name).shape) for name in part.inputs)
+        return replace(part, input_shapes=tuple(inputs))
 
     def read(self, path: Path, file: Path) -> Model:
         return tflite.read(Graph(str(path), self), tflite.flatbuffer(path))
 
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
-        labels = labels_files(model[0], path, embedded=metadata.holds_labels(model[0].origin))
+        first = min([model[0], *model[0].siblings], key=origin.position)
+        labels = labels_files(first, path, embedded=metadata.holds_labels(first.origin))
         return {path: [tflite.serialize(*model, storage)], **labels}
 
     def storage_name(self, node: Node, spec: WeightSpec) -> str:
         op: Any = node.op
-        index = next(index for index, name in op.stored.items() if name == spec.name)
-        return op.ins[index].dtype.replace("float", "fp")
+        return op.stored_types[spec.name].dtype.replace("bfloat", "bf").replace("float", "fp")
+
+    def shape_hints(self, graph: Graph) -> dict[str, Shape]:
+        blobs = (
+            n for node in graph.nodes if node.op.unsupported for n in node.inputs + node.outputs
+        )
+        return {name: graph.tensor(name).shape for name in blobs if not graph.free_axes(name)}
 
     def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
-        graph = in_file = model[0]
+        graph = model[0]
         if as_loaded:
-            data = tflite.flatbuffer(Path(graph.source))
-        else:  # Names that repeat may now be numbered otherwise.
-            data = tflite.serialize(replace(graph, other_signatures=()), model[1], "fp32")
-            in_file, _ = tflite.read(graph, data)
-        indices = tflite.tensor_indices(data)
-        pairs = zip(*([*each.inputs, *each.computed] for each in (graph, in_file)), strict=True)
-        keys = {name: indices[name_in_file] for name, name_in_file in pairs}
-        (path := folder / "net.tflite").write_bytes(
-            tflite.with_outputs(data, [keys[n] for n in blobs])
-        )
+            data, subgraph = tflite.flatbuffer(Path(graph.source)), origin.position(graph)
+        else:
+            data, subgraph = tflite.serialize(alone(graph), model[1], "fp32"), 0
+        keys = tflite.tensor_indices(graph, data, subgraph)
+        outputs = [keys[name] for name in blobs if name in keys]
+        (path := folder / "net.tflite").write_bytes(tflite.with_outputs(data, subgraph, outputs))
         reference = _ONLY_IN_XNNPACK.isdisjoint(node.op.kind for node in graph.nodes)
         title = LiteRT.name if reference else f"{LiteRT.name} (XNNPACK)"
         return Job(title, [path], keys, {"reference": reference})

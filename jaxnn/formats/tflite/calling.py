@@ -25,21 +25,24 @@ def call(
 ) -> list[Value]:
     """Runs on the declared shapes, on samples without the leading 1, or on a batch in its place."""
     tensors = {name: graph.tensors.get(name, Tensor(x.shape)) for name, x in feeds.items()}
+    given = {name: x for name, x in feeds.items() if not tensors[name].variable}
     in_integers = any(
         not jnp.issubdtype(x.dtype, jnp.floating) and "int" in tensors[name].dtype
-        for name, x in feeds.items()
+        for name, x in given.items()
     )
 
     def as_declared(feeds: Any) -> list[Value]:
         ys = run(graph, {name: tensors[name].accept(name, x, dtype) for name, x in feeds.items()})
         results = zip(map(graph.tensor, names), (jnp.asarray(y.to(Layout.FILE)) for y in ys))
-        return [Value.of(t.quantize(y) if in_integers else y) for t, y in results]
+        return [
+            Value.of(t.quantize(y) if in_integers and not t.variable else y) for t, y in results
+        ]
 
     def of_samples(samples: Any) -> list[Value]:
         ys = as_declared(feeds | {name: x[None] for name, x in samples.items()})
         return [Value.of(y.data[0]) if y.shape[:1] == (1,) else y for y in ys]
 
-    own = {name: x for name, x in feeds.items() if tensors[name].shape[:1] == (1,)}
+    own = {name: x for name, x in given.items() if tensors[name].shape[:1] == (1,)}
     missing_axes = {len(tensors[name].shape) - x.ndim for name, x in own.items()}
     if missing_axes == {1}:
         return of_samples(own)
@@ -64,6 +67,7 @@ def tensors(graph: Graph) -> dict[str, Tensor]:
                 name: t for name, t in zip(node.inputs, node.op.computed) if name not in found
             }
             found |= zip(node.outputs, node.op.results)
+    found = dict(graph.input_types) | found
     for name, shape in zip(graph.inputs, graph.input_shapes):
         if name in found and shape is not None:
             found[name] = replace(found[name], shape=shape)

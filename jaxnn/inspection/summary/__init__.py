@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxnn.core import Graph, Node, Role
+from jaxnn.core import Graph, Node, Role, signatures
 from jaxnn.inspection import tables
 from jaxnn.inspection.summary import tracing
 from jaxnn.inspection.summary.report import LayerSummary, Summary, WeightSummary, overview
@@ -35,8 +35,12 @@ def overview_html(graph: Graph) -> str:
 
 
 def _summary(graph: Graph, layers: tuple[LayerSummary, ...], shapes: tracing.Shapes) -> Summary:
-    inputs, outputs = ({n: shapes.get(n) for n in side} for side in (graph.inputs, graph.outputs))
-    return Summary(graph.source, inputs, outputs, graph.labels, layers)
+    inputs = {name: shapes.get(name) for name in graph.inputs}
+    outputs = dict(zip(graph.output_names, map(shapes.get, graph.outputs)))
+    variables = tuple(v.name for v in graph.dialect.with_state(graph).state)
+    return Summary(
+        graph.source, inputs, outputs, graph.labels, layers, signatures.names(graph), variables
+    )
 
 
 def _layer(graph: Graph, node: Node) -> LayerSummary:

@@ -62,6 +62,8 @@ class Summary:
     outputs: Mapping[str, Shape | None]
     labels: tuple[str, ...]
     layers: tuple[LayerSummary, ...]
+    signatures: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
 
     @property
     def parameters(self) -> int:
@@ -98,6 +100,9 @@ def overview(summary: Summary) -> Iterator[tables.Row]:
     yield "Model", summary.source
     for title, blobs in ("Inputs", summary.inputs), ("Outputs", summary.outputs):
         yield title, _some((f"{n} ({_shape(s)})" if s else n for n, s in blobs.items()), 6)
+    for title, names in ("Signatures", summary.signatures), ("Variables", summary.variables):
+        if names:
+            yield title, _some(names, 12)
     if summary.labels:
         yield "Labels", f"{len(summary.labels):,}: {_some(summary.labels, 3, '; ')}"
     types = Counter(layer.type for layer in summary.layers).most_common()

@@ -65,7 +65,11 @@ def trace(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> Trace:
         inputs = tuple(values[name] for name in node.inputs)
         if node.op.unsupported:
             fits = all(hinted.get(name) == values[name].shape for name in node.inputs)
-            return [_Value(hinted[name]) for name in node.outputs if fits and name in hinted]
+            return [
+                _Value(hinted[name], np.dtype(graph.tensor(name).held_as))
+                for name in node.outputs
+                if fits and name in hinted
+            ]
         outputs, result.flops[node.name] = traced(graph.dialect.quantizer.float_op(node.op), inputs)
         return outputs
 

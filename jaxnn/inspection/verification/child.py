@@ -19,11 +19,14 @@ def main(folder: Path) -> None:
     from jaxnn.inspection import runtimes
 
     job = json.loads((folder / "job.json").read_text())
-    feeds = {key: np.load(folder / f"feed{n}.npy") for n, key in enumerate(job["feeds"])}
+    stacked = {key: np.load(folder / f"feed{n}.npy") for n, key in enumerate(job["feeds"])}
+    *frames, feeds = ({key: x[n, ...] for key, x in stacked.items()} for n in range(job["frames"]))
     try:
         files = (name and Path(name) for name in job["files"])
         runtime = getattr(runtimes, job["runtime"])(*files, threads=1, **job["options"])
         (folder / "opened").touch()
+        for n, ys in enumerate(zip(*[runtime(frame, job["outputs"]) for frame in frames])):
+            np.save(folder / f"earlier{n}.npy", np.stack(ys), allow_pickle=False)
         for n, blob in enumerate(runtime.blobs(feeds, job["blobs"])):
             np.save(partial := folder / "partial.npy", blob, allow_pickle=False)
             partial.rename(folder / f"blob{n}.npy")

@@ -65,6 +65,8 @@ def problem(
 def comparable(node: Node, name: str, ours: Blobs, theirs: Blobs) -> tuple[np.ndarray, np.ndarray]:
     """Both versions of a blob, without what a detection layer leaves open or unused."""
     a, b, op = ours[name], theirs[name], node.op
+    if a.dtype.kind == "c":
+        return np.stack([a.real, a.imag], -1), np.stack([b.real, b.imag], -1)
     if isinstance(op, Detector):
         return _detections(a, b)
     if isinstance(op, Proposal) and b.size == len(b) * a[0].size and not a[len(b) :].any():

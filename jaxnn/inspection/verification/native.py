@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,29 +21,43 @@ _CHILD = Path(__file__).with_name("child.py")
 _MOST_CHARACTERS = 400
 
 
-def from_runtime(net: Net, feeds: Blobs, ours: Blobs, *, as_loaded: bool) -> Reference:
-    """Runs the file that the net was just loaded from, or else a saved copy of the net."""
+def from_runtime(
+    net: Net, feeds: Blobs, ours: Blobs, frames: Sequence[Blobs], *, as_loaded: bool
+) -> Reference:
+    """Runs the file that the net was just loaded from, or else a saved copy of the net.
+
+    It runs on some earlier `frames` first.
+    """
     graph, weights = unpack(net)
     with tempfile.TemporaryDirectory(prefix="jaxnn-") as folder:
         job = graph.dialect.job((graph, weights), graph.computed, Path(folder), as_loaded=as_loaded)
-        blobs, failure = _run(graph, job, feeds, Path(folder))
+        blobs, failure = _run(graph, job, [*frames, feeds], Path(folder))
+        files = {name: Path(folder, f"earlier{n}.npy") for n, name in enumerate(graph.outputs)}
+        earlier = {
+            n: graph.tensor(n).dequantize(np.load(f)) for n, f in files.items() if f.exists()
+        }
     for name, x in blobs.items():
         x = graph.tensor(name).dequantize(x)
         # A Mat of ncnn's knows only the size of its elements.
         blobs[name] = x.view(ours[name].dtype) if x.itemsize == ours[name].itemsize else x
-    return Reference(job.title, blobs, failure=failure, exact=True)
+    return Reference(job.title, blobs, failure=failure, exact=True, earlier=earlier)
 
 
-def _run(graph: Graph, job: Job, feeds: Blobs, folder: Path) -> tuple[Blobs, str | None]:
+def _run(graph: Graph, job: Job, frames: Sequence[Blobs], folder: Path) -> tuple[Blobs, str | None]:
     """The blobs that the runtime got to, and why it got no further."""
-    names = graph.computed
-    for n, (name, x) in enumerate(feeds.items()):
-        np.save(folder / f"feed{n}.npy", graph.tensor(name).quantize(x))
+    names = [name for name in graph.computed if name in job.keys]
+    for n, name in enumerate(feeds := frames[-1]):
+        np.save(
+            folder / f"feed{n}.npy",
+            graph.tensor(name).quantize(np.stack([each[name] for each in frames])),
+        )
     request = {
         "runtime": graph.dialect.runtime.__name__,
         "files": [file and str(file) for file in job.files],
         "options": job.exact_options,
         "feeds": [job.keys[name] for name in feeds],
+        "outputs": [job.keys[name] for name in graph.outputs if frames[1:]],
+        "frames": len(frames),
         "blobs": [job.keys[name] for name in names],
     }
     (folder / "job.json").write_text(json.dumps(request))

@@ -16,3 +16,5 @@ class Reference:
     failure: str | None = None
     exact: bool = False
     """Whether it defines the results of quantised layers, so that no tolerance applies to them."""
+    earlier: Blobs = field(default_factory=dict)
+    """The outputs in the frames before the last, stacked."""

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import tflite
 
-from jaxnn.core import Graph, NetWeights, unique_keys
+from jaxnn.core import Graph, NetWeights, Shape, signatures
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, quoted
 from jaxnn.loaders import identify
 from jaxnn.loaders.tflite.archives import Unzipper
 from jaxnn.loaders.tflite.reader import Reader
-from jaxnn.loaders.tflite.schema import children
 from jaxnn.loaders.tflite.writer import Writer
+from jaxnn.ops.tflite.operands import DynamicShapeError
 
 SUFFIX = ".tflite"
-_OUTPUTS_SLOT = 8
-"""Where the vtable of a subgraph has its outputs."""
+_SUBGRAPHS_SLOT, _OUTPUTS_SLOT = 8, 8
+"""Where the vtable of a model has its subgraphs, and that of a subgraph its outputs."""
 _DAMAGE = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
     *(struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
@@ -69,32 +69,53 @@ def _models(data: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
-    if others := graph.other_signatures:
-        raise Error(
-            f"would lose the other signatures of {graph.source}, {quoted(others)}, "
-            "as jaxnn reads only the first subgraph. To save just that, cut it out: "
-            "net.cut(net.outputs), or `jaxnn convert --end BLOB`"
-        )
-    try:
-        shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
-    except Error:
-        if not any(map(graph.free_axes, graph.inputs)):
-            raise
-        shapes = {}  # A placeholder may be too small. LiteRT finds the shapes when it is resized.
-    return Writer(graph, shapes, storage).serialize(weights)
-
-
-def tensor_indices(data: bytes) -> dict[str, int]:
-    tables = children(tflite.Model.GetRootAs(data, 0).Subgraphs(0), "Tensors")
-    return {name: i for i, name in enumerate(unique_keys(t.Name() or b"tensor" for t in tables))}
-
-
-def with_outputs(data: bytes, outputs: Sequence[int]) -> bytearray:
-    """The same file with a new list of outputs appended, as XNNPACK keeps no other tensor."""
-    main, result = (
-        tflite.Model.GetRootAs(data, 0).Subgraphs(0)._tab,
-        bytearray(data + bytes(-len(data) % 4)),
+    return Writer(storage, lambda entry: blob_shapes(entry, entry.outputs)).serialize(
+        graph, weights
     )
-    field = main.Pos + main.Offset(_OUTPUTS_SLOT)
-    struct.pack_into("<I", result, field, len(result) - field)
+
+
+def blob_shapes(graph: Graph, names: Sequence[str]) -> dict[str, Shape]:
+    """On the way to some blobs. Where there are none, those that the file declares must do."""
+    if any(node.op.unsupported for node in graph.between((), names)[0]):
+        return {}
+    try:
+        return infer_shapes(graph, declared_feeds(graph), names)
+    except Error as error:
+        # A placeholder may be too small. LiteRT finds the shapes when it is resized.
+        if any(map(graph.free_axes, graph.inputs)) or isinstance(
+            error.__cause__, DynamicShapeError
+        ):
+            return {}
+        raise
+
+
+def tensor_indices(graph: Graph, data: bytes, subgraph: int) -> dict[str, int]:
+    """For each blob that LiteRT can give, its index in a file that has the graph as a subgraph.
+
+    They are matched by their order, since a signature renames blobs, and saving numbers them anew.
+    """
+    in_file, indices = Reader(data).outline(Graph(graph.source, graph.dialect), subgraph)
+    ours, theirs = ([*signatures.file_ends(each)[0], *each.computed] for each in (graph, in_file))
+
+    def readable(each: Graph, names: list[str]) -> list[str]:
+        return [n for n in names if each.tensor(n).is_numeric and not each.tensor(n).variable]
+
+    pairs = zip(readable(graph, ours), readable(in_file, theirs), strict=True)
+    return {name: indices[name_in_file] for name, name_in_file in pairs}
+
+
+def with_outputs(data: bytes, subgraph: int, outputs: Sequence[int]) -> bytearray:
+    """The same file with a subgraph moved to the front, and with a new list of outputs for it.
+
+    XNNPACK keeps no other tensor.
+    """
+    model, result = tflite.Model.GetRootAs(data, 0), bytearray(data + bytes(-len(data) % 4))
+    first, chosen = (model.Subgraphs(index)._tab for index in (0, subgraph))
+    start = model._tab.Vector(model._tab.Offset(_SUBGRAPHS_SLOT))
+    for field, target in [
+        (start + 4 * subgraph, first.Pos),
+        (start, chosen.Pos),
+        (chosen.Pos + chosen.Offset(_OUTPUTS_SLOT), len(result)),
+    ]:
+        struct.pack_into("<I", result, field, target - field)
     return result + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)

@@ -11,12 +11,14 @@ from jaxnn.core import Graph, Tensor
 from jaxnn.errors import Error, Limit, located
 from jaxnn.loaders import description, ultralytics
 from jaxnn.loaders.labels import format_labels, parse_labels
+from jaxnn.loaders.sounds import RATES
 from jaxnn.loaders.tflite import archives
 from jaxnn.loaders.tflite.origin import ModelOrigin
 
 # The fields of the metadata's schema, by their place in their table.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS, _FILES = 3, 2, 3, 4, 6
-_NORMALIZATION, _LABEL_FILES = 1, (2, 3)
+_CONTENT = 3
+_NORMALIZATION, _AUDIO, _LABEL_FILES = 1, 4, (2, 3)
 
 
 def _field(table: Table, place: int) -> int:
@@ -63,6 +65,20 @@ def _normalization(origin: ModelOrigin, tensor: Tensor | None) -> dict[str, Any]
     return {}
 
 
+def _child(table: Table, place: int) -> Table | None:
+    field = _field(table, place)
+    return Table(table.Bytes, table.Indirect(table.Pos + field)) if field else None
+
+
+def _sample_rate(origin: ModelOrigin) -> dict[str, Any]:
+    for tensor in _described(origin, _INPUTS)[:1]:
+        content = _child(tensor, _CONTENT)
+        if content and _byte(content, 0) == _AUDIO and (audio := _child(content, 1)):
+            rate = audio.GetSlot(4, 0, number_types.Uint32Flags)
+            return {"sample_rate": rate} if rate in RATES else {}
+    return {}
+
+
 def _of_ultralytics(origin: ModelOrigin) -> tuple[str, dict[str, Any]] | None:
     """The name of the file that its exporter appended, and what that says."""
     for name, content in origin.files:
@@ -74,7 +90,7 @@ def _of_ultralytics(origin: ModelOrigin) -> tuple[str, dict[str, Any]] | None:
 
 def understood(origin: ModelOrigin, tensor: Tensor | None) -> tuple[tuple[str, Hashable], ...]:
     """The labels of the first output that has any, and the normalisation of the first input."""
-    found = _normalization(origin, tensor)
+    found = _normalization(origin, tensor) | _sample_rate(origin)
     if origin.files and (names := _label_files(origin)):
         content = dict(origin.files)[names[0]]
         Limit.LABEL_BYTES.check(len(content))

@@ -6,6 +6,7 @@ from typing import Any
 
 import tflite
 
+from jaxnn.core import Graph
 from jaxnn.loaders.tflite import schema
 from jaxnn.ops.tflite.declaration import Operator
 
@@ -15,29 +16,28 @@ Named = tuple[tuple[bytes, bytes], ...]
 @dataclass(frozen=True)
 class OperatorOrigin:
     version: int = 1
-    options_type: int = 0
+    table: str | None = ""
+    """The name of its table of options. It is None for one that is newer than the schema."""
     options: tuple[tuple[str, Any], ...] = ()
     custom_options: bytes = b""
-
-
-@dataclass(frozen=True)
-class Signature:
-    key: bytes
-    aliases: tuple[tuple[str, bytes], ...]
-    """For each blob, its name in the signature."""
 
 
 @dataclass(frozen=True)
 class ModelOrigin:
     description: bytes
     name: bytes
-    signatures: tuple[Signature, ...]
     metadata: Named = field(repr=False)
     files: tuple[tuple[str, bytes], ...] = field(repr=False)
     """The labels and other files in the zip that follows the flatbuffer."""
+    subgraph: int = 0
 
 
-NEW_MODEL = ModelOrigin(b"Written by jaxnn", b"main", (Signature(b"serving_default", ()),), (), ())
+def position(graph: Graph) -> int:
+    """Among the subgraphs of its file."""
+    return graph.origin.subgraph if isinstance(graph.origin, ModelOrigin) else 0
+
+
+NEW_MODEL = ModelOrigin(b"Written by jaxnn", b"main", (), ())
 _OPTION_TABLES = {"POOL_2D": "Pool2D", "REDUCE_|^SUM|MEAN": "Reducer", "L2_NORM": "L2Norm"}
 """By patterns of operators, the tables that are not named as the operator is."""
 
@@ -47,8 +47,8 @@ def new_operator(op: Operator) -> OperatorOrigin:
     stem = next(
         (x for pattern, x in _OPTION_TABLES.items() if re.search(pattern, op.kind)), op.kind
     )
-    tables = {name.lower(): kind for kind, name in schema.names(tflite.BuiltinOptions).items()}
-    kind = tables.get(f"{stem.replace('_', '').lower()}options", 0)
+    tables = {name.lower(): name for name in schema.names(tflite.BuiltinOptions).values()}
+    table = tables.get(f"{stem.replace('_', '').lower()}options", "")
     values = {name: getattr(op, name) for name in op.options()}
     values |= dict.fromkeys(["num", "num_splits"], op.num_outputs) | {
         "values_count": len(op.operands)
@@ -56,6 +56,21 @@ def new_operator(op: Operator) -> OperatorOrigin:
     values |= dict.fromkeys(["output_type", "out_type"], schema.TYPE_NUMBERS[op.out.dtype])
     if op.kind == "DEPTHWISE_CONV_2D":
         values["depth_multiplier"] = op.ins[1].shape[-1] // (op.ins[0].shape or op.ins[1].shape)[-1]
-    known = schema.fields(schema.names(tflite.BuiltinOptions)[kind]) if kind else ()
+    known = schema.fields(table) if table else ()
     options = tuple((name, values[name]) for name in known if name in values)
-    return OperatorOrigin(2 if op.kind == "BROADCAST_TO" else 1, kind, options, op.custom_options())
+    return OperatorOrigin(
+        2 if op.kind == "BROADCAST_TO" else 1, table, options, op.custom_options()
+    )
+
+
+_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "DEQUANTIZE": 2}
+_HYBRID_VERSIONS = {"CONV_2D": 5, "FULLY_CONNECTED": 12}
+
+
+def least_version(op: Operator) -> int:
+    """It makes a runtime that is too old for the types refuse the file, and not misread it."""
+    if op.is_integer:
+        return _INT8_VERSIONS.get(op.kind, 1) if op.operand(0) and op.ins[0].dtype == "int8" else 1
+    kernel = op.operand(1)
+    is_per_channel = kernel and len(kernel.scales) > 1 and not kernel.dequantized
+    return _HYBRID_VERSIONS.get(op.kind, 1) if is_per_channel else 1

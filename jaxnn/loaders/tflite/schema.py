@@ -1,7 +1,7 @@
 """The tables of TFLite's schema as plain values, through the accessors that `tflite` generates."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,24 +13,32 @@ from flatbuffers.number_types import Int32Flags
 
 from jaxnn.errors import Error, Limit
 
-TYPES = {
-    0: "float32",
-    1: "float16",
-    2: "int32",
-    3: "uint8",
-    4: "int64",
-    6: "bool",
-    7: "int16",
-    9: "int8",
-}
+TYPES = dict(
+    enumerate(
+        [
+            *("float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16"),
+            *("complex64", "int8", "float64", "complex128", "uint64", "resource", "variant"),
+            *("uint32", "uint16", "int4", "bfloat16", "int2", "uint4", "e4m3", "e5m2"),
+        ]
+    )
+)
 TYPE_NUMBERS = {name: number for number, name in TYPES.items()}
 CUSTOM = tflite.BuiltinOperator.CUSTOM
 _BUILTIN_CODE_SLOT = 10
+_CASE, _CASE_FIELD = "StablehloCaseOptions", "branch_subgraph_indices"
+"""It is newer than the `tflite` package, so its one field is read and written here."""
 
 
 @cache
 def names(enumeration: type) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if isinstance(value, int)}
+
+
+OPERATOR_NAMES = names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+_OPTION_UNIONS = {
+    "builtin_options": names(tflite.BuiltinOptions),
+    "builtin_options2": names(tflite.BuiltinOptions2) | {23: _CASE},
+}
 
 
 @cache
@@ -63,18 +71,71 @@ def children(table: Any, field: str, limit: Limit = Limit.TABLES) -> list[Any]:
     return [getattr(table, field)(index) for index in range(count)]
 
 
-def read_options(operator: Any) -> tuple[int, dict[str, Any]]:
-    kind, raw = operator.BuiltinOptionsType(), operator.BuiltinOptions()
-    if not kind or raw is None or kind not in names(tflite.BuiltinOptions):
-        return 0, {}
-    name = names(tflite.BuiltinOptions)[kind]
+@dataclass(frozen=True)
+class Vector:
+    """A list among an operator's options, with the type that the file gives its elements."""
+
+    dtype: str
+    data: bytes
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype)
+
+
+def read_options(operator: Any) -> tuple[str | None, dict[str, Any]]:
+    """The name of their table, which is "" without one and None for an unknown one; its fields."""
+    for union, tables in _OPTION_UNIONS.items():
+        accessor = fields("Operator")[union]
+        kind, raw = getattr(operator, f"{accessor}Type")(), getattr(operator, accessor)()
+        if kind and raw is not None:
+            return (tables[kind], _options(tables[kind], raw)) if kind in tables else (None, {})
+    return "", {}
+
+
+def _options(name: str, raw: Any) -> dict[str, Any]:
+    if name == _CASE:
+        data = raw.GetVectorAsNumpy(Int32Flags, raw.Offset(4)).tobytes() if raw.Offset(4) else b""
+        return {_CASE_FIELD: Vector("int32", data)}
     (table := getattr(tflite, name)()).Init(raw.Bytes, raw.Pos)
-    return kind, {
-        key: tuple(vector(table, field)[:64].tolist())
-        if hasattr(table, f"{field}AsNumpy")
-        else getattr(table, field)()
-        for key, field in fields(name).items()
-    }
+
+    def read(field: str) -> Any:
+        if not hasattr(table, f"{field}AsNumpy"):
+            return getattr(table, field)()
+        values = getattr(table, f"{field}AsNumpy")()
+        return (
+            Vector(values.dtype.name, values.tobytes()) if isinstance(values, np.ndarray) else None
+        )
+
+    return {key: read(field) for key, field in fields(name).items()}
+
+
+def options_fields(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of an operator that hold its options."""
+    table = Slots([options[_CASE_FIELD]]) if name == _CASE else Table(name, options)
+    for union, tables in _OPTION_UNIONS.items():
+        for kind in (kind for kind, each in tables.items() if each == name):
+            return {f"{union}_type": kind, union: table}
+    return {}
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A table to write that the `tflite` package lacks: int32s and vectors, in their order."""
+
+    values: Sequence[int | Vector]
+
+    def write(self, builder: Builder) -> int:
+        written = [_written(builder, value) for value in self.values]
+        builder.StartObject(len(written))
+        for slot, (value, x) in enumerate(zip(self.values, written)):
+            add = (
+                builder.PrependInt32Slot
+                if isinstance(value, int)
+                else builder.PrependUOffsetTRelativeSlot
+            )
+            add(slot, x, 0)
+        return builder.EndObject()
 
 
 @dataclass(frozen=True)
@@ -94,8 +155,10 @@ class Table:
 
 def _written(builder: Builder, value: Any) -> Any:
     match value:
-        case Table():
+        case Table() | Slots():
             return value.write(builder)
+        case Vector():
+            return builder.CreateNumpyVector(value.values)
         case bytes():
             return builder.CreateString(value)
         case tuple():

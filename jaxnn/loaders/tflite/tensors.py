@@ -1,20 +1,26 @@
 """The tensors of a TFLite file, and their stored values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from jaxnn.core import Source, Tensor
-from jaxnn.errors import Error, Limit
+from jaxnn.errors import Error, Limit, require
 from jaxnn.loaders.rounding import sampled
 from jaxnn.loaders.tflite.schema import TYPES, children, names, vector
 
 MOST_AXES = 8
 OBJECT_COST = 64
 """A number that Python handles on its own counts as so many in an array."""
+BLOCKWISE = 2
+"""Its place in the schema's union `QuantizationDetails`."""
+_LEAST_SCALE = np.finfo(np.float32).tiny * 2**10
+"""A dead channel's scale may be zero."""
 
 
 def cost(table: Any, data: np.ndarray) -> int:
@@ -27,7 +33,8 @@ def cost(table: Any, data: np.ndarray) -> int:
     return elements + OBJECT_COST * encoding + len(table.Name() or b"")
 
 
-def declared(table: Any) -> Tensor:
+def declared(table: Any, stored_at: Callable[[int], np.ndarray]) -> Tensor:
+    """`stored_at` gives the values of another tensor, which may hold the scales of this one."""
     if table.Type() not in TYPES:
         kind = names(tflite.TensorType).get(table.Type(), table.Type())
         raise Error(f"has the type {kind}, which jaxnn does not read")
@@ -42,12 +49,11 @@ def declared(table: Any) -> Tensor:
         name=table.Name() or b"",
         signature=tuple(signature.tolist()),
     )
-    quantization = table.Quantization()
-    if (
-        not quantization
-        or "int" not in tensor.dtype
-        or not (scales := vector(quantization, "Scale")).any()
-    ):
+    if not (quantization := table.Quantization()) or "int" not in tensor.dtype:
+        return tensor
+    if quantization.DetailsType():
+        return _blockwise(tensor, quantization, stored_at)
+    if not (scales := vector(quantization, "Scale")).any():
         return tensor
     # Some converters give a bias its kernel's axis.
     axis = min(max(quantization.QuantizedDimension(), 0), max(len(shape) - 1, 0))
@@ -59,15 +65,54 @@ def declared(table: Any) -> Tensor:
     zeros = np.resize(vector(quantization, "ZeroPoint"), len(scales))
     if abs(zeros.astype(float)).max() > 2**16:
         raise Error("has an impossible zero point")
-    scales = scales.clip(np.finfo(np.float32).tiny * 2**10)  # A dead channel's may be zero.
+    scales = scales.clip(_LEAST_SCALE)
     return replace(
         tensor, scales=tuple(scales.tolist()), zero_points=tuple(zeros.tolist()), axis=axis
     )
 
 
+def _blockwise(tensor: Tensor, quantization: Any, stored_at: Callable[[int], np.ndarray]) -> Tensor:
+    require(
+        quantization.DetailsType() == BLOCKWISE, "is quantised in a way that jaxnn does not read"
+    )
+    raw = quantization.Details()
+    scales_at, zeros_at, size = (raw.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    fits = len(tensor.shape) == 2 and size > 0 and tensor.shape[1] % size == 0
+    require(fits and scales_at >= 0, f"has blocks of {size}, which do not fit its shape")
+    scales = stored_at(scales_at).astype(np.float32).ravel()
+    is_valid = (np.isfinite(scales) & (scales >= 0)).all()
+    require(is_valid and scales.size * size == math.prod(tensor.shape), "has impossible scales")
+    require(zeros_at < 0 or not stored_at(zeros_at).any(), "has blocks with zero points")
+    scales = scales.clip(_LEAST_SCALE)
+    return replace(tensor, scales=tuple(scales.tolist()), zero_points=(0,), block_size=size)
+
+
+def _unpacked(data: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """Integers of fewer than 8 bits share a byte, the first in its lowest bits."""
+    shifts, count = np.arange(0, 8, tensor.bits, dtype=np.uint8), math.prod(tensor.shape)
+    require(
+        data.size == -(-count // len(shifts)), f"holds too much or too little for {tensor.shape}"
+    )
+    return ((data[:, None] >> shifts) & (2**tensor.bits - 1)).ravel()[:count].view(tensor.dtype)
+
+
+def packed(values: np.ndarray, tensor: Tensor) -> bytes:
+    """The bytes of a stored tensor."""
+    values = np.asarray(values).astype(tensor.dtype)
+    if tensor.bits >= 8:
+        return values.tobytes()
+    shifts = np.arange(0, 8, tensor.bits, dtype=np.uint8)
+    fields = np.pad(
+        values.ravel().view(np.uint8) & (2**tensor.bits - 1), (0, -values.size % len(shifts))
+    )
+    return (fields.reshape(-1, len(shifts)) << shifts).sum(1, np.uint8).tobytes()
+
+
 def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.ndarray]:
     """The tensor as a stored one, and its dense values in their own type."""
-    values = data.view(tensor.dtype)
+    if not tensor.is_numeric:
+        return replace(tensor, source=Source.STORED, data=data.tobytes()), data
+    values = data.view(tensor.dtype) if tensor.bits >= 8 else _unpacked(data, tensor)
     if sparsity := table.Sparsity():
         values = _densified(values, sparsity, tensor.shape)
     if values.size != math.prod(tensor.shape):

@@ -1,90 +1,148 @@
 """A graph of TFLite operators and its weights to a flatbuffer."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
-import tflite
 from flatbuffers import Builder
 
-from jaxnn.core import Graph, NetWeights, Node, Shape, Source, Tensor, Weights
+from jaxnn.core import Graph, NetWeights, Node, Shape, Signature, Source, Tensor, Weights
+from jaxnn.core.signatures import current, file_ends
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders.rounding import RoundingWatch
 from jaxnn.loaders.tflite import metadata, schema
-from jaxnn.loaders.tflite.origin import NEW_MODEL, ModelOrigin, OperatorOrigin, new_operator
-from jaxnn.loaders.tflite.schema import Table
+from jaxnn.loaders.tflite.origin import (
+    NEW_MODEL,
+    ModelOrigin,
+    OperatorOrigin,
+    least_version,
+    new_operator,
+    position,
+)
+from jaxnn.loaders.tflite.schema import Slots, Table, Vector
+from jaxnn.loaders.tflite.tensors import BLOCKWISE, packed
+from jaxnn.ops.tflite.control_flow import Calling, Literal
+from jaxnn.ops.tflite.variables import Unassigned
 
 _STORAGES = {"fp32": "float32", "fp16": "float16"}
 _HIGHEST_OLD_CODE = 127
 
 
+_OPERATOR_NUMBERS = {name: number for number, name in schema.OPERATOR_NAMES.items()}
+_NEW_SIGNATURE = Signature("serving_default", 0)
+
+
 class Writer:
-    def __init__(self, graph: Graph, shapes: Mapping[str, Shape], storage: str | None) -> None:
+    """Holds what the subgraphs of a file share. `shapes` gives those of an entry point's blobs."""
+
+    def __init__(self, storage: str | None, shapes: Callable[[Graph], Mapping[str, Shape]]) -> None:
         if storage is not None and storage not in _STORAGES:
             raise Error(f"TFLite stores floats as 'fp32' or 'fp16', not {storage!r}")
-        self._graph, self._shapes, self._storage = graph, shapes, storage
-        self._tensors: list[Table] = []
-        self._operators: list[Table] = []
-        self._buffers = [Table("Buffer", {})]
+        self.storage, self._shapes, self.watch = storage, shapes, RoundingWatch()
+        self._buffers: dict[Any, int] = {None: 0}
         self._codes: dict[tuple[str, int], int] = {}
-        self._blobs: dict[str, int] = {}
-        self._watch = RoundingWatch()
+        self._subgraphs: list[Table | None] = []
+        self._called: dict[Hashable, int] = {}
 
-    def serialize(self, weights: NetWeights) -> bytes:
-        graph = self._graph
+    def serialize(self, graph: Graph, weights: NetWeights) -> bytes:
         origin = graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
-        inputs = tuple(map(self._blob, graph.inputs))
-        for node in graph.nodes:
-            self._node(node, weights.get(node.name, {}))
-        main = {
-            "name": origin.name,
-            "inputs": inputs,
-            "outputs": tuple(map(self._blob, graph.outputs)),
-        }
-        entries = [
-            Table("Metadata", {"name": n, "buffer": self._buffer(data)})
-            for n, data in metadata.entries(origin, graph).items()
+        entries, signatures = sorted([graph, *graph.siblings], key=position), []
+        shapes = list(map(self._shapes, entries))
+        self._subgraphs = [None] * len(entries)
+        for index, entry in enumerate(entries):
+            writer = SubgraphWriter(self, entry, shapes[index])
+            self._subgraphs[index] = writer.table(weights)
+            for each in entry.signatures if entry.origin else [_NEW_SIGNATURE]:
+                signatures.append((each.position, writer.signature(each, index)))
+        described = metadata.entries(origin, first := entries[0])
+        listed = [
+            Table("Metadata", {"name": n, "buffer": self.buffer(x)}) for n, x in described.items()
         ]
         model = {
             "version": 3,
             "description": origin.description,
             "operator_codes": [_code(*code) for code in self._codes],
-            "subgraphs": [
-                Table("SubGraph", main | {"tensors": self._tensors, "operators": self._operators})
+            "subgraphs": self._subgraphs,
+            "buffers": [
+                Table("Buffer", {"data": None if key is None else np.frombuffer(key, np.uint8)})
+                for key in self._buffers
             ],
-            "buffers": self._buffers,
-            "metadata": entries,
-            "signature_defs": [self._signature(s.key, dict(s.aliases)) for s in origin.signatures],
+            "metadata": listed,
+            "signature_defs": [table for _, table in sorted(signatures, key=lambda pair: pair[0])],
         }
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
-        self._watch.warn()
-        classes = max(self._shapes.get(graph.outputs[0], ()), default=0)
-        return metadata.with_files(bytes(builder.Output()), origin, graph.labels or None, classes)
+        self.watch.warn()
+        classes = max(shapes[0].get(first.outputs[0], ()), default=0) if first.outputs else 0
+        return metadata.with_files(bytes(builder.Output()), origin, first.labels or None, classes)
 
-    def _signature(self, key: bytes, aliases: Mapping[str, bytes]) -> Table:
-        def entries(names: Sequence[str]) -> list[Table]:
-            fields = (
-                {"name": aliases.get(n, n.encode()), "tensor_index": self._blob(n)} for n in names
-            )
-            return [Table("TensorMap", each) for each in fields]
+    def buffer(self, data: bytes) -> int:
+        """Equal bytes are stored once, which is how subgraphs share weights."""
+        return self._buffers.setdefault(data, len(self._buffers))
 
-        sides = {"inputs": entries(self._graph.inputs), "outputs": entries(self._graph.outputs)}
-        return Table("SignatureDef", {"signature_key": key, **sides})
+    def code(self, kind: str, version: int) -> int:
+        return self._codes.setdefault((kind, version), len(self._codes))
 
-    def _buffer(self, data: bytes) -> int:
-        self._buffers.append(Table("Buffer", {"data": np.frombuffer(data, np.uint8)}))
-        return len(self._buffers) - 1
+    def called(self, graph: Graph, weights: NetWeights) -> int:
+        """The index of a subgraph that an operator calls."""
+        key = graph, *(np.asarray(x).tobytes() for x in jax.tree.leaves(weights))
+        if key not in self._called:
+            index = self._called[key] = len(self._subgraphs)
+            self._subgraphs.append(None)
+            self._subgraphs[index] = SubgraphWriter(self, graph, {}).table(weights)
+        return self._called[key]
 
-    def _tensor(self, tensor: Tensor, data: bytes | None = None) -> int:
-        Limit.CELLS.check(max(math.prod(tensor.shape), *tensor.shape, 0))
-        quantization = {
+
+class SubgraphWriter:
+    def __init__(self, file: Writer, graph: Graph, shapes: Mapping[str, Shape]) -> None:
+        self._file, self._graph, self._shapes = file, graph, shapes
+        self._tensors: list[Table] = []
+        self._operators: list[Table] = []
+        self._blobs: dict[str, int] = {}
+
+    def table(self, weights: NetWeights) -> Table:
+        graph, (inputs, outputs) = self._graph, file_ends(self._graph)
+        origin = graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
+        fields = {"name": origin.name, "inputs": tuple(map(self._blob, inputs))}
+        for node in graph.nodes:
+            if not isinstance(node.op, Unassigned):
+                self._node(node, weights.get(node.name, {}))
+        fields["outputs"] = tuple(map(self._blob, outputs))
+        return Table("SubGraph", fields | {"tensors": self._tensors, "operators": self._operators})
+
+    def signature(self, signature: Signature, index: int) -> Table:
+        name, _, *sides = current(self._graph, signature)
+        inputs, outputs = (
+            [
+                Table("TensorMap", {"name": n.encode(), "tensor_index": self._blob(blob)})
+                for n, blob in side
+            ]
+            for side in sides
+        )
+        fields = {"signature_key": name.encode(), "subgraph_index": index}
+        return Table("SignatureDef", fields | {"inputs": inputs, "outputs": outputs})
+
+    def _quantization(self, tensor: Tensor) -> Table | None:
+        if not tensor.quantized:
+            return None
+        if tensor.block_size:
+            scales = np.array(tensor.scales, np.float16).reshape(tensor.shape[0], -1)
+            held = Tensor(scales.shape, "float16", name=tensor.name + b"_scales")
+            details = Slots([self._tensor(held, scales.tobytes()), -1, tensor.block_size])
+            return Table("QuantizationParameters", {"details_type": BLOCKWISE, "details": details})
+        fields = {
             "scale": np.array(tensor.scales, np.float32),
             "zero_point": np.array(tensor.zero_points, np.int64),
             "quantized_dimension": tensor.axis,
         }
+        return Table("QuantizationParameters", fields)
+
+    def _tensor(self, tensor: Tensor, data: bytes | None = None) -> int:
+        Limit.CELLS.check(max(math.prod(tensor.shape), *tensor.shape, 0))
         signature = tuple(-1 if n < 0 else size for n, size in zip(tensor.signature, tensor.shape))
         fields = {
             "name": tensor.name,
@@ -93,11 +151,9 @@ class Writer:
             if -1 in signature and len(signature) == len(tensor.shape)
             else None,
             "type": schema.TYPE_NUMBERS[tensor.dtype],
-            "buffer": 0 if data is None else self._buffer(data),
+            "buffer": 0 if data is None else self._file.buffer(data),
             "is_variable": tensor.source is Source.STATE,
-            "quantization": Table("QuantizationParameters", quantization)
-            if tensor.quantized
-            else None,
+            "quantization": self._quantization(tensor),
         }
         self._tensors.append(Table("Tensor", fields))
         return len(self._tensors) - 1
@@ -121,27 +177,26 @@ class Writer:
             )
         else:
             dtype = (
-                _STORAGES.get(self._storage or "", tensor.dtype)
+                _STORAGES.get(self._file.storage or "", tensor.dtype)
                 if values.size > 1
                 else tensor.dtype
             )
             tensor = replace(tensor, dtype=dtype, dequantized=dtype == "float16")
             with np.errstate(over="ignore"):
                 stored = values.astype(dtype)
-            self._watch.see(
+            self._file.watch.see(
                 layer, values.ravel(), stored.ravel(), tensor.sample if dtype == "float16" else b""
             )
-        index = self._tensor(tensor, np.asarray(stored, tensor.dtype).tobytes())
+        index = self._tensor(tensor, packed(stored, tensor))
         if not tensor.dequantized:
             return index
         unpacked = self._tensor(Tensor(tensor.shape, name=tensor.name + b"_dequantize"))
-        self._operator(
-            "DEQUANTIZE", 2 + (tensor.dtype == "float16"), inputs=(index,), outputs=(unpacked,)
-        )
+        version = 5 if len(tensor.scales) > 1 else 2 + (tensor.dtype == "float16")
+        self._operator("DEQUANTIZE", version, inputs=(index,), outputs=(unpacked,))
         return unpacked
 
     def _operator(self, kind: str, version: int, **fields: Any) -> None:
-        code = self._codes.setdefault((kind, version), len(self._codes))
+        code = self._file.code(kind, version)
         self._operators.append(Table("Operator", {"opcode_index": code, **fields}))
 
     def _node(self, node: Node, weights: Weights) -> None:
@@ -158,35 +213,54 @@ class Writer:
                     np.argsort(spec.order)
                 )
                 inputs.append(self._weight(node.name, tensor, values))
-            elif tensor.source is Source.COMPUTED:
+            elif tensor.source is Source.STORED:
+                data = packed(tensor.values, tensor) if tensor.is_numeric else tensor.data
+                inputs.append(self._tensor(tensor, data))
+            elif tensor.source is Source.STATE:
+                inputs.append(self._tensor(tensor))
+            elif not tensor.variable:
                 inputs.append(self._blob(next(pending)))
-            else:
-                inputs.append(
-                    self._tensor(tensor, tensor.data if tensor.source is Source.STORED else None)
-                )
-        options = {
-            name: getattr(op, name) if name in op.options() else x for name, x in origin.options
-        }
-        if "quantized_bias_type" in options and not op.is_integer:
-            options["quantized_bias_type"] = 0
+        if isinstance(op, Literal):
+            self._blobs[node.outputs[0]] = inputs[0]
+            return
+        if origin.table is None:
+            raise Error(f"{node} has options that are too new for jaxnn to write")
         stored = op.parse_custom_options(custom) if (custom := origin.custom_options) else {}
         if any(getattr(op, name) != value for name, value in stored.items()):
             custom = op.custom_options()
-        table = Table(schema.names(tflite.BuiltinOptions)[origin.options_type], options)
+        outputs = (name for name, tensor in zip(node.outputs, op.results) if not tensor.variable)
         self._operator(
             op.kind,
-            origin.version,
+            max(origin.version, least_version(op)),
             inputs=tuple(inputs),
-            outputs=tuple(map(self._blob, node.outputs)),
+            outputs=tuple(map(self._blob, outputs)),
             intermediates=tuple(map(self._tensor, op.intermediates)) or None,
-            builtin_options_type=origin.options_type,
-            builtin_options=table if origin.options_type else None,
             custom_options=np.frombuffer(custom, np.uint8) if custom else None,
+            **schema.options_fields(origin.table, self._options(op, origin, weights)),
         )
+
+    def _options(self, op: Any, origin: OperatorOrigin, weights: Weights) -> dict[str, Any]:
+        options = dict(origin.options)
+        changed = {name: getattr(op, name) for name in op.options() if name in options}
+        if isinstance(op, Calling):
+            indices: dict[str, list[int]] = {}
+            for (name, graph), own in zip(op.subgraphs, op.split(weights)):
+                indices.setdefault(name, []).append(self._file.called(graph, own))
+            changed |= {
+                n: x if isinstance(options[n], Vector) else x[0] for n, x in indices.items()
+            }
+        for name, value in changed.items():
+            if isinstance(old := options[name], Vector):
+                value = Vector(old.dtype, np.array(value, old.dtype).tobytes())
+            options[name] = value
+        if "quantized_bias_type" in options and not op.is_integer:
+            options["quantized_bias_type"] = 0
+        return options
 
 
 def _code(kind: str, version: int) -> Table:
-    number = getattr(tflite.BuiltinOperator, kind, schema.CUSTOM)
+    unknown = re.fullmatch(r"builtin (\d+)", kind)
+    number = int(unknown[1]) if unknown else _OPERATOR_NUMBERS.get(kind, schema.CUSTOM)
     fields = {
         "builtin_code": number,
         "deprecated_builtin_code": min(number, _HIGHEST_OLD_CODE),

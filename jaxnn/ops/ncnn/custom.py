@@ -1,29 +1,17 @@
 """Layer types that ncnn does not have, and that applications register with it."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from jax import Array
 
 from jaxnn.core import Weights, WeightSpec
 from jaxnn.errors import Error
+from jaxnn.ops.custom import DEFINITIONS, UNKNOWN, Definition, WeightShapes
 from jaxnn.ops.ncnn.declaration import LAYER_TYPES, MANY, Complaint, Layer, Params
 from jaxnn.ops.ncnn.reshaping import YoloV5Focus
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-WeightShapes = Callable[[Params], Mapping[str, Sequence[int]]]
-
-
-@dataclass(frozen=True)
-class _Definition:
-    function: Callable[..., Any]
-    weights: WeightShapes | None
-    tagged: frozenset[str]
-
-
-_registered: dict[str, _Definition] = {}
 
 
 def register_layer(
@@ -33,6 +21,8 @@ def register_layer(
 
     The function takes the input blobs in ncnn's axis order, and returns one array or a tuple. If
     it has an argument `params`, that gets the layer's `{id: value}`; likewise `weights`.
+    For a TFLite operator, it takes every operand, stored or not, and `params` is the dict in the
+    operator's custom options, or their bytes if they are no FlexBuffer.
 
     Args:
         name: The type, as the file spells it. In a `.param.bin`, custom type 0 is "Custom0".
@@ -49,7 +39,7 @@ def register_layer(
         raise Error(f"{name!r} is one of ncnn's own layer types, and cannot be replaced")
 
     def register(function: Function) -> Function:
-        _registered[name] = _Definition(function, weights, frozenset(tagged))
+        DEFINITIONS[name] = Definition(function, weights, frozenset(tagged))
         return function
 
     return register
@@ -59,7 +49,7 @@ class Custom(Layer):
     """A layer of a registered type or, without a definition, an opaque one."""
 
     type_name: str
-    definition: _Definition | None
+    definition: Definition | None
 
     @property
     def kind(self) -> str:
@@ -67,9 +57,7 @@ class Custom(Layer):
 
     @property
     def unsupported(self) -> str | None:
-        if self.definition:
-            return None
-        return "unknown layer type, which @jaxnn.register_layer(name) can define before loading"
+        return None if self.definition else UNKNOWN
 
     def arity(self) -> range:
         return range(MANY + 1)
@@ -85,15 +73,7 @@ class Custom(Layer):
 
     def __call__(self, weights: Weights, *xs: Array) -> Any:
         assert self.definition
-        named = inspect.signature(self.definition.function).parameters
-        offered = {"params": dict(self.params), "weights": weights}
-        wanted = {key: value for key, value in offered.items() if key in named}
-        try:
-            return self.definition.function(*xs, **wanted)
-        except Error:
-            raise
-        except Exception as error:  # It is the user's code, and may raise anything.
-            raise Error(f"failed ({error})") from error
+        return self.definition(xs, params=dict(self.params), weights=weights)
 
 
 def create_layer(
@@ -103,6 +83,6 @@ def create_layer(
     arguments = params, num_inputs, num_outputs, complain
     if kind in LAYER_TYPES:
         return LAYER_TYPES[kind].from_params(*arguments)
-    if kind == YoloV5Focus.__name__ and kind not in _registered:
+    if kind == YoloV5Focus.__name__ and kind not in DEFINITIONS:
         return YoloV5Focus.from_params(*arguments)
-    return Custom.from_params(*arguments, type_name=kind, definition=_registered.get(kind))
+    return Custom.from_params(*arguments, type_name=kind, definition=DEFINITIONS.get(kind))

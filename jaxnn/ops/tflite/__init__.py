@@ -3,6 +3,7 @@
 from jaxnn.ops.tflite import (  # noqa: F401
     activation,
     arithmetic,
+    control_flow,
     convolution,
     detection,
     indexing,
@@ -11,7 +12,12 @@ from jaxnn.ops.tflite import (  # noqa: F401
     recurrent,
     reduction,
     resampling,
+    scattering,
     shaping,
+    simple_recurrent,
+    spectral,
+    stablehlo,
+    variables,
 )
 from jaxnn.ops.tflite.declaration import OPERATORS, Operator
 

@@ -12,6 +12,7 @@ from jaxnn import layers
 from jaxnn.errors import require
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.integer import fixed_point as fixed
+from jaxnn.layers.linear import matmul
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Broadcasting, Operator
 from jaxnn.ops.tflite.operands import Real
@@ -100,6 +101,12 @@ class RELU6(RELU):
 
 class RELU_N1_TO_1(RELU):
     activation = Activation.RELU_N1_TO_1
+
+
+class RELU_0_TO_1(RELU):
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0, 1
 
 
 class LEAKY_RELU(Operator):
@@ -218,3 +225,20 @@ class L2_NORMALIZATION(_AlongRows):
         if self.out.dtype == "uint8":
             return fixed.scale(128 * x, fraction, exponent)
         return fixed.scale(x, fraction, exponent + 7)
+
+
+class LOCAL_RESPONSE_NORMALIZATION(_AlongRows):
+    """Its window is that of LiteRT's default kernel and of TensorFlow.
+
+    The reference kernel leaves out the window's last channel.
+    """
+
+    radius: int = 0
+    bias: float = 0.0
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    def compute(self, x: Real) -> Array:
+        channels = np.arange(x.shape[-1])
+        window = np.float32(abs(channels[:, None] - channels) <= self.radius)
+        return x * (self.bias + self.alpha * matmul(jnp.square(x), window)) ** -self.beta

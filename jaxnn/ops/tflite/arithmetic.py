@@ -13,11 +13,12 @@ from jaxnn.core import Weights
 from jaxnn.errors import require
 from jaxnn.layers import arithmetic
 from jaxnn.layers.integer import fixed_point as fixed
+from jaxnn.layers.integer.rounding import round_half_away, rounded
 from jaxnn.ops.tflite import tables
 from jaxnn.ops.tflite.activation import Tabulated
 from jaxnn.ops.tflite.declaration import Broadcasting, Fused, Movement, Operator
 from jaxnn.ops.tflite.linear import multiplier
-from jaxnn.ops.tflite.operands import Free, Real
+from jaxnn.ops.tflite.operands import Free, Index, Real
 
 
 class _Unary(Operator, abstract=True):
@@ -27,21 +28,58 @@ class _Unary(Operator, abstract=True):
         return type(self).function(x)
 
 
-class _Binary(Broadcasting, abstract=True):
+class Binary(Broadcasting, abstract=True):
     function: ClassVar[Callable[..., Array]]
 
     def compute(self, x: Array, y: Array) -> Array:
         return type(self).function(x, y)
 
 
-def _declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
+def declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
     for name, function in functions.items():
         type(name, (base,), {"function": function, "__module__": __name__})
 
 
-_declare(_Unary, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
-_declare(_Unary, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, LOGICAL_NOT=jnp.logical_not)
-_declare(_Binary, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, FLOOR_MOD=jnp.mod)
+declare(_Unary, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
+declare(_Unary, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, LOGICAL_NOT=jnp.logical_not)
+declare(Binary, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, FLOOR_MOD=jnp.mod)
+declare(_Unary, SIGN=jnp.sign)
+declare(Binary, ATAN2=jnp.arctan2)
+
+
+class BITWISE_XOR(Broadcasting):
+    def compute(self, x: Index, y: Index) -> Array:
+        return jnp.bitwise_xor(x, y)
+
+
+class RIGHT_SHIFT(Broadcasting):
+    def compute(self, x: Index, y: Index) -> Array:
+        return jnp.right_shift(x, jnp.clip(y, 0, self.ins[0].bits - 1).astype(x.dtype))
+
+
+class BUCKETIZE(Operator):
+    gives_data = False
+
+    boundaries: tuple[float, ...] = ()
+
+    def compute(self, x: Array) -> Array:
+        return (x[..., None] >= np.float32(self.boundaries)).sum(-1, np.int32)
+
+
+class FAKE_QUANT(Operator):
+    min: float = 0.0
+    max: float = 0.0
+    num_bits: int = 0
+
+    def check(self) -> None:
+        super().check()
+        require(-np.inf < self.min < self.max < np.inf and 0 < self.num_bits < 17, "needs a range")
+
+    def compute(self, x: Real) -> Array:
+        steps = np.float32(2**self.num_bits - 1)
+        scale = (np.float32(self.max) - np.float32(self.min)) / steps
+        zero = np.float32(round_half_away(np.clip(-np.float32(self.min) / scale, 0, steps)))
+        return rounded((x + zero * scale) * (1 / scale), 0, steps) * scale - zero * scale
 
 
 class ADD_N(Broadcasting):
@@ -68,22 +106,22 @@ class FLOOR_DIV(Broadcasting):
         return jnp.floor(arithmetic.divide(x, y)) if _is_real(x) else jnp.floor_divide(x, y)
 
 
-class _Extreme(_Binary, Movement, abstract=True):
+class _Extreme(Binary, Movement, abstract=True):
     only_moves = False
 
 
-_declare(_Extreme, MAXIMUM=jnp.maximum, MINIMUM=jnp.minimum)
+declare(_Extreme, MAXIMUM=jnp.maximum, MINIMUM=jnp.minimum)
 
 
-class _Comparison(_Binary, abstract=True):
+class _Comparison(Binary, abstract=True):
     gives_data = False
 
     def integers(self, *centered: Array) -> Array:
         return self.compute(*(fixed.rescale(x << 8, t.scale) for x, t in zip(centered, self.ins)))
 
 
-_declare(_Comparison, EQUAL=jnp.equal, LESS=jnp.less, LESS_EQUAL=jnp.less_equal)
-_declare(_Comparison, NOT_EQUAL=jnp.not_equal, GREATER=jnp.greater, GREATER_EQUAL=jnp.greater_equal)
+declare(_Comparison, EQUAL=jnp.equal, LESS=jnp.less, LESS_EQUAL=jnp.less_equal)
+declare(_Comparison, NOT_EQUAL=jnp.not_equal, GREATER=jnp.greater, GREATER_EQUAL=jnp.greater_equal)
 
 
 class ABS(Operator):
@@ -236,7 +274,7 @@ class CAST(Operator):
 
     def compute(self, x: Free) -> Array:
         if self.out.is_real:
-            return x if _is_real(x) else jnp.asarray(x, jnp.float32)
+            return x if _is_real(x) else jnp.asarray(x.real, jnp.float32)
         return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(self.out.dtype))
 
     def integers(self, x: Array) -> Array:
@@ -244,3 +282,22 @@ class CAST(Operator):
         raw = x + self.ins[0].zero_point if self.ins[0].quantized else x
         y = raw.astype(jax.dtypes.canonicalize_dtype(self.out.dtype))
         return y.astype(jnp.int32) - self.out.zero_point if self.out.quantized else y
+
+
+class BITCAST(Operator):
+    gives_data = False
+
+    def check(self) -> None:
+        super().check()
+        is_held = all(
+            not t.quantized and 8 <= t.bits <= 32 and t.dtype != "bool"
+            for t in (self.ins[0], self.out)
+        )
+        require(is_held, "needs plain numbers of 8 to 32 bits")
+
+    def compute(self, x: Free) -> Array:
+        parts = self.out.bits // self.ins[0].bits
+        require(parts < 2 or x.shape[-1:] == (parts,), f"needs a last axis of {parts}")
+        return lax.bitcast_convert_type(x.astype(self.ins[0].dtype), self.out.dtype).astype(
+            self.out.held_as
+        )

@@ -64,7 +64,8 @@ class CONV_2D(Strided, Filter):
         require(min(self.dilation) > 0, "needs positive dilations")
 
     def hybrid(self, x: Array) -> Array:
-        return rounded_to_bytes(x, range(1, x.ndim), symmetric=len(set(self.ins[1].scales)) == 1)
+        is_plain = len(set(self.ins[1].scales)) == 1 and x.shape[-1:] == self.ins[1].shape[-2:-1]
+        return rounded_to_bytes(x, range(1, x.ndim), symmetric=is_plain)
 
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         window = self.ins[1].shape[:-2]
@@ -115,12 +116,11 @@ class TRANSPOSE_CONV(Strided, Filter):
     trained: ClassVar = {1: "weight", 3: "bias"}
     roles = (2, 1, 3)
 
+    def hybrid(self, x: Array) -> Array:
+        return rounded_to_bytes(x, range(1, x.ndim), symmetric=False)
+
     def crop(self, size: Sizes, window: Sizes, operands: Sequence[Any]) -> Padding:
-        """What to remove from the full result, to leave the size that is asked for."""
-        wanted = vector(operands[0], 4)[1:3]
-        full = (np.subtract(size[:2], 1) * self.stride + window).tolist()
-        firsts = [before for before, _ in self.pads(wanted, window)]
-        return [(first, n - first - goal) for first, n, goal in zip(firsts, full, wanted)]
+        return _crop(self, size, window, operands[0])
 
     def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
         require(x.ndim == 4, "expects 4 axes, with the batch first and the channels last")
@@ -131,6 +131,28 @@ class TRANSPOSE_CONV(Strided, Filter):
             ),
             x,
         )
+
+
+class CONV_3D_TRANSPOSE(CONV_3D):
+    kernel_axes: ClassVar = {1: (0, 1, 2, 4, 3)}
+    trained: ClassVar = TRANSPOSE_CONV.trained
+    roles = TRANSPOSE_CONV.roles
+
+    def product(self, x: Array, kernel: Array, *operands: Any) -> Array:
+        require(x.ndim == 5, "expects 5 axes, with the batch first and the channels last")
+        crop = _crop(self, x.shape[1:], spans(kernel.shape[:3], self.dilation), operands[0])
+        geometry: Any = {"stride": self.stride, "dilation": self.dilation, "crop": crop}
+        return per_sample(
+            lambda x: layers.deconvolution(x, jnp.asarray(kernel), **geometry), x, rank=5
+        )
+
+
+def _crop(op: Strided, size: Sizes, window: Sizes, shape: Any) -> Padding:
+    """What to remove from a full transposed convolution, to leave the shape that is asked for."""
+    wanted = vector(shape, len(window) + 2)[1:-1]
+    full = (np.subtract(size[: len(window)], 1) * op.stride + window).tolist()
+    firsts = [before for before, _ in op.pads(wanted, window)]
+    return [(first, n - first - goal) for first, n, goal in zip(firsts, full, wanted)]
 
 
 class Convolution2DTransposeBias(TRANSPOSE_CONV):

@@ -87,6 +87,11 @@ class Operator(Op):
         return [f.name for f in fields(cls) if f.name not in inherited]
 
     @classmethod
+    def biases(cls) -> list[int]:
+        """The positions of the operands that may be quantised to 32 bits or more."""
+        return [index for index, name in cls.trained.items() if name.endswith("bias")]
+
+    @classmethod
     def parse_custom_options(cls, data: bytes) -> dict[str, Any]:
         return {}
 
@@ -130,6 +135,11 @@ class Operator(Op):
             i for i, t in enumerate(self.operands) if t and t.source is Source.STORED and t.is_real
         )
         return {i: self.trained.get(i, f"input{i}") for i in found}
+
+    @cached_property
+    def stored_types(self) -> dict[str, Tensor]:
+        """By the name of the weight."""
+        return {name: self.ins[index] for index, name in self.stored.items()}
 
     def weights(self) -> Iterator[WeightSpec]:
         for index, name in self.stored.items():
@@ -177,13 +187,17 @@ class Operator(Op):
         if known and all(self.ins[index].data for index in self.stored) and not self.is_integer:
             with jax.ensure_compile_time_eval():
                 return tuple(map(np.asarray, self._real(*self._arguments({}, inputs))))
-        xs = self._arguments(weights, inputs)
         if self.is_integer:
-            return straight_through(self._exact, self._smooth, *xs)
-        for index in self.stored:
-            if self.ins[index].quantized:
+            return straight_through(self._exact, self._smooth, *self._arguments(weights, inputs))
+        return self._real(*self.real_arguments(weights, inputs))
+
+    def real_arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
+        """Every operand, with quantised weights rounded as they are stored."""
+        xs = self._arguments(weights, inputs)
+        for index, name in self.stored.items():
+            if self.ins[index].quantized and name in weights:
                 xs[index] = self.ins[index].fake_quantize(xs[index])
-        return self._real(*xs)
+        return xs
 
     def _arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
         pending, xs = iter(inputs), list[Any]()
@@ -241,9 +255,9 @@ def _constant(tensor: Tensor) -> np.ndarray:
     """A stored operand's values in 32 bits."""
     if tensor.is_real:
         return tensor.dequantize(tensor.values).astype(np.float32)
-    if tensor.bits > 32:
+    if tensor.dtype == "int64":
         return tensor.values.clip(-(2**31), 2**31 - 1).astype(np.int32)
-    return tensor.values
+    return tensor.values.astype(tensor.held_as, copy=False)
 
 
 class Broadcasting(Operator, abstract=True):

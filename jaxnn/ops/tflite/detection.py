@@ -7,12 +7,13 @@ from flatbuffers import flexbuffers
 from jax import Array, lax
 
 from jaxnn.core import Weights
-from jaxnn.errors import Error
+from jaxnn.errors import Error, Limit, require
 from jaxnn.layers import boxes
 from jaxnn.layers.arithmetic import wide
 from jaxnn.layers.nms import gather, select
+from jaxnn.layers.varying import varying_like
 from jaxnn.ops.tflite.declaration import Operator
-from jaxnn.ops.tflite.operands import Real
+from jaxnn.ops.tflite.operands import Index, Real, scalar
 
 
 class TFLite_Detection_PostProcess(Operator):
@@ -88,3 +89,44 @@ class TFLite_Detection_PostProcess(Operator):
         return *(gather(y.astype(corners.dtype), used)[None] for y in found), count[None].astype(
             corners.dtype
         )
+
+
+class NON_MAX_SUPPRESSION_V5(Operator):
+    """Gives the kept boxes' indices and scores, both filled up with 0, and their count."""
+
+    gives_data = False
+
+    def compute(
+        self, corners: Real, scores: Real, most: Index, overlap: Real, floor: Real, sigma: Real
+    ) -> tuple[Array, ...]:
+        fits = scores.ndim == 1 and scores.size and corners.shape == (len(scores), 4)
+        require(
+            fits and overlap.size == floor.size == sigma.size == 1 and scalar(most) >= 0,
+            "has inputs that do not fit",
+        )
+        Limit.AXIS.check(scalar(most))
+        overlap, floor, sigma = (x.reshape(()) for x in (overlap, floor, sigma))
+        starts, ends = corners.T[:2], corners.T[2:]
+        ordered = jnp.concatenate([jnp.minimum(starts, ends), jnp.maximum(starts, ends)])
+        decay = jnp.where(sigma > 0, -0.5 / jnp.where(sigma > 0, sigma, 1), 0)
+
+        def pick(state: tuple[Array, Array], _: None) -> tuple[Any, Any]:
+            left, is_open = state[0], state[1] & (state[0] > floor)
+            best = jnp.argmax(jnp.where(is_open, left, -jnp.inf))
+            shared = boxes.iou(ordered, ordered[:, best, None])
+            after = (
+                left * jnp.exp(decay * shared**2),
+                (is_open & (shared < overlap)).at[best].set(False),
+            )
+            return after, (best * is_open[best], left[best] * is_open[best], is_open[best])
+
+        start = varying_like((jnp.asarray(scores), jnp.ones(len(scores), bool)), corners)
+        indices, kept, used = lax.scan(pick, start, length=scalar(most))[1]
+        return indices.astype(jnp.int32), kept, used.sum(dtype=jnp.int32)
+
+
+class NON_MAX_SUPPRESSION_V4(NON_MAX_SUPPRESSION_V5):
+    def compute(
+        self, corners: Real, scores: Real, most: Index, overlap: Real, floor: Real
+    ) -> tuple[Array, ...]:  # type: ignore[override]
+        return super().compute(corners, scores, most, overlap, floor, jnp.zeros(()))[::2]

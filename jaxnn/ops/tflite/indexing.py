@@ -96,6 +96,19 @@ class EMBEDDING_LOOKUP(Movement):
         return jnp.take(table, ids, 0, mode="clip")
 
 
+class HASHTABLE_LOOKUP(Movement):
+    only_moves = False
+    trained: ClassVar = {2: "weight"}
+
+    def compute(self, wanted: Index, keys: Index, table: Array) -> tuple[Array, Array]:
+        fits = wanted.ndim == 1 and keys.size and keys.shape == table.shape[:1]
+        require(fits, "needs a list of keys, and a row for each")
+        rows = jnp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        hits = jnp.take(keys, rows) == wanted
+        found = jnp.where(jnp.expand_dims(hits, range(1, table.ndim)), jnp.take(table, rows, 0), 0)
+        return found, hits.astype(jnp.uint8)
+
+
 class SELECT_V2(Broadcasting, Movement):
     def compute(self, condition: Free, x: Array, y: Array) -> Array:
         return jnp.where(condition, x, y)

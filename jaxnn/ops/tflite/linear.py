@@ -35,16 +35,38 @@ def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array
     """What a dynamic-range kernel makes of its input: each sample in 8 bits, over its own range."""
 
     def exact(x: Array) -> Array:
+        # Each step rounds as LiteRT's does. The last bit of a factor decides elements near a tie.
         low, high = (
             jnp.minimum(x.min(axes, keepdims=True), 0),
             jnp.maximum(x.max(axes, keepdims=True), 0),
         )
-        scale = jnp.maximum(high, -low) / 127 if symmetric else (high - low) / 255
-        scale = jnp.where(scale > 0, scale, 1)
-        zero = 0 if symmetric else lax.round(-128 - low / scale)
-        return (jnp.clip(lax.round(zero + x * (1 / scale)), -128, 127) - zero) * scale
+        high = jnp.where(high > low, high, 1)
+        if symmetric:
+            reach = jnp.maximum(high, -low)
+            return lax.round(x * (127 / reach)) * (reach / 127)
+        scale = _step_between(low, high)
+        zero = lax.round(127 - 255 * (high / (high - low)))
+        # The first clip changes nothing, but keeps XLA from fusing the product into the sum.
+        return (
+            jnp.clip(lax.round(zero + jnp.clip(x * (1 / scale), -512, 512)), -128, 127) - zero
+        ) * scale
 
     return straight_through(exact, lambda x: x, x)
+
+
+def _step_between(low: Array, high: Array) -> Array:
+    """`(high - low) / 255` as if in float64, rounded once."""
+    larger, smaller = jnp.maximum(high, -low), jnp.minimum(high, -low)
+    span = larger + smaller
+    estimate = span / 256 + span / 65280
+    return estimate + ((span - 256 * estimate) + estimate + (smaller - (span - larger))) / 255
+
+
+def hybrid_matmul(op: Any, index: int, x: Array, w: Array) -> Array:
+    """The product with an operand. If that is stored in integers, each row of `x` is rounded."""
+    if (tensor := op.ins[index]).quantized and not tensor.dequantized and not op.is_integer:
+        x = rounded_to_bytes(x, [x.ndim - 1], symmetric=not op.asymmetric_quantize_inputs)
+    return matmul(x, w)
 
 
 class Filter(Fused, abstract=True):
@@ -85,6 +107,7 @@ class Filter(Fused, abstract=True):
             min(kernel.shape) > 0 and len(x.scales + self.out.scales) < 3,
             "has an empty kernel, or several scales for a blob",
         )
+        require(not (kernel.block_size and self.is_integer), "takes blocks only with float inputs")
         if bias and self.is_integer:
             require(bias.bits > 16 and bias.data, "needs a stored bias of 32 or 64 bits")
 
@@ -130,9 +153,8 @@ class FULLY_CONNECTED(Filter):
 
     def hybrid(self, x: Array) -> Array:
         rows = x.reshape(-1, self.ins[1].shape[0])
-        return rounded_to_bytes(rows, [1], symmetric=not self.asymmetric_quantize_inputs).reshape(
-            x.shape
-        )
+        symmetric = not (self.asymmetric_quantize_inputs or self.ins[1].block_size)
+        return rounded_to_bytes(rows, [1], symmetric=symmetric).reshape(x.shape)
 
     def product(self, x: Array, kernel: Array, *_: Any) -> Array:
         y = matmul(x.reshape(-1, len(kernel)), kernel)
@@ -147,6 +169,7 @@ class BATCH_MATMUL(Operator):
 
     adj_x: bool = False
     adj_y: bool = False
+    asymmetric_quantize_inputs: bool = False
 
     def check_shapes(self, x: Array, y: Array) -> None:
         require(min(x.ndim, y.ndim) > 1, "needs matrices")
@@ -155,7 +178,7 @@ class BATCH_MATMUL(Operator):
         )
 
     def compute(self, x: Real, y: Real) -> Array:
-        return matmul(x.mT if self.adj_x else x, y.mT if self.adj_y else y)
+        return hybrid_matmul(self, 1, x.mT if self.adj_x else x, y.mT if self.adj_y else y)
 
     def integers(self, x: Array, y: Array) -> Array:
         total = integer_product(self.compute, x, y, self.ins, x.shape[-1 - self.adj_x])

@@ -56,9 +56,15 @@ def _is_optional(annotation: Any) -> bool:
     return type(None) in get_args(annotation)
 
 
+class DynamicShapeError(Error):
+    """A shape depends on values that are not known while JAX traces."""
+
+
 def static(x: Any) -> np.ndarray:
     if not isinstance(x, np.ndarray):
-        raise Error("takes a size or an axis from the data, but XLA needs static shapes")
+        raise DynamicShapeError(
+            "takes a size or an axis from the data, but XLA needs static shapes"
+        )
     return x
 
 

@@ -1,7 +1,11 @@
-"""Operators with state. A net keeps none between calls, so each call starts from zero."""
+"""LSTMs, and what all operators with variable tensors share.
+
+Such an operand is None in a plain call, which starts from zero. The operator gives the next value
+of each after its own outputs.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -17,8 +21,7 @@ from jaxnn.layers.linear import matmul
 from jaxnn.layers.normalization import layer_norm
 from jaxnn.layers.varying import varying_like
 from jaxnn.ops.tflite.declaration import BOUNDS, Activation, Operator
-from jaxnn.ops.tflite.linear import integer_product
-from jaxnn.ops.tflite.operands import Real
+from jaxnn.ops.tflite.linear import hybrid_matmul, integer_product
 
 _GATES = ("input", "forget", "cell", "output")
 KERNEL, RECURRENT, BIAS, _NORM = 1, 5, 12, 20
@@ -27,13 +30,13 @@ _PEEPHOLES = {0: 9, 1: 10, 3: 11}
 PROJECTION, _PROJECTION_BIAS, _HIDDEN, _CELL = 16, 17, 18, 19
 
 
-def _activate(activation: int, x: Array) -> Array:
+def activate(activation: int, x: Array) -> Array:
     if activation == Activation.TANH:
         return jnp.tanh(x)
     return jnp.clip(x, *BOUNDS[Activation(activation)]) if activation in BOUNDS else x
 
 
-def _held(x: Array, bits: int) -> Array:
+def held(x: Array, bits: int) -> Array:
     return jnp.clip(x, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
@@ -43,7 +46,34 @@ def _tabulated(function: Callable[[Array, int], Array], whole: int) -> Array:
         return function(jnp.arange(-(2**15), 2**15, dtype=jnp.int32), whole)
 
 
-class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
+def starting(state: Array | None, shape: tuple[int, int], x: Array) -> Array:
+    require(state is None or state.size == math.prod(shape), "has a state of another batch size")
+    return jnp.zeros(shape, x.dtype) if state is None else state.reshape(shape)
+
+
+def over_time(
+    step: Callable[..., Any],
+    x: Array,
+    time_major: bool,
+    sizes: Sequence[int],
+    states: Sequence[Any],
+    others: Any,
+) -> tuple[Array, ...]:
+    """The first state after each step, and then every state at the end."""
+    x = x if time_major else x.swapaxes(0, 1)
+    start = tuple(starting(state, (x.shape[1], n), x) for state, n in zip(states, sizes))
+    end, y = lax.scan(
+        lambda state, x: (new := step(x, *state), new[0]), varying_like(start, others), x
+    )
+    return y if time_major else y.swapaxes(0, 1), *end
+
+
+class Recurrent(Operator, abstract=True):
+    fused_activation_function: int = Activation.NONE
+    asymmetric_quantize_inputs: bool = False
+
+
+class UNIDIRECTIONAL_SEQUENCE_LSTM(Recurrent):
     trained: ClassVar = {
         **{KERNEL + i: f"{gate}_weight" for i, gate in enumerate(_GATES)},
         **{RECURRENT + i: f"{gate}_recurrent" for i, gate in enumerate(_GATES)},
@@ -55,7 +85,6 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
     }
     kernel_axes: ClassVar = dict.fromkeys([*range(KERNEL, RECURRENT + 4), PROJECTION], (1, 0))
 
-    fused_activation_function: int = Activation.NONE
     cell_clip: float = 0.0
     proj_clip: float = 0.0
     time_major: bool = False
@@ -107,35 +136,35 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
             "has weights that do not fit its input",
         )
 
-    def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> Array:
-        x = operands[0] if self.time_major else operands[0].swapaxes(0, 1)
-        zeros = tuple(jnp.zeros((x.shape[1], n), x.dtype) for n in operands[RECURRENT + 1].shape)
-        start = varying_like(zeros, operands)
-        _, y = lax.scan(lambda state, x: (new := step(x, *state), new[0]), start, x)
-        return y if self.time_major else y.swapaxes(0, 1)
+    def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> tuple[Array, ...]:
+        sizes, states = operands[RECURRENT + 1].shape, operands[_HIDDEN : _CELL + 1]
+        return over_time(step, operands[0], self.time_major, sizes, states, operands)
 
-    def compute(self, *operands: Any) -> Array:
+    def compute(self, *operands: Any) -> tuple[Array, ...]:
         w = dict(item for item in enumerate(operands) if item[1] is not None)
+
+        def project(x: Array, index: int) -> Array:
+            return hybrid_matmul(self, index, x, w[index])
 
         def step(x: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
             def gate(i: int, cell: Array) -> Array:
-                y = matmul(x, w[KERNEL + i]) + matmul(hidden, w[RECURRENT + i])
+                y = project(x, KERNEL + i) + project(hidden, RECURRENT + i)
                 y += cell * w[_PEEPHOLES[i]] if _PEEPHOLES.get(i) in w else 0
                 y = (layer_norm(y, -1, 1e-8) * w[_NORM + i] if _NORM + i in w else y) + w[BIAS + i]
-                return _activate(self.fused_activation_function, y) if i == 2 else jax.nn.sigmoid(y)
+                return activate(self.fused_activation_function, y) if i == 2 else jax.nn.sigmoid(y)
 
             keep = gate(1, cell)
             cell = keep * cell + (gate(0, cell) if KERNEL in w else 1 - keep) * gate(2, cell)
             cell = jnp.clip(cell, -self.cell_clip, self.cell_clip) if self.cell_clip > 0 else cell
-            y = gate(3, cell) * _activate(self.fused_activation_function, cell)
+            y = gate(3, cell) * activate(self.fused_activation_function, cell)
             if PROJECTION in w:
-                y = matmul(y, w[PROJECTION]) + w.get(_PROJECTION_BIAS, 0)
+                y = project(y, PROJECTION) + w.get(_PROJECTION_BIAS, 0)
                 y = jnp.clip(y, -self.proj_clip, self.proj_clip) if self.proj_clip > 0 else y
             return y, cell
 
         return self._over_time(step, operands)
 
-    def integers(self, *operands: Any) -> Array:
+    def integers(self, *operands: Any) -> tuple[Array, ...]:
         w = dict(item for item in enumerate(operands) if item[1] is not None)
         t, gated, state = self.ins, self.intermediates[4], self.ins[_HIDDEN]
         exponent, per_gate_unit = round(math.log2(t[_CELL].scale)), np.float32(2**12)
@@ -146,16 +175,16 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
 
         def step(x: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
             def gate(i: int, cell: Array) -> Array:
-                y = _held(project(x, t[0], KERNEL + i, w[BIAS + i], per_gate_unit), 16)
-                y = _held(y + project(hidden, state, RECURRENT + i, None, per_gate_unit), 16)
+                y = held(project(x, t[0], KERNEL + i, w[BIAS + i], per_gate_unit), 16)
+                y = held(y + project(hidden, state, RECURRENT + i, None, per_gate_unit), 16)
                 if (index := _PEEPHOLES.get(i)) in w:
                     gain = t[index].scale * per_gate_unit * np.float32(2.0**exponent)
-                    y = _held(y + fixed.rescale(cell * w[index], gain), 16)
+                    y = held(y + fixed.rescale(cell * w[index], gain), 16)
                 return _tabulated(fixed.tanh16 if i == 2 else fixed.logistic16, 3)[y + 2**15]
 
             keep = gate(1, cell)
             new = (gate(0, cell) if KERNEL in w else 2**15 - 1 - keep) * gate(2, cell)
-            cell = _held(
+            cell = held(
                 fixed.shift_right(keep * cell, 15) + fixed.shift_right(new, 30 + exponent), 16
             )
             if limit := int(min(self.cell_clip / t[_CELL].scale, 2**15 - 1)):
@@ -166,46 +195,105 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Operator):
                 return y + gated.zero_point - state.zero_point, cell
             y = project(y, gated, PROJECTION, w.get(_PROJECTION_BIAS), 1 / state.scale)
             limit = int(min(self.proj_clip / self.out.scale, 127))
-            y = _held(y + state.zero_point, 8)
+            y = held(y + state.zero_point, 8)
             return (jnp.clip(y, -limit, limit) if limit else y) - state.zero_point, cell
 
-        return self._over_time(step, operands) + state.zero_point - self.out.zero_point
+        y, *states = self._over_time(step, operands)
+        return y + state.zero_point - self.out.zero_point, *states
 
 
-class SVDF(Operator):
-    """Without the state of earlier calls, only the newest of its taps in time has an input."""
+class LSTM(UNIDIRECTIONAL_SEQUENCE_LSTM):
+    """One step."""
 
-    trained: ClassVar = {1: "weight", 2: "time", 3: "bias"}
-    kernel_axes: ClassVar = {1: (1, 0)}
-
-    rank: int = 0
-    fused_activation_function: int = Activation.NONE
+    time_major: bool = True
 
     def check(self) -> None:
+        require(len(self.operands) != 5, "is of the obsolete basic kind, which jaxnn does not run")
         super().check()
-        _, _, _, bias, state = self.operands
-        if self.is_integer:
-            require(state and len(state.scales) == 1, "needs a scale for its state")
-            require(not bias or bias.bits > 16, "needs a bias of 32 bits")
 
-    def check_shapes(self, x: Array, kernel: Array, time: Array, bias: Any, _: Any) -> None:
-        inputs, filters = kernel.shape
-        fits = x.shape[1:] == (inputs,) and time.shape[:-1] == (filters,) and time.size
-        require(fits and self.rank > 0 and filters % self.rank == 0, "has weights that do not fit")
-        require(bias is None or bias.shape == (filters // self.rank,), "has a bias of another size")
+    def check_shapes(self, x: Array, *rest: Any) -> None:
+        super().check_shapes(x[None], *rest)
 
-    def _pooled(self, features: Array, time: Array) -> Array:
+    def _over_time(self, step: Callable[..., Any], operands: Sequence[Any]) -> tuple[Array, ...]:
+        y, *states = super()._over_time(step, [operands[0][None], *operands[1:]])
+        return y[0], *states
+
+
+class Bidirectional(Recurrent, abstract=True):
+    """Two layers of one direction, in floats.
+
+    A second input is stacked on the first if it has weights. Otherwise the backward layer reads it.
+    """
+
+    one: ClassVar[Any]
+    places: ClassVar[Sequence[Sequence[int]]]
+    """For each direction, the positions of the operands that its layer takes."""
+    second: ClassVar[int]
+    stacked: ClassVar[Sequence[Mapping[int, int]]]
+    """For each direction, from the position of a kernel to that of the second input's."""
+
+    time_major: bool = False
+    merge_outputs: bool = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.trained, cls.kernel_axes = {}, {}
+        for side, places, stacked in zip(("forward", "backward"), cls.places, cls.stacked):
+            for own, position in [*enumerate(places), *stacked.items()]:
+                if own in cls.one.trained:
+                    stem = side if position < cls.second else f"{side}_second"
+                    cls.trained[position] = f"{stem}_{cls.one.trained[own]}"
+                if own in cls.one.kernel_axes:
+                    cls.kernel_axes[position] = cls.one.kernel_axes[own]
+
+    def _layer(self, side: int) -> Any:
+        options = {name: getattr(self, name) for name in self.one.options()}
+        operands = tuple(map(self.operand, self.places[side]))
+        return self.one(operands=operands, results=self.results[:1], **options)
+
+    def check(self) -> None:
+        require(
+            len(self.operands) > max(self.places[1]) and not self.is_integer,
+            "needs both layers, in floats",
+        )
+        for side in (0, 1):
+            self._layer(side).check()
+        Operator.check(self)
+
+    def compute(self, *operands: Any) -> tuple[Array, ...]:
+        given = {index: x for index, x in enumerate(operands) if x is not None}
+        time, results = int(not self.time_major), []
+        for side, (places, stacked) in enumerate(zip(self.places, self.stacked)):
+            xs = [given.get(position) for position in places]
+            if extra := {
+                own: given[position] for own, position in stacked.items() if position in given
+            }:
+                fits = self.second in given and given[self.second].shape[:-1] == given[0].shape[:-1]
+                fits = fits and all(
+                    xs[own] is not None and xs[own].shape[1:] == w.shape[1:]
+                    for own, w in extra.items()
+                )
+                require(fits, "has a second input that does not fit")
+                xs[0] = jnp.concatenate([given[0], given[self.second]], -1)
+                xs = [jnp.concatenate([x, extra[i]]) if i in extra else x for i, x in enumerate(xs)]
+            elif side:
+                xs[0] = given.get(self.second, xs[0])
+            (layer := self._layer(side)).check_shapes(*xs)
+            y, *states = layer.compute(jnp.flip(xs[0], time) if side else xs[0], *xs[1:])
+            results.append((jnp.flip(y, time) if side else y, states))
+        ys = [y for y, _ in results]
+        require(ys[0].shape[:2] == ys[1].shape[:2], "has a second input that does not fit")
         return (
-            (features * time[:, -1]).reshape(len(features), -1, self.rank).sum(-1, features.dtype)
+            *([jnp.concatenate(ys, -1)] if self.merge_outputs else ys),
+            *results[0][1],
+            *results[1][1],
         )
 
-    def compute(self, x: Real, kernel: Real, time: Real, bias: Real | None, _: None) -> Array:
-        y = self._pooled(matmul(x, kernel), time)
-        return _activate(self.fused_activation_function, y if bias is None else y + bias)
 
-    def integers(self, x: Array, kernel: Array, time: Array, bias: Sum | None, _: None) -> Array:
-        first, second, third, _bias, state = self.ins
-        total = integer_product(matmul, x, kernel, self.ins, len(kernel)).low
-        features = _held(fixed.rescale(total, first.scale * second.scale / state.scale), state.bits)
-        y = Sum.of(self._pooled(features, time)).plus(bias)
-        return fixed.rescale(y.low, state.scale * third.scale / self.out.scale)
+class BIDIRECTIONAL_SEQUENCE_LSTM(Bidirectional):
+    one, second = UNIDIRECTIONAL_SEQUENCE_LSTM, 39
+    places = (0, *range(1, 18), 35, 36), (0, *range(18, 35), 37, 38)
+    stacked = tuple({KERNEL + i: first + i for i in range(4)} for first in (40, 44))
+
+    cell_clip: float = 0.0
+    proj_clip: float = 0.0

@@ -1,5 +1,6 @@
 """Operators that give shapes, change them, and join and split arrays."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,12 +9,12 @@ from jax import Array, lax
 
 from jaxnn import layers
 from jaxnn.core import Weights
-from jaxnn.errors import Error, require
+from jaxnn.errors import Error, Limit, require
 from jaxnn.layers.padding import check_reflections
 from jaxnn.layers.shapes import axis_index, broadcast, check_broadcasts_to, resolved
 from jaxnn.ops.tflite.convolution import per_sample
 from jaxnn.ops.tflite.declaration import Fused, Movement, Operator
-from jaxnn.ops.tflite.operands import Free, Index, pairs, scalar, sizes, vector
+from jaxnn.ops.tflite.operands import Free, Index, pairs, scalar, sizes, static, vector
 
 
 class SHAPE(Operator):
@@ -24,6 +25,22 @@ class SHAPE(Operator):
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
         return self.compute(inputs[0] if inputs else np.empty(self.ins[0].shape, bool))  # type: ignore[arg-type]
+
+
+class RANK(SHAPE):
+    def compute(self, x: Free) -> np.ndarray:
+        return np.array(x.ndim, np.int32)
+
+
+class RANGE(Operator):
+    def compute(self, start: Array, limit: Array, delta: Array) -> np.ndarray:
+        require(start.size == limit.size == delta.size == 1, "needs three numbers")
+        first, end, step = (static(x).reshape(()) for x in (start, limit, delta))
+        steps = np.divide(end - first, step) if step else -1
+        require(0 <= steps < np.inf, "needs a step from its start toward its limit")
+        Limit.AXIS.check(count := math.ceil(steps))
+        # LiteRT adds the steps up one by one.
+        return np.append(first, np.full(count, step)).cumsum(dtype=first.dtype)[:count]
 
 
 class BROADCAST_ARGS(Operator):
@@ -67,6 +84,20 @@ class TRANSPOSE(Movement):
 class REVERSE_V2(Movement):
     def compute(self, x: Array, axes: Index) -> Array:
         return jnp.flip(x, sorted({axis_index(axis, x.ndim) for axis in vector(axes)}))
+
+
+class REVERSE_SEQUENCE(Movement):
+    seq_dim: int = 0
+    batch_dim: int = 0
+
+    def compute(self, x: Array, lengths: Index) -> Array:
+        time, batch = (axis_index(axis, x.ndim) for axis in (self.seq_dim, self.batch_dim))
+        require(time != batch and lengths.shape == (x.shape[batch],), "needs a length for each row")
+        steps = lax.broadcasted_iota(np.int32, x.shape, time)
+        ends = jnp.expand_dims(lengths, [axis for axis in range(x.ndim) if axis != batch])
+        return jnp.take_along_axis(
+            x, jnp.where(steps < ends, ends - 1 - steps, steps), time, "clip"
+        )
 
 
 class BROADCAST_TO(Movement):

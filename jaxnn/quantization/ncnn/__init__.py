@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from jaxnn.core import Graph, Model, NetWeights, Quantizer
+from jaxnn.core import Graph, Model, NetWeights, QuantizationOptions, Quantizer
+from jaxnn.errors import Error
 from jaxnn.loaders.ncnn import table
 from jaxnn.quantization.ncnn import blobs, conversion, dequantizing, requantizing
 
@@ -15,6 +16,12 @@ class NcnnQuantizer(Quantizer):
     quantize = staticmethod(conversion.quantize)
     calibrate_head = staticmethod(conversion.calibrate_head)
     tie_scales = staticmethod(requantizing.tied)
+
+    def check_options(self, options: QuantizationOptions) -> None:
+        if (options.scheme, options.io_type) != ("int8", "float32"):
+            raise Error(
+                "is for ncnn, which has only the scheme 'int8', with float inputs and outputs"
+            )
 
     def write_table(self, graph: Graph, weights: NetWeights, path: Path) -> None:
         table.write(path, (node for node in graph.nodes if blobs.is_quantized(node.op)), weights)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from jaxnn.core import (
     NetWeights,
     Node,
     Op,
+    QuantizationOptions,
     Role,
     Shape,
     calling,
@@ -29,7 +29,7 @@ from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import table as tables
 from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable
 from jaxnn.passes.fold import fold
-from jaxnn.quantization.calibration import activation_scales
+from jaxnn.quantization.calibration import activation_ranges
 from jaxnn.quantization.ncnn.blobs import is_quantized
 from jaxnn.quantization.ncnn.dequantizing import dequantize, stored_anew
 from jaxnn.quantization.ncnn.requantizing import fused, unfused
@@ -40,14 +40,8 @@ Scales = Mapping[str, Mapping[str, Any]]
 """Some of the scales of each layer, by the names of its weights."""
 
 
-def quantize(
-    model: Model,
-    samples: Iterator[Feeds] | None,
-    method: str,
-    keep_float: Collection[str],
-    table: Path | None,
-) -> Model:
-    original, unfolded = model
+def quantize(model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions) -> Model:
+    (original, unfolded), (method, keep_float, table, *_) = model, options
     with located(original.source):
         first = next(samples) if samples else None
         graph, weights = fold(original, unfolded, _shapes(original, first), _is_folded)
@@ -113,7 +107,10 @@ def _calibrated(
 ) -> Scales:
     """The input scales of those int8 layers that need one."""
     blobs = {node.name: node.inputs[0] for node in nodes if isinstance(node.op, Calibrated)}
-    scales = activation_scales(graph, weights, samples, list(blobs.values()), method)
+    ranges = activation_ranges(
+        graph, weights, samples, list(blobs.values()), method, symmetric=True
+    )
+    scales = {blob: LARGEST / high if high > 1e-20 else 1.0 for blob, (_, high) in ranges.items()}
     return {
         name: {"input_scale": np.array([scales[blob]], np.float32)} for name, blob in blobs.items()
     }

@@ -1,20 +1,38 @@
 """TFLite's quantisation, in which each tensor has a scale and a zero point."""
 
-from jaxnn.core import Op, Quantizer
-from jaxnn.errors import Error
+from jaxnn.core import Graph, Model, NetWeights, Op, QuantizationOptions, Quantizer
+from jaxnn.errors import require
 from jaxnn.ops.tflite import Operator
-from jaxnn.quantization.tflite import ranges, types
+from jaxnn.quantization.tflite import conversion, ranges, types
 
 
 class TfliteQuantizer(Quantizer):
     dequantize = staticmethod(types.dequantize)
     calibrate_head = staticmethod(ranges.calibrate_head)
+    quantize = staticmethod(conversion.quantize)
 
     def is_quantized(self, op: Op) -> bool:
         return isinstance(op, Operator) and any(t.quantized for t in (*op.computed, *op.results))
 
+    def rounds(self, op: Op) -> bool:
+        if not isinstance(op, Operator) or op.num_outputs != 1 or (op.only_moves and not op.stored):
+            return False
+        return op.out.is_real and any(t and t.quantized for t in (*op.operands, op.out))
+
+    def can_keep_float(self, op: Op) -> bool:
+        return True
+
     def float_op(self, op: Op) -> Op:
         return types.float_op(op, name=b"", sample=b"")
 
-    def check_can_quantize(self) -> None:
-        raise Error("is a TFLite model, and int8 is made for ncnn: convert it to a .param first")
+    def check_options(self, options: QuantizationOptions) -> None:
+        require(not options.table, "is a TFLite model, and tables of scales are for ncnn only")
+        is_full = options.scheme == "int8"
+        require(
+            is_full or options.io_type == "float32",
+            "has integer inputs only with the scheme 'int8'",
+        )
+
+    def separate(self, graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
+        """An integer operator rounds real inputs itself."""
+        return (graph, weights), types.dequantize(graph, weights)

@@ -10,16 +10,13 @@ import numpy as np
 from jaxnn.core import Feeds, Graph, Model, NetWeights, Node, Tensor, map_nodes
 from jaxnn.core.execution import execute
 from jaxnn.errors import Error, warn
-from jaxnn.ops.tflite import activation, pooling, resampling
+from jaxnn.ops.tflite import pooling, resampling
 from jaxnn.ops.tflite.declaration import Movement
+from jaxnn.quantization.tflite.specification import FIXED
 from jaxnn.quantization.tflite.types import dequantize, propagate_types
 
 _SAME_SCALE = Movement, pooling.AVERAGE_POOL_2D, resampling.RESIZE_BILINEAR
-_FIXED_SCALE = (
-    *(activation.LOGISTIC, activation.TANH, activation.L2_NORMALIZATION),
-    *(activation.SOFTMAX, activation.LOG_SOFTMAX),
-)
-"""By TFLite's quantisation spec, the operators that keep a scale, and those that prescribe one."""
+"""By TFLite's quantisation spec, the operators that keep a scale."""
 
 
 def calibrate_head(
@@ -53,7 +50,7 @@ def _reencoded(graph: Graph, name: str, encoding: Tensor) -> Graph:
     ]
     while more := [each for each in tied if each & group and each - group]:
         group.update(*more)
-    fixed = [node for node in graph.nodes if isinstance(node.op, _FIXED_SCALE)]
+    fixed = [node for node in graph.nodes if node.op.kind in FIXED]
     if not group.isdisjoint([*graph.inputs, *(node.outputs[0] for node in fixed)]):
         warn(
             f"{graph.source}: the range of {name!r} is tied to a fixed one, and clips the new head"

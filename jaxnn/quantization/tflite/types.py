@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, map_nodes
+from jaxnn.ops.tflite.control_flow import Calling
 from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
 from jaxnn.passes.dataflow import only_converts
@@ -48,7 +49,7 @@ def float_op(op: Any, **changes: Any) -> Operator:
 
     def plain(t: Tensor) -> Tensor:
         if t.quantized:
-            data = t.real(t.values - t.zero_point).tobytes() if t.data else b""
+            data = t.real(t.values.astype(np.int64) - t.zero_point).tobytes() if t.data else b""
             t = replace(t.with_encoding_of(Tensor(())), data=data, dequantized=False)
         return replace(t, **changes)
 
@@ -57,6 +58,8 @@ def float_op(op: Any, **changes: Any) -> Operator:
         low, high = map(op.out.real, op.out.limits())
         activation = Activation.RELU6 if abs(high - 6) < 0.05 else Activation.RELU
         op = replace(op, fused_activation_function=activation) if low == 0 else op
+    if isinstance(op, Calling):
+        op = replace(op, subgraphs=tuple((n, dequantize(g, {})[0]) for n, g in op.subgraphs))
     operands, results = tuple(t and plain(t) for t in op.operands), tuple(map(plain, op.results))
     return replace(op, operands=operands, results=results, intermediates=())
 
@@ -84,4 +87,10 @@ def dequantize(graph: Graph, weights: NetWeights) -> Model:
             else replace(node, op=float_op(node.op)).renamed(names, names)
         )
 
-    return propagate_types(map_nodes(graph, in_floats)), weights
+    siblings = tuple(dequantize(each, {})[0] for each in graph.siblings)
+    unread = tuple(
+        (n, t.with_encoding_of(Tensor(())) if t.quantized else t) for n, t in graph.input_types
+    )
+    return propagate_types(
+        map_nodes(graph, in_floats, siblings=siblings, input_types=unread)
+    ), weights

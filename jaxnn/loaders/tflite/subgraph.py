@@ -1,0 +1,191 @@
+"""The operators of one subgraph to a graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from jaxnn.core import Graph, Names, Node, Source, Tensor
+from jaxnn.errors import Error, Limit, require
+from jaxnn.loaders.tflite import schema
+from jaxnn.loaders.tflite.contents import Contents
+from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin
+from jaxnn.loaders.tflite.schema import Vector, children
+from jaxnn.loaders.tflite.subgraph_tensors import Stored, SubgraphTensors
+from jaxnn.loaders.tflite.tensors import OBJECT_COST
+from jaxnn.loaders.tflite.variables import Variables
+from jaxnn.ops.tflite import OPERATORS, custom
+from jaxnn.ops.tflite.control_flow import Calling, Literal, subgraph_options
+
+_UNPACKERS = ("DENSIFY", "DEQUANTIZE")
+Handles = tuple[str | None, ...]
+"""For each input of a subgraph that is a handle, the name of its variable."""
+
+
+class Use(NamedTuple):
+    """A place where a stored weight is read."""
+
+    stored: Stored
+    kind: str
+    scope: tuple[str, ...] = ()
+    """The calls that lead to its subgraph."""
+
+
+class Subgraph(NamedTuple):
+    graph: Graph
+    uses: dict[str, dict[str, Use]]
+    """By layer, and then by the name of the weight."""
+    size: int
+    """Its number of operators, with those of every call that it makes."""
+
+
+class SubgraphReader:
+    """Reads a subgraph, and through `called` those that it calls.
+
+    In any but a file's first subgraph, an operator that jaxnn refuses is only kept from running.
+    """
+
+    def __init__(
+        self,
+        contents: Contents,
+        index: int,
+        called: Callable[[int, Handles], Subgraph],
+        types: dict[str, Tensor],
+    ) -> None:
+        self._contents, self._index, self._called = contents, index, called
+        self._table, self.tensors = contents.subgraphs[index], SubgraphTensors(contents, index)
+        self._nodes: list[Node] = []
+        self._uses: dict[str, dict[str, Use]] = {}
+        self._names, self._size = Names(self.tensors.keys), 0
+        self._variables = Variables({}, types, self._names, self._nodes.append)
+
+    def read(self, empty: Graph, handles: Handles = ()) -> Subgraph:
+        tensors = self.tensors
+        inputs, outputs = (tensors.indices(self._table, side) for side in ("Inputs", "Outputs"))
+        require(len(available := set(inputs)) == len(inputs), "is damaged: it lists an input twice")
+        self._variables.handles |= {n: v for n, v in zip(tensors.names(inputs), handles) if v}
+        for table in children(self._table, "Operators", Limit.LAYERS):
+            kind, version = self._contents.codes[table.OpcodeIndex()]
+            sources, targets = (tensors.indices(table, side) for side in ("Inputs", "Outputs"))
+            if (
+                kind in _UNPACKERS
+                and targets[0] not in outputs
+                and tensors.unpack(kind, sources[0], targets[0])
+            ):
+                continue
+            node = self._add(kind, table, version, sources, targets)
+            computed = (i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED)
+            if not available.issuperset(computed) or not available.isdisjoint(targets):
+                raise Error(f"is damaged: {node} is out of order")
+            available.update(targets)
+        for index in (index for index in dict.fromkeys(outputs) if index not in available):
+            require(tensors[index].source is Source.STORED, "has an output that nothing computes")
+            self._literal(index)
+        read = {name for node in self._nodes for name in node.inputs}
+        graph = replace(
+            empty,
+            nodes=tuple(self._nodes),
+            inputs=tensors.names(inputs),
+            outputs=tensors.names(outputs),
+            input_shapes=tuple(tensors[index].shape for index in inputs),
+            input_types=tuple(
+                (tensors.keys[i], tensors[i]) for i in inputs if tensors.keys[i] not in read
+            ),
+            state=self._variables.state,
+            origin=ModelOrigin(b"", self._table.Name() or b"", (), (), self._index),
+        )
+        return Subgraph(graph, self._uses, self._size)
+
+    def _literal(self, index: int) -> None:
+        tensor, name = self.tensors[index], self.tensors.keys[index]
+        result = replace(tensor, source=Source.COMPUTED, data=b"", sample=b"", symmetric=False)
+        self._append(
+            Node(name, Literal(operands=(tensor,), results=(result,)), (), (name,)), [index], []
+        )
+
+    def _add(
+        self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]
+    ) -> Node:
+        tensors, declaration = self.tensors, OPERATORS.get(kind)
+        name, options = schema.read_options(table)
+        data = self._contents.custom_options(table)
+        texts = (x.data if isinstance(x, Vector) else x for x in options.values())
+        self._contents.spend(OBJECT_COST * sum(len(x) for x in texts if isinstance(x, bytes)))
+
+        def typed(index: int, position: int = -1) -> Tensor:
+            is_bias = not declaration or position in declaration.biases()
+            if (
+                tensor := tensors[index]
+            ).bits > 16 and not is_bias:  # Indices can carry stray scales.
+                return replace(tensor, scales=(), zero_points=())
+            return tensor
+
+        fields: dict[str, Any] = {
+            "operands": tuple(None if i < 0 else typed(i, n) for n, i in enumerate(sources)),
+            "results": tuple(map(typed, targets)),
+            "intermediates": tuple(map(tensors.declared, tensors.indices(table, "Intermediates"))),
+            "num_outputs": len(targets),
+        }
+        called = self._subgraphs(kind, options, sources)
+        if called:
+            fields["subgraphs"] = tuple((option, each.graph) for option, each in called)
+        computed = [i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED]
+        node = Node(
+            tensors.keys[targets[0]] if targets else self._names.fresh(kind),
+            custom.instead(kind, fields, data) or self._declared(kind, fields, options, data),
+            tensors.names(computed),
+            tensors.names(targets),
+            OperatorOrigin(version, name, tuple(options.items()), data),
+        )
+        try:
+            node.op.check()  # type: ignore[attr-defined]
+        except Error as error:
+            if not self._index:
+                raise Error(f"{node} {error}") from None
+            node = replace(node, op=custom.Opaque(**fields, type_name=kind, reason=f"it {error}"))
+        self._append(self._variables.threaded(node), sources, [each for _, each in called])
+        return node
+
+    def _declared(
+        self, kind: str, fields: dict[str, Any], options: dict[str, Any], data: bytes
+    ) -> Any:
+        declaration = OPERATORS[kind]
+        require(
+            "subgraphs" not in fields or issubclass(declaration, Calling),
+            f"is damaged: {kind} has the options of another operator",
+        )
+        given = options | (declaration.parse_custom_options(data) if data else {})
+        settings = {
+            name: given[name] for name in declaration.options() if given.get(name) is not None
+        }
+        lists = {
+            name: tuple(x.values.tolist()) for name, x in settings.items() if isinstance(x, Vector)
+        }
+        return declaration(**fields, **settings | lists)
+
+    def _subgraphs(
+        self, kind: str, options: dict[str, Any], sources: list[int]
+    ) -> list[tuple[str, Subgraph]]:
+        passed = sources[getattr(OPERATORS.get(kind), "skipped", 0) :]
+        handles = tuple(self._variables.handles.get(self.tensors.keys[i]) for i in passed)
+        return [
+            (option, self._called(index, handles if any(handles) else ()))
+            for option, x in subgraph_options(options).items()
+            for index in (x.values.tolist() if isinstance(x, Vector) else [x])
+        ]
+
+    def _append(self, node: Node, sources: list[int], called: Sequence[Subgraph]) -> None:
+        op: Any = node.op
+        own = {name: Use(self.tensors.stored[sources[i]], op.kind) for i, name in op.stored.items()}
+        self._size += 1 + sum(each.size for each in called)
+        Limit.LAYERS.check(self._size)
+        for prefix, each in zip(op.prefixes if called else (), called):
+            for layer, uses in each.uses.items():
+                for name, use in uses.items():
+                    own[f"{prefix}/{layer}/{name}"] = use._replace(
+                        scope=(node.name, prefix, *use.scope)
+                    )
+        if own:
+            self._contents.spend(sum(math.prod(use.stored.tensor.shape) for use in own.values()))
+            self._uses[node.name] = own
+        self._nodes.append(node)

@@ -1,0 +1,74 @@
+"""A blob's values over many samples, and the rules that choose a range from those alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxnn.errors import Error
+from jaxnn.layers.integer.int8 import LARGEST
+
+_BINS = 2048
+_COVERED = 0.9999
+_KL_FLOOR = 1e-4
+"""Added to each bin, as in ncnn2table, so that empty ones do not decide."""
+
+
+class Histogram:
+    """Of magnitudes other than 0. To take larger ones, it merges pairs of its bins."""
+
+    def __init__(self) -> None:
+        self.largest, self._top, self._counts = 0.0, 0.0, np.zeros(4 * _BINS)
+        self.low = self.high = 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        sizes = abs(values[values != 0]).astype(float)
+        if not np.isfinite(largest := sizes.max(initial=0)):
+            raise Error("has values that are not finite")
+        self.largest = max(self.largest, largest)
+        self.low, self.high = (
+            float(values.min(initial=self.low)),
+            float(values.max(initial=self.high)),
+        )
+        self._top = self._top or largest
+        while self._top < largest:
+            merged = self._counts[::2] + self._counts[1::2]
+            self._top, self._counts = 2 * self._top, np.append(merged, 0 * merged)
+        if largest:
+            bins = (sizes * (len(self._counts) / self._top)).astype(np.intp)
+            last = len(self._counts) - 1
+            self._counts += np.bincount(bins.clip(max=last), minlength=last + 1)
+
+    def reach(self, rule: str) -> float:
+        """The largest magnitude to cover."""
+        return self.largest and self.largest * RULES[rule](self.cumulative()) / _BINS
+
+    def cumulative(self) -> np.ndarray:
+        """The share below each edge of `_BINS` bins that end at the largest magnitude."""
+        edges = np.linspace(0, self._top, len(self._counts) + 1)
+        below = np.append(0, self._counts.cumsum()) / self._counts.sum()
+        return np.append(np.interp(np.linspace(0, self.largest, _BINS + 1)[:-1], edges, below), 1)
+
+
+def _percentile(below: np.ndarray) -> int:
+    return int(np.searchsorted(below, _COVERED))
+
+
+def _kl(below: np.ndarray) -> int:
+    """The cut at which the clipped histogram is most like itself in 128 bins (Migacz, 2017)."""
+
+    def divergence(bins: int) -> float:
+        edges, coarse = np.arange(bins + 1), np.linspace(0, bins, LARGEST + 2)
+        clipped = np.diff(np.append(below[:bins], 1)) + _KL_FLOOR
+        levels = np.interp(coarse, edges, below[: bins + 1])
+        blurred = np.diff(np.interp(edges, coarse, levels)) + _KL_FLOOR
+        return clipped @ np.log(clipped / blurred)
+
+    return min(range(LARGEST + 1, _BINS + 1, 8), key=divergence)
+
+
+RULES: dict[str, Callable[[np.ndarray], int]] = {
+    "minmax": lambda _: _BINS,
+    "percentile": _percentile,
+    "kl": _kl,
+}
+"""From a cumulative histogram to the number of bins to cover."""

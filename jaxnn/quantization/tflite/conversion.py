@@ -1,0 +1,171 @@
+"""From the float to a quantised form of a TFLite graph."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnn.core import (
+    Builder,
+    Feeds,
+    Graph,
+    Model,
+    NetWeights,
+    Node,
+    QuantizationOptions,
+    Source,
+    Tensor,
+    map_nodes,
+    signatures,
+    state,
+)
+from jaxnn.errors import Error, located, quoted, require, warn
+from jaxnn.ops.tflite.arithmetic import DEQUANTIZE, QUANTIZE
+from jaxnn.quantization.calibration import activation_ranges
+from jaxnn.quantization.tflite import planning
+from jaxnn.quantization.tflite import specification as spec
+from jaxnn.quantization.tflite import weights as stored
+from jaxnn.quantization.tflite.types import dequantize
+
+_FLOAT = Tensor(())
+
+
+def quantize(model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions) -> Model:
+    graph, weights = dequantize(*model)  # Its weights may be int8 already.
+    with located(graph.source):
+        if bad := [
+            n
+            for n, own in weights.items()
+            if any(np.isnan(np.asarray(x)).any() for x in own.values())
+        ]:
+            raise Error(f"has weights that are not finite in {quoted(bad)}")
+        if options.scheme != "int8":
+            result = _weights_only(graph, weights, options)
+            require(result != graph, "has no layer left to quantise")
+            return result, weights
+        plan = planning.plan(
+            graph, weights, options.keep_float, float_ends=options.io_type == "float32"
+        )
+        require(plan.layers, "has no layer left to quantise")
+        feeds = _streamed(graph, weights, samples or ())
+        ranges = activation_ranges(
+            graph, weights, feeds, plan.measured, options.method, symmetric=False
+        )
+    if others := signatures.other_names(graph):
+        warn(
+            f"{graph.source}: the samples are for one signature, so {quoted(others)} stay in float"
+        )
+    sources = {blob: plan.source(blob) for blob in plan.sources}
+    encodings = {
+        n: spec.covering(*ranges[x]) if isinstance(x, str) else x for n, x in sources.items()
+    }
+    return _Converter(graph, weights, encodings, options.io_type).convert(plan.layers)
+
+
+def _weights_only(graph: Graph, weights: NetWeights, options: QuantizationOptions) -> Graph:
+    def rounded(node: Node) -> Node:
+        if node.name in options.keep_float or node.constant or node.op.unsupported:
+            return node
+        own = weights.get(node.name, {})
+        return replace(
+            node, op=stored.for_floats(node.op, own, dynamic=options.scheme == "dynamic")
+        )
+
+    siblings = tuple(map_nodes(entry, rounded) for entry in graph.siblings)
+    return map_nodes(graph, rounded, siblings=siblings)
+
+
+def _streamed(graph: Graph, weights: NetWeights, samples: Iterable[Feeds]) -> Iterator[Feeds]:
+    """A model with variables gets the samples as the frames of one stream."""
+    if not graph.state:
+        yield from samples
+        return
+    now, step = state.initial(graph, weights), jax.jit(partial(state.step, graph))
+    for feeds in samples:
+        yield {**feeds, **{v.first: now[v.name] for v in graph.state}}
+        now, _ = step(weights, now, feeds)
+
+
+class _Converter:
+    """Gives each operator its inputs in the types that it needs, and converts each blob once."""
+
+    def __init__(
+        self, graph: Graph, weights: NetWeights, encodings: Mapping[str, Tensor], io_type: str
+    ) -> None:
+        self._graph, self._weights, self._encodings, self._io_type = (
+            graph,
+            weights,
+            encodings,
+            io_type,
+        )
+        self._builder = Builder(graph, weights)
+        self._forms: dict[str, list[tuple[str, Tensor]]] = {}
+        """For each blob, its names and types, first the one that is computed."""
+
+    def convert(self, layers: set[str]) -> Model:
+        graph = self._graph
+        for name in graph.inputs:
+            self._forms[name] = [(name, graph.tensor(name).with_encoding_of(self._outer(name)))]
+        for node in graph.nodes:
+            self._builder.append(self._node(node, node.name in layers))
+        for name in graph.outputs:
+            self._get(name, self._outer(name))
+        unread = tuple(
+            (name, self._forms[name][0][1]) for name, _ in graph.input_types if name in graph.inputs
+        )
+        return self._builder.finish(input_types=unread)
+
+    def _outer(self, blob: str) -> Tensor:
+        """The encoding of an input or an output of the file."""
+        if self._io_type == "float32" or blob not in self._encodings:
+            return self._graph.tensor(blob)
+        own = self._encodings[blob]
+        return (
+            own
+            if self._io_type == "int8"
+            else replace(own, dtype="uint8", zero_points=(own.zero_points[0] + 128,))
+        )
+
+    def _added(self, blob: str, encoding: Tensor) -> tuple[str, Tensor]:
+        forms, tensor = (
+            self._forms.setdefault(blob, []),
+            self._graph.tensor(blob).with_encoding_of(encoding),
+        )
+        is_named = (
+            tensor.encodes_like(self._outer(blob)) if blob in self._graph.outputs else not forms
+        )
+        if not is_named:
+            blob = self._builder.names.fresh(f"{blob}_{tensor.dtype}")
+            tensor = replace(tensor, name=blob.encode())
+        forms.append((blob, tensor))
+        return blob, tensor
+
+    def _get(self, blob: str, encoding: Tensor) -> tuple[str, Tensor]:
+        for name, tensor in self._forms[blob]:
+            if tensor.encodes_like(encoding):
+                return name, tensor
+        (source, before), (name, after) = self._forms[blob][0], self._added(blob, encoding)
+        op = (QUANTIZE if after.quantized else DEQUANTIZE).of(before, results=[after])
+        self._builder.add(op, source, name=f"{blob}/{op.kind.lower()}", outputs=[name])
+        return name, after
+
+    def _node(self, node: Node, in_int8: bool) -> Node:
+        def wanted(blob: str) -> Tensor:
+            if not in_int8 or not self._graph.tensor(blob).is_real:
+                return self._graph.tensor(blob)
+            return self._encodings[node.outputs[0] if node.op.kind in spec.JOINING else blob]
+
+        inputs = [self._get(name, wanted(name)) for name in node.inputs]
+        outputs = [self._added(name, wanted(name)) for name in node.outputs]
+        op: Any = node.op
+        pending = (tensor for _, tensor in inputs)
+        operands = (next(pending) if t and t.source is Source.COMPUTED else t for t in op.operands)
+        op = replace(op, operands=tuple(operands), results=tuple(tensor for _, tensor in outputs))
+        if in_int8:
+            op = stored.for_integers(op, self._weights.get(node.name, {}))
+        return replace(
+            node, op=op, inputs=tuple(n for n, _ in inputs), outputs=tuple(n for n, _ in outputs)
+        )

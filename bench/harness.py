@@ -80,6 +80,13 @@ def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.
     return lambda x: runtime({graph.inputs[0]: x}, graph.outputs)
 
 
+def runtime_function(path: Path) -> Callable[..., list[np.ndarray]]:
+    """A file of either format in its own runtime, on one thread, with an array for each input."""
+    graph = jaxnn.files.read_graph(path)
+    runtime = graph.dialect.runtime(*graph.dialect.files(path), threads=1)
+    return lambda *xs: runtime(dict(zip(graph.inputs, xs)), graph.outputs)
+
+
 def error(got: Any, expected: Any) -> float:
     """The largest difference, as a fraction of the largest value of its output."""
     pairs = zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True)

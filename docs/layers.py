@@ -11,6 +11,7 @@ from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.ncnn import LAYER_TYPES, Layer
 from jaxnn.ops.ncnn.declaration import Param
 from jaxnn.ops.tflite import OPERATORS, Operator
+from jaxnn.ops.tflite.custom import LEFT_OUT
 
 OPERATORS_INTRODUCTION = """\
 # TFLite operators
@@ -18,10 +19,19 @@ OPERATORS_INTRODUCTION = """\
 `python docs/layers.py` writes this page from the declarations in `jaxnn/ops/tflite/`.
 
 An operator without an integer kernel computes on the real values, and rounds a quantised result.
-DENSIFY, and DEQUANTIZE of stored weights, are done at loading.
+DENSIFY, and DEQUANTIZE of stored weights, are done at loading. The last table lists the builtin
+operators that do not run.
 
 | Operator | Options | Integer kernel | Converts to ncnn |
 |---|---|---|---|"""
+LEFT_OUT_INTRODUCTION = """\
+## Those that do not run
+
+A file with one of these [still loads](tflite.md#unknown-operators). Nor does any operator run on
+strings, or with a size that comes from an input's values, such as the limit of a RANGE.
+
+| Reason | Operators |
+|---|---|"""
 INTRODUCTION = """\
 # ncnn layer types
 
@@ -58,6 +68,14 @@ def pages() -> dict[Path, str]:
     rows = [row(LAYER_TYPES[name]) for name in sorted(LAYER_TYPES, key=str.lower)]
     layers = [INTRODUCTION, "| Type | What it does | Parameters |", "|---|---|---|", *rows, ""]
     operators = [OPERATORS_INTRODUCTION, *map(operator_row, sorted(OPERATORS, key=str.lower)), ""]
+    operators += [
+        LEFT_OUT_INTRODUCTION,
+        *(
+            f"| {why[0].upper() + why[1:]} | {', '.join(names.split())} |"
+            for why, names in LEFT_OUT.items()
+        ),
+        "",
+    ]
     folder = Path(__file__).parent
     return {folder / "layers.md": "\n".join(layers), folder / "operators.md": "\n".join(operators)}
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 DATA = Path(os.environ["JAXNN_TEST_DATA"]) if os.environ.get("JAXNN_TEST_DATA") else None
+all_cases = bool(os.environ.get("JAXNN_ALL_CASES"))
 needs_data = pytest.mark.skipif(DATA is None, reason="JAXNN_TEST_DATA does not name the test data")
 
 

@@ -6,14 +6,19 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from PIL import Image
+from scipy.io import wavfile
 
 import jaxnn
 from jaxnn.cli import app
 from jaxnn.cli.demo import FILES
-from jaxnn.ops.ncnn import LAYER_TYPES, custom
+from jaxnn.ops.custom import DEFINITIONS
+from jaxnn.ops.ncnn import LAYER_TYPES
+from tests.formats.test_signatures import write_codec
 from tests.loaders.tflite_models import classifier
+from tests.ops.tflite_cases import draw
 from tests.oracle import write_model
 from tests.tasks.yolos import NAMES, write_yolo, yolo
 
@@ -85,6 +90,11 @@ def files(tmp_path_factory):
         path = write_model(folder, *lines, name=name)
         jaxnn.save(jaxnn.load(path, seed=0), path)
     classifier("float32").write(folder / "face.tflite")
+    write_codec(folder / "codec.tflite")
+    draw("READ_VARIABLE", "float32", 0).write(folder / "stream.tflite")
+    sounds = jaxnn.from_jax(lambda x: x[:3] ** 2, np.zeros(400, np.float32), format="tflite")
+    jaxnn.save(jaxnn.tasks.describe(sounds, sample_rate=8000), folder / "yamnet.tflite")
+    wavfile.write(folder / "dog.wav", 8000, np.ones(500, np.int16))
     photo = Image.radial_gradient("L").resize((40, 30))
     photo.save(folder / "cat.jpg")
     for turn, name in enumerate(["cats", "dogs"]):
@@ -103,7 +113,7 @@ def test_a_page_runs_and_prints_what_it_shows(page, files, tmp_path, jaxnn_comma
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     names = {"__name__": "__main__"}
     exec(PREAMBLE, names)
-    with mock.patch.dict(LAYER_TYPES), mock.patch.dict(custom._registered):  # Samples add to them.
+    with mock.patch.dict(LAYER_TYPES), mock.patch.dict(DEFINITIONS):  # Samples add to them.
         for sample, shown in samples(page):
             if isinstance(sample, list):
                 result = jaxnn_command(*sample, *SHORTENED.get(sample[0], "").split())

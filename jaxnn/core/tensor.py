@@ -29,6 +29,8 @@ class Source(Enum):
     COMPUTED = auto()
     STORED = auto()
     STATE = auto()
+    SCRATCH = auto()
+    """Memory for an accelerator's operator, which nothing else writes or reads."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Tensor:
         if len(set(values)) == 1:
             return dtype(values[0])
         if self.block_size:
-            rows = np.array(values, dtype).reshape(self.shape[self.axis], -1)
+            rows: Any = np.array(values, dtype).reshape(self.shape[self.axis], -1)
             return np.moveaxis(rows.repeat(self.block_size, 1), 0, self.axis)
         return np.array(values, dtype).reshape(-1, *[1] * (len(self.shape) - 1 - self.axis))
 

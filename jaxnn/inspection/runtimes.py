@@ -114,6 +114,7 @@ class LiteRT(Runtime):
 
     Args:
         reference: Uses the reference kernels, which define the integer results, and not XNNPACK.
+        delegate: If false, uses LiteRT's own fast kernels, and not XNNPACK.
         bf16: Has no effect, as LiteRT has no such mode.
         options: Arguments of LiteRT's `Interpreter`. Without `experimental_preserve_all_tensors`,
             only outputs can be read: the other tensors share their memory.
@@ -127,12 +128,14 @@ class LiteRT(Runtime):
         *,
         threads: int | None = None,
         reference: bool = False,
+        delegate: bool = True,
         bf16: bool = False,
         **options: Any,
     ) -> None:
         self.require()
         litert = importlib.import_module(f"{self.module}.interpreter")
-        resolver = litert.OpResolverType["BUILTIN_REF" if reference else "AUTO"]
+        fast = "AUTO" if delegate else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        resolver = litert.OpResolverType["BUILTIN_REF" if reference else fast]
         defaults = {"num_threads": threads, "experimental_op_resolver_type": resolver}
         try:
             self._interpreter = litert.Interpreter(str(path), **defaults | options)

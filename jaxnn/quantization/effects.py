@@ -93,7 +93,7 @@ def best(
     unmeasured = dict.fromkeys(options, 0)
     if not (graph.outputs and probes):
         return unmeasured
-    ranges = {probe: np.float32(options[name]) for name, probe in probes.items()}
+    ranges = {probe: options[name].astype(np.float32) for name, probe in probes.items()}
 
     def outputs(weights: NetWeights, probed: NetWeights, feeds: Feeds) -> list[Array]:
         return execute(graph, {**weights, **probed}, feeds, graph.outputs)

@@ -232,7 +232,7 @@ def test_only_a_float_input_is_normalised(jaxnn_command, tmp_path, photo, x, exp
     y = T(np.zeros(1, x.values.dtype), x.scale, x.zero)
     data = packed(Model().add("RESHAPE", [x, const([1, 18, 10])], [y]).model)
     (tmp_path / "a.tflite").write_bytes(with_normalization(data, 127.5, 64))
-    jaxnn_command("run", "a.tflite", "a.png", "-o", "out")
+    jaxnn_command("run", "a.tflite", "a.png", "-o", "out", "--task", "arrays")
     result = np.load(tmp_path / "out" / "a.out.npz")["arr_0"]
     assert_close(result.ravel(), expected(np.float32(photo)).ravel())
 
@@ -306,7 +306,7 @@ def test_no_signature_is_lost_in_silence(jaxnn_command, tmp_path):
     net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
     for derived in (net, net.without_softmax(), net.replace_head(2)):
         jaxnn.save(derived, path)
-        assert list(open_litert(path.read_bytes()).get_signature_list()) == ["decode", "encode"]
+        assert list(open_litert(path.read_bytes()).get_signature_list()) == ["encode", "decode"]
     assert jaxnn.verify(net).passed
     with pytest.warns(UserWarning, match="and not 'decode'"):
         jaxnn.save(net, tmp_path / "b.param")

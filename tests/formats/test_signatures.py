@@ -15,8 +15,7 @@ from tests.oracle import assert_close, normal
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
 
-@pytest.fixture
-def path(tmp_path):
+def write_codec(path):
     """Two signatures share a kernel. In one, an input and an output have the same name."""
     kernel, model = T(normal(3, 4), stored=True), Model()
     x, code = T(normal(1, 4)), T(normal(1, 3))
@@ -35,7 +34,12 @@ def path(tmp_path):
     other.ends(outputs=[z, new]).signature(
         "decode", {"memory": memory, "code": code}, {"memory": new, "z": z}
     )
-    return model.write(tmp_path / "a.tflite")
+    return model.write(path)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write_codec(tmp_path / "a.tflite")
 
 
 FEEDS = {
@@ -71,7 +75,7 @@ def test_training_through_one_changes_all_and_saving_keeps_all(path, saved):
     net, before = jaxnn.load(path), open_litert(path.read_bytes())
     assert [x.shape for x in jax.tree.leaves(nnx.state(net))] == [(4, 2), (4, 3)]
     old = net(FEEDS["encode"]["x"])
-    batch = {name: np.stack([x, -x]) for name, x in FEEDS["decode"].items()}
+    batch = {name: np.vstack([x, -x]) for name, x in FEEDS["decode"].items()}
     jaxnn.fit(
         net.signature("decode"),
         [batch],

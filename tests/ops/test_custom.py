@@ -12,7 +12,7 @@ X = normal(2, 4, 6)
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(custom, "_registered", {})
+    monkeypatch.setattr(custom, "DEFINITIONS", {})
 
 
 def test_unknown_types_load_are_listed_together_and_can_be_cut_around(tmp_path):

@@ -113,12 +113,34 @@ def test_int4_weights_run_and_are_saved_packed(use, tmp_path):
             model.add("DEQUANTIZE", [kernel], [kernel := T(normal(5, 64))])
         model.add("FULLY_CONNECTED", [x, kernel, None], [y], "FullyConnected")
     net = jaxnn.load(path := model.write(tmp_path / "model.tflite"))
-    expected, size = run_litert(path.read_bytes(), model.feeds), path.stat().st_size
+    # LiteRT has no reference kernel for blocks.
+    oracle = OpResolverType[
+        "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if use == "blocks" else "BUILTIN_REF"
+    ]
+    expected, size = run_litert(path.read_bytes(), model.feeds, oracle), path.stat().st_size
     assert_same_outputs(net(*model.feeds), expected)
     jaxnn.save(net, path)
-    np.testing.assert_array_equal(run_litert(path.read_bytes(), model.feeds), expected)
+    np.testing.assert_array_equal(run_litert(path.read_bytes(), model.feeds, oracle), expected)
     assert net.summary().layers[0].storage == "int4"
     assert path.stat().st_size < size + 160
+
+
+def test_an_integer_product_with_scales_by_column_is_computed_as_meant(tmp_path):
+    d = Draw("BATCH_MATMUL", "int16", 0)
+    kernel, _ = d.filter(4, 5, axis=1, per_channel=True)
+    model = d.model([x := d.x(3, 4), kernel], [y := d.y(12)], "BatchMatMul")
+    with pytest.warns(UserWarning, match="LiteRT's CPU kernels give only zeros"):
+        net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
+    assert not run_litert(path.read_bytes(), model.feeds)[0].any()
+    assert_close(net(x.values), x.values * x.scale @ (kernel.values * kernel.scale) / y.scale, 1e-3)
+
+
+def test_quantize_widens_to_32_bits(tmp_path):
+    model = Model().add(
+        "QUANTIZE", [T(np.int16([-32768, -3, 7, 32767]), 2**-15)], [T(np.int32(0), 1 / 32767)]
+    )
+    path = model.write(tmp_path / "a.tflite")
+    assert_same_outputs(jaxnn.load(path)(*model.feeds), run_litert(path.read_bytes(), model.feeds))
 
 
 def test_exact_ties_round_as_in_each_reference_kernel(tmp_path):

@@ -7,7 +7,7 @@ from flatbuffers import flexbuffers
 
 import jaxnn
 from jaxnn.ops.custom import DEFINITIONS
-from tests.litert import Model, T, const, run_litert, unpacked
+from tests.litert import Model, T, const, run_litert, schema, unpacked
 from tests.oracle import assert_close, normal
 
 X, OPTIONS = normal(1, 4), bytes(flexbuffers.Dumps({"gain": 3.0}))
@@ -73,3 +73,14 @@ def test_strings_are_carried_from_file_to_file(tmp_path):
         net(*model.feeds)
     jaxnn.save(net, path)
     assert run_litert(path.read_bytes(), model.feeds)[0].tolist() == [b"hi", b"hi"]
+
+
+def test_a_file_compiled_for_an_accelerator_loads_and_keeps_its_plan_or_is_not_saved(tmp_path):
+    x, scratch = T(np.int8([1])), T(np.zeros(64, np.uint8))
+    model = Model().add("ethos-u", [scratch, x], [T(np.int8([1]))]).ends([x])
+    model.model.metadata = [schema.MetadataT("OfflineMemoryAllocation", len(model.model.buffers))]
+    model.model.buffers.append(schema.BufferT(np.ones(16, np.uint8)))
+    net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
+    assert len(net.inputs) == 1
+    with pytest.raises(jaxnn.Error, match="would lose the plan of memory"):
+        jaxnn.save(net, path)

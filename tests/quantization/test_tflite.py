@@ -58,7 +58,10 @@ def test_full_int8_has_float_ends_and_litert_s_integers(net, int8, tmp_path):
     for x in XS[:3]:
         np.testing.assert_array_equal(int8(x), run_litert(data, [x])[0])
     assert error(int8, net) < 0.03
-    operators = open_litert(data, OpResolverType.AUTO)._get_ops_details()
+    # XNNPACK has no int8 softmax, and takes all the rest as one piece.
+    operators = open_litert(
+        saved(int8.without_softmax(), tmp_path), OpResolverType.AUTO
+    )._get_ops_details()
     assert [op["op_name"] for op in operators].count("DELEGATE") == 1
 
 

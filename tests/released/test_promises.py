@@ -24,6 +24,10 @@ def saved(release, tmp_path):
     return shutil.copytree(release, tmp_path / "saved")
 
 
+NEW_DEFAULTS = {("jaxnn.quantize", "method"): "'auto'"}
+"""Changed on purpose. The old value is still taken."""
+
+
 def assert_same_weights(net, expected, tolerance=1e-4):
     for ours, theirs in zip(*map(jax.tree.leaves, (net, expected)), strict=True):
         assert_close(ours, theirs, tolerance)
@@ -35,6 +39,7 @@ def test_every_public_name_takes_the_arguments_that_it_took(release):
         present = record.arguments(record.resolve(path))
         if released is None:
             continue
+        released = [[*each[:2], NEW_DEFAULTS.get((path, each[0]), each[2])] for each in released]
         positional = [each for each in released if each[1].startswith("POSITIONAL")]
         assert present[: len(positional)] == positional, path
         assert all(each in present for each in released), path

@@ -1,6 +1,6 @@
 """TFLite's dialect."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,14 @@ from jaxnn.quantization.tflite import TfliteQuantizer, types
 
 _BLAZEFACE_SHAPES = [(896, 16), (2304, 16)]
 _ONLY_IN_XNNPACK = {"Convolution2DTransposeBias"}
+_WITHOUT_REFERENCE = {
+    "SEGMENT_SUM",
+    "STABLEHLO_AND",
+    "STABLEHLO_CASE",
+    "STABLEHLO_SHIFT_LEFT",
+    "LOCAL_RESPONSE_NORMALIZATION",
+}
+"""The last has a reference kernel, but it differs from the one that runs in applications."""
 
 
 class TfliteDialect(Dialect):
@@ -81,9 +89,24 @@ class TfliteDialect(Dialect):
         keys = tflite.tensor_indices(graph, data, subgraph)
         outputs = [keys[name] for name in blobs if name in keys]
         (path := folder / "net.tflite").write_bytes(tflite.with_outputs(data, subgraph, outputs))
-        reference = _ONLY_IN_XNNPACK.isdisjoint(node.op.kind for node in graph.nodes)
-        title = LiteRT.name if reference else f"{LiteRT.name} (XNNPACK)"
-        return Job(title, [path], keys, {"reference": reference})
+        ops = list(_operators(graph))
+        if any(op.kind in _ONLY_IN_XNNPACK for op in ops):
+            return Job(f"{LiteRT.name} (XNNPACK)", [path], keys, {})
+        if any(map(_lacks_a_reference, ops)):
+            return Job(f"{LiteRT.name} (fast kernels)", [path], keys, {"delegate": False})
+        return Job(LiteRT.name, [path], keys, {"reference": True})
+
+
+def _operators(graph: Graph) -> Iterator[Any]:
+    for node in graph.every_node:
+        yield node.op
+        for _, inner in getattr(node.op, "subgraphs", ()):
+            yield from _operators(inner)
+
+
+def _lacks_a_reference(op: Any) -> bool:
+    has_blocks = op.kind == "FULLY_CONNECTED" and op.ins[1].block_size and not op.ins[1].dequantized
+    return bool(has_blocks) or op.kind in _WITHOUT_REFERENCE
 
 
 TFLITE = TfliteDialect()

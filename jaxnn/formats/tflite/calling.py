@@ -47,8 +47,8 @@ def call(
     if missing_axes == {1}:
         return of_samples(own)
     if missing_axes - {0}:
-        expected, given = ([each[name].shape for name in own] for each in (tensors, own))
-        raise Error(f"expects {expected}, or a batch in place of the 1, but got {given}")
+        expected, got = ([each[name].shape for name in own] for each in (tensors, own))
+        raise Error(f"expects {expected}, or a batch in place of the 1, but got {got}")
     batch = {name: x for name, x in own.items() if len(x) > 1}
     if batch and all(tensors[name].first_axis_is_free for name in batch):
         # The graph says what a longer axis means, which may be time. Many only take 1 after all.

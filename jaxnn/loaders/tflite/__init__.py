@@ -10,11 +10,12 @@ import tflite
 
 from jaxnn.core import Graph, NetWeights, Shape, signatures
 from jaxnn.core.execution import declared_feeds, infer_shapes
-from jaxnn.errors import Error, quoted
+from jaxnn.errors import Error, quoted, warn
 from jaxnn.loaders import identify
 from jaxnn.loaders.tflite.archives import Unzipper
 from jaxnn.loaders.tflite.reader import Reader
 from jaxnn.loaders.tflite.writer import Writer
+from jaxnn.ops.tflite.linear import BATCH_MATMUL
 from jaxnn.ops.tflite.operands import DynamicShapeError
 
 SUFFIX = ".tflite"
@@ -29,9 +30,17 @@ _DAMAGE = (
 
 def read(empty: Graph, data: bytes) -> tuple[Graph, NetWeights]:
     try:
-        return Reader(data).read(empty)
+        graph, weights = Reader(data).read(empty)
     except _DAMAGE as error:
         raise Error(f"is damaged or cut short ({type(error).__name__}: {error})") from error
+    if odd := [
+        n.name for n in graph.every_node if isinstance(n.op, BATCH_MATMUL) and n.op.is_per_column
+    ]:
+        warn(
+            f"{graph.source}: the integer BATCH_MATMUL {quoted(odd, 3)} has scales by column. "
+            "jaxnn uses those, while LiteRT's CPU kernels give only zeros"
+        )
+    return graph, weights
 
 
 def flatbuffer(path: Path) -> bytes:

@@ -73,6 +73,8 @@ class SubgraphReader:
                 and tensors.unpack(kind, sources[0], targets[0])
             ):
                 continue
+            for index in () if kind in OPERATORS else set(sources) - available - {-1}:
+                tensors.mark_scratch(index)
             node = self._add(kind, table, version, sources, targets)
             computed = (i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED)
             if not available.issuperset(computed) or not available.isdisjoint(targets):
@@ -114,6 +116,7 @@ class SubgraphReader:
 
         def typed(index: int, position: int = -1) -> Tensor:
             is_bias = not declaration or position in declaration.biases()
+            is_bias |= kind == "QUANTIZE" and position < 0  # It may widen to 32 bits.
             if (
                 tensor := tensors[index]
             ).bits > 16 and not is_bias:  # Indices can carry stray scales.
@@ -158,7 +161,7 @@ class SubgraphReader:
         settings = {
             name: given[name] for name in declaration.options() if given.get(name) is not None
         }
-        lists = {
+        lists: dict[str, Any] = {
             name: tuple(x.values.tolist()) for name, x in settings.items() if isinstance(x, Vector)
         }
         return declaration(**fields, **settings | lists)

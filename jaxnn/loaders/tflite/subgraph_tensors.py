@@ -91,6 +91,10 @@ class SubgraphTensors:
         self._contents.spend(OBJECT_COST * self.stored[index].values.size)
         return self.stored[index].values
 
+    def mark_scratch(self, index: int) -> None:
+        if self[index].source is Source.COMPUTED and index not in self._given:
+            self._types[index] = replace(self[index], source=Source.SCRATCH)
+
     def unpack(self, kind: str, source: int, target: int) -> bool:
         """Folds an operator that only unpacks stored weights into them, and says if it could."""
         if (tensor := self[source]).source is not Source.STORED or not tensor.is_numeric:

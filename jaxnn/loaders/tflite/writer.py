@@ -59,6 +59,11 @@ class Writer:
             for each in entry.signatures if entry.origin else [_NEW_SIGNATURE]:
                 signatures.append((each.position, writer.signature(each, index)))
         described = metadata.entries(origin, first := entries[0])
+        # It places tensors by their old indices. Without it, TFLite Micro makes a plan of its own.
+        if described.pop(b"OfflineMemoryAllocation", None) and any(
+            n.op.unsupported for n in first.nodes
+        ):
+            raise Error("would lose the plan of memory that the model was compiled with")
         listed = [
             Table("Metadata", {"name": n, "buffer": self.buffer(x)}) for n, x in described.items()
         ]
@@ -216,7 +221,7 @@ class SubgraphWriter:
             elif tensor.source is Source.STORED:
                 data = packed(tensor.values, tensor) if tensor.is_numeric else tensor.data
                 inputs.append(self._tensor(tensor, data))
-            elif tensor.source is Source.STATE:
+            elif tensor.source is not Source.COMPUTED:
                 inputs.append(self._tensor(tensor))
             elif not tensor.variable:
                 inputs.append(self._blob(next(pending)))

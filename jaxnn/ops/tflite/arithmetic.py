@@ -63,7 +63,7 @@ class BUCKETIZE(Operator):
     boundaries: tuple[float, ...] = ()
 
     def compute(self, x: Array) -> Array:
-        return (x[..., None] >= np.float32(self.boundaries)).sum(-1, np.int32)
+        return (x[..., None] >= np.array(self.boundaries, np.float32)).sum(-1, np.int32)
 
 
 class FAKE_QUANT(Operator):

@@ -202,7 +202,7 @@ class Operator(Op):
     def _arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
         pending, xs = iter(inputs), list[Any]()
         for index, tensor in enumerate(self.operands):
-            if tensor is None or tensor.source is Source.STATE:
+            if tensor is None or tensor.source in (Source.STATE, Source.SCRATCH):
                 xs.append(None)
             elif self.stored.get(index) in weights:
                 xs.append(weights[self.stored[index]])

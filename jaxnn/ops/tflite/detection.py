@@ -126,7 +126,7 @@ class NON_MAX_SUPPRESSION_V5(Operator):
 
 
 class NON_MAX_SUPPRESSION_V4(NON_MAX_SUPPRESSION_V5):
-    def compute(
+    def compute(  # type: ignore[override]
         self, corners: Real, scores: Real, most: Index, overlap: Real, floor: Real
-    ) -> tuple[Array, ...]:  # type: ignore[override]
+    ) -> tuple[Array, ...]:
         return super().compute(corners, scores, most, overlap, floor, jnp.zeros(()))[::2]

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, require
 from jaxnn.layers.integer import fixed_point as fixed
-from jaxnn.layers.integer.rounding import straight_through
+from jaxnn.layers.integer.rounding import divided, straight_through
 from jaxnn.layers.integer.sums import Sum, exact_sum, rounded_product
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.shapes import check_broadcasts_to, check_product
@@ -35,7 +35,7 @@ def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array
     """What a dynamic-range kernel makes of its input: each sample in 8 bits, over its own range."""
 
     def exact(x: Array) -> Array:
-        # Each step rounds as LiteRT's does. The last bit of a factor decides elements near a tie.
+        # Each step is that of LiteRT's vector code, as its last bit decides elements near a tie.
         low, high = (
             jnp.minimum(x.min(axes, keepdims=True), 0),
             jnp.maximum(x.max(axes, keepdims=True), 0),
@@ -44,22 +44,12 @@ def rounded_to_bytes(x: Array, axes: Sequence[int], *, symmetric: bool) -> Array
         if symmetric:
             reach = jnp.maximum(high, -low)
             return lax.round(x * (127 / reach)) * (reach / 127)
-        scale = _step_between(low, high)
+        # The maximum changes nothing, but keeps XLA from merging the two divisions.
+        scale = jnp.maximum(divided(high - low, 255), np.finfo(np.float32).tiny)
         zero = lax.round(127 - 255 * (high / (high - low)))
-        # The first clip changes nothing, but keeps XLA from fusing the product into the sum.
-        return (
-            jnp.clip(lax.round(zero + jnp.clip(x * (1 / scale), -512, 512)), -128, 127) - zero
-        ) * scale
+        return jnp.clip(lax.round(x * (1 / scale)), -128 - zero, 127 - zero) * scale
 
     return straight_through(exact, lambda x: x, x)
-
-
-def _step_between(low: Array, high: Array) -> Array:
-    """`(high - low) / 255` as if in float64, rounded once."""
-    larger, smaller = jnp.maximum(high, -low), jnp.minimum(high, -low)
-    span = larger + smaller
-    estimate = span / 256 + span / 65280
-    return estimate + ((span - 256 * estimate) + estimate + (smaller - (span - larger))) / 255
 
 
 def hybrid_matmul(op: Any, index: int, x: Array, w: Array) -> Array:
@@ -171,6 +161,20 @@ class BATCH_MATMUL(Operator):
     adj_y: bool = False
     asymmetric_quantize_inputs: bool = False
 
+    @property
+    def is_per_column(self) -> bool:
+        """Whether it is on integers, with a scale for each column of the result."""
+        y = self.operand(1)
+        return bool(
+            self.is_integer and y and y.scales[1:] and y.axis == len(y.shape) - 1 - self.adj_y
+        )
+
+    def check(self) -> None:
+        if self.is_per_column:
+            self.with_operand(1, scales=self.ins[1].scales[:1]).check()
+        else:
+            super().check()
+
     def check_shapes(self, x: Array, y: Array) -> None:
         require(min(x.ndim, y.ndim) > 1, "needs matrices")
         check_product(
@@ -182,7 +186,9 @@ class BATCH_MATMUL(Operator):
 
     def integers(self, x: Array, y: Array) -> Array:
         total = integer_product(self.compute, x, y, self.ins, x.shape[-1 - self.adj_x])
-        gain = float(self.ins[0].scale * self.ins[1].scale) / float(self.out.scale)
+        gain = np.ravel(self.ins[0].scale * self.ins[1].scale).astype(float).squeeze() / float(
+            self.out.scale
+        )
         return (
             fixed.rescale_wide(total, gain)
             if self.out.bits == 16

@@ -65,7 +65,7 @@ def _is_known(x: Any) -> bool:
 
 def _probe(function: Function, xs: Sequence[Any], known: set[int]) -> list[tuple[Any, ...]]:
     """Traces with only some inputs known. Each result is `(value,)` if it is known, or `()`."""
-    hidden, found = [i for i in range(len(xs)) if i not in known], []
+    hidden, found = [i for i in range(len(xs)) if i not in known], list[Any]()
 
     def run(tracers: Sequence[Any]) -> None:
         found.extend((y,) if _is_known(y) else () for y in function(_merged(xs, hidden, tracers)))
@@ -98,7 +98,7 @@ def _count(
         ys = body(filled(carry))
         return [jnp.asarray(ys[i], x.dtype) for i, x in zip(counters, carry)]
 
-    def run() -> Array:
+    def run() -> Any:
         return lax.while_loop(
             lambda state: cond(filled(state[1])) & (state[0] <= Limit.ITERATIONS.most),
             lambda state: (state[0] + 1, advance(state[1])),

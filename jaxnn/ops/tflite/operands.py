@@ -41,7 +41,7 @@ def data_operands(compute: Callable[..., Any], operands: Sequence[Tensor | None]
         annotation, *optional = get_args(annotation) if _is_optional(annotation) else [annotation]
         (kind,) = getattr(annotation, "__metadata__", [Kind.DATA])
         for tensor in given if isinstance(given, tuple) else [given]:
-            if not tensor or tensor.source is Source.STATE:
+            if not tensor or tensor.source in (Source.STATE, Source.SCRATCH):
                 require(optional, f"lacks its input `{name}`")
             elif kind is Kind.INDEX:
                 is_index = "int" in tensor.dtype and not tensor.quantized

@@ -246,6 +246,10 @@ class Bidirectional(Recurrent, abstract=True):
                 if own in cls.one.kernel_axes:
                     cls.kernel_axes[position] = cls.one.kernel_axes[own]
 
+    @property
+    def reads_second(self) -> bool:
+        return True
+
     def _layer(self, side: int) -> Any:
         options = {name: getattr(self, name) for name in self.one.options()}
         operands = tuple(map(self.operand, self.places[side]))
@@ -264,7 +268,7 @@ class Bidirectional(Recurrent, abstract=True):
         given = {index: x for index, x in enumerate(operands) if x is not None}
         time, results = int(not self.time_major), []
         for side, (places, stacked) in enumerate(zip(self.places, self.stacked)):
-            xs = [given.get(position) for position in places]
+            xs: list[Any] = [given.get(position) for position in places]
             if extra := {
                 own: given[position] for own, position in stacked.items() if position in given
             }:
@@ -276,7 +280,7 @@ class Bidirectional(Recurrent, abstract=True):
                 require(fits, "has a second input that does not fit")
                 xs[0] = jnp.concatenate([given[0], given[self.second]], -1)
                 xs = [jnp.concatenate([x, extra[i]]) if i in extra else x for i, x in enumerate(xs)]
-            elif side:
+            elif side and self.reads_second:
                 xs[0] = given.get(self.second, xs[0])
             (layer := self._layer(side)).check_shapes(*xs)
             y, *states = layer.compute(jnp.flip(xs[0], time) if side else xs[0], *xs[1:])

@@ -63,6 +63,10 @@ class BIDIRECTIONAL_SEQUENCE_RNN(Bidirectional):
     one, second = UNIDIRECTIONAL_SEQUENCE_RNN, 9
     places, stacked = ((0, 1, 2, 3, 4), (0, 5, 6, 7, 8)), ({1: 10}, {1: 11})
 
+    @property
+    def reads_second(self) -> bool:
+        return self.time_major  # With the batch first, LiteRT overlooks it.
+
 
 class SVDF(Recurrent):
     """Its state is each filter's latest results, the newest last."""

@@ -18,13 +18,13 @@ declare(Binary, STABLEHLO_ADD=jnp.add, STABLEHLO_MULTIPLY=jnp.multiply)
 declare(Binary, STABLEHLO_MAXIMUM=jnp.maximum, STABLEHLO_MINIMUM=jnp.minimum)
 declare(Binary, STABLEHLO_AND=jnp.bitwise_and, STABLEHLO_SHIFT_LEFT=jnp.left_shift)
 
-_REDUCERS: dict[str, Callable[[Any, Any], Array]] = {
-    "ADD": lax.add,
-    "MUL": lax.mul,
-    "MINIMUM": lax.min,
-    "MAXIMUM": lax.max,
-    "LOGICAL_AND": lax.bitwise_and,
-    "LOGICAL_OR": lax.bitwise_or,
+_REDUCERS: dict[str, Callable[..., Array]] = {
+    "ADD": jnp.sum,
+    "MUL": jnp.prod,
+    "MINIMUM": jnp.min,
+    "MAXIMUM": jnp.max,
+    "LOGICAL_AND": jnp.all,
+    "LOGICAL_OR": jnp.any,
 }
 """In the order of the schema's `ReduceWindowFunction`, from 1."""
 _SCATTERS: dict[str, Callable[..., Array]] = {
@@ -50,26 +50,29 @@ def _with_vectors_last(indices: Array, axis: int) -> Array:
     return indices[..., None] if axis == indices.ndim else jnp.moveaxis(indices, axis, -1)
 
 
-def _reduced(x: Array, start: Array, name: str, *window: Any, **dilations: Any) -> Array:
-    """`lax` differentiates a window only from the neutral element, so `start` comes afterwards."""
-    extremes = (
-        (-np.inf, np.inf)
-        if x.dtype.kind == "f"
-        else (0, 1)
-        if x.dtype == bool
-        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+def _reduced(x: Array, start: Array, name: str, *window: Sequence[int]) -> Array:
+    """`window` is its size, strides and dilations. It goes an axis at a time, by slices.
+
+    `lax.reduce_window` has no gradient for a dilated maximum, or from a start that is not neutral.
+    """
+    require(
+        all(len(each) == x.ndim and min(each, default=1) > 0 for each in window),
+        "needs a positive window",
     )
-    neutral = {"MUL": 1, "LOGICAL_AND": 1, "MAXIMUM": extremes[0], "MINIMUM": extremes[1]}.get(
-        name, 0
-    )
-    y = lax.reduce_window(x, np.array(neutral, x.dtype), _REDUCERS[name], *window, **dilations)
-    return _REDUCERS[name](y, jnp.broadcast_to(start.reshape(()), y.shape))
+    for axis, (size, stride, dilation) in enumerate(zip(*window)):
+        count = max((x.shape[axis] - (size - 1) * dilation - 1) // stride + 1, 0)
+        Limit.CELLS.check(count * size)
+        places = np.arange(count)[:, None] * stride + np.arange(size) * dilation
+        x = _REDUCERS[name](jnp.take(x, places, axis), axis + 1)
+    return _REDUCERS[name](jnp.stack(jnp.broadcast_arrays(x, start.reshape(()))), 0).astype(x.dtype)
 
 
 class DILATE(Movement):
     def compute(self, x: Array, dilations: Index, value: Array) -> Array:
         with _checked_by_lax(steps := vector(dilations, x.ndim)):
-            return lax.pad(x, value.reshape(()), [(0, 0, step - 1) for step in steps])
+            return lax.pad(
+                x, value.reshape(()).astype(x.dtype), [(0, 0, step - 1) for step in steps]
+            )
 
 
 class STABLEHLO_PAD(Movement):
@@ -80,7 +83,7 @@ class STABLEHLO_PAD(Movement):
     def compute(self, x: Array, value: Array) -> Array:
         widths = self.edge_padding_low, self.edge_padding_high, self.interior_padding
         with _checked_by_lax(*widths):
-            return lax.pad(x, value.reshape(()), list(zip(*widths)))
+            return lax.pad(x, value.reshape(()).astype(x.dtype), list(zip(*widths)))
 
 
 class STABLEHLO_GATHER(Movement):
@@ -109,7 +112,7 @@ class REDUCE_WINDOW(Operator):
         name = list(_REDUCERS)[self.reduce_function - 1]
         size, step, dilation = (vector(each, x.ndim) for each in (window, strides, dilations))
         with _checked_by_lax(size, step, dilation):
-            return _reduced(x, start, name, size, step, "VALID", window_dilation=dilation)
+            return _reduced(x, start, name, size, step, dilation)
 
 
 class _Combining(Calling, abstract=True):
@@ -141,7 +144,7 @@ class STABLEHLO_REDUCE_WINDOW(_Combining):
         with _checked_by_lax(self.window_dimensions, steps, spread, edges, self.window_dilations):
             x = lax.pad(
                 x,
-                start.reshape(()),
+                start.reshape(()).astype(x.dtype),
                 list(zip(edges[::2], edges[1::2], np.subtract(spread, 1).tolist())),
             )
             return _reduced(
@@ -150,8 +153,7 @@ class STABLEHLO_REDUCE_WINDOW(_Combining):
                 self.function,
                 self.window_dimensions,
                 steps,
-                "VALID",
-                window_dilation=self.window_dilations or ones,
+                self.window_dilations or ones,
             )
 
 

@@ -68,7 +68,7 @@ def _filter(op: Any, weights: Weights) -> Any:
     op = _with_encoding(op, weights, kernel, encoding)
     if bias not in op.stored:
         return op
-    scales = tuple((unit * np.float32(encoding.scales)).tolist())
+    scales = tuple((unit * np.array(encoding.scales, np.float32)).tolist())
     return _with_encoding(op, weights, bias, Tensor((), "int32", scales, encoding.zero_points))
 
 

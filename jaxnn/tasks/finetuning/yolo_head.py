@@ -169,7 +169,7 @@ class _Probe:
 
     def agrees_with(self, head: Head) -> bool:
         rng = np.random.default_rng(0)
-        outputs = {
+        outputs: dict[str, Any] = {
             layer: rng.standard_normal(y.shape, np.float32) for layer, y in self.zeros.items()
         }
         for level in head.levels:

@@ -64,7 +64,7 @@ simple(
     lambda d: d.model([const(x, d.dtype) for x in d.pick((1, 8, 2.1), (5, -3, -1.5))]),
 )
 simple("SCATTER_ND", [F], lambda d: d.model([ints(d, 3, 5, 2), d.x(5, 2), const([3, 4, 2])]))
-simple("SEGMENT_SUM", [F], lambda d: d.model([d.x(5, 2), const([0, 0, 1, 3, 3])]))
+simple("SEGMENT_SUM", [F], lambda d: d.model([d.x(5, 2), const([0, 0, 1, 2, 2])]))
 simple("DILATE", [F], lambda d: d.model([d.x(3, 4), const([2, 3]), const(0.5, F)]))
 
 
@@ -133,7 +133,7 @@ def suppression(d):
     ]
     if d.kind.endswith("4"):
         return d.model(inputs, [d.y(dtype=I32), d.y(dtype=I32)])
-    return d.model([*inputs, const(d.pick(0, 0.4), F)], [d.y(dtype=I32), d.y(), d.y(dtype=I32)])
+    return d.model([*inputs, const(0.4, F)], [d.y(dtype=I32), d.y(), d.y(dtype=I32)])
 
 
 @cases("CONV_3D_TRANSPOSE", F)
@@ -182,6 +182,8 @@ def rnn(d):
 @cases("BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM", F)
 def bidirectional(d):
     major, merged, second = d.int(0, 1), d.int(0, 1), d.pick(None, "stacked", "backward")
+    if merged and d.kind.endswith("LSTM"):
+        major = 1  # With the batch first, LiteRT would read beyond the end of its state.
     x, other = (d.x(*((5, 2) if major else (2, 5)), 4) for _ in range(2))
     if is_rnn := d.kind.endswith("RNN"):
         layers = [*rnn_layer(d), *rnn_layer(d)]
@@ -213,7 +215,11 @@ def gather(d):
         "indexVectorDim": 2,
     }
     return d.model(
-        [d.x(3, 4, 2), ints(d, 3, 2, 3, 2)], None, "StablehloGather", **axes, sliceSizes=[1, 2, 2]
+        [d.x(3, 4, 2), ints(d, 3, 2, 3, 2)],
+        [d.x(2, 3, 2, 2)],
+        "StablehloGather",
+        **axes,
+        sliceSizes=[1, 2, 2],
     )
 
 

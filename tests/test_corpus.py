@@ -1,7 +1,6 @@
 """Real models, against ncnn."""
 
 import gc
-import os
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from jaxnn.core.execution import infer_shapes
 from jaxnn.formats.ncnn import NCNN
 from jaxnn.passes.cut import before_selection
 from tests import corpus
-from tests.oracle import assert_close, needs_data, normal, run_ncnn
+from tests.oracle import all_cases, assert_close, needs_data, normal, run_ncnn
 
 pytestmark = needs_data
 
@@ -30,7 +29,8 @@ GRAPHS = corpus.names("ncnn-graph")
 def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = corpus.load(name)
     net = net.cut(before_selection(net._graph))
-    for run, grow in [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]:
+    runs = [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]
+    for run, grow in runs if all_cases else [runs[RUNNABLE.index(name) % 2]]:
         feeds = corpus.feeds(name, grow)
         # With packing, ncnn's int8 depthwise kernel divides by its scales to 12 bits only.
         options = {"use_packing_layout": not net._graph.is_quantized}
@@ -96,9 +96,7 @@ def test_a_graph_has_ncnns_shapes(name):
 INT8_GRAPHS = [name for name in GRAPHS if name.endswith("int8")]
 
 
-@pytest.mark.parametrize(
-    "name", INT8_GRAPHS if os.environ.get("JAXNN_ALL_CASES") else ["bench_squeezenet_int8"]
-)
+@pytest.mark.parametrize("name", INT8_GRAPHS if all_cases else ["bench_squeezenet_int8"])
 def test_an_int8_graph_agrees_with_ncnn_on_random_weights(name, tmp_path):
     net, feeds = corpus.load(name, seed=0), corpus.feeds(name)
     jaxnn.save(net := net.cut(before_selection(net._graph)), path := tmp_path / "a.param")
@@ -107,10 +105,10 @@ def test_an_int8_graph_agrees_with_ncnn_on_random_weights(name, tmp_path):
         assert_close(net(feeds)[name], expected)
 
 
-SEEDED = ["bench_resnet50", "bench_mobilenet_v3", "bench_efficientnetv2_b0", "assets_yolo11n"]
+SEEDED = ["bench_resnet50", "bench_mobilenet_v3"]
 
 
-@pytest.mark.parametrize("name", GRAPHS if os.environ.get("JAXNN_ALL_CASES") else SEEDED)
+@pytest.mark.parametrize("name", GRAPHS if all_cases else SEEDED)
 def test_random_weights_keep_every_activation_of_order_one(name):
     net = corpus.load(name, seed=0)
     weighted = [node.outputs[0] for node in net._graph.nodes if node.name in net.weights]

@@ -13,11 +13,18 @@ import jaxnn
 from jaxnn.layers.boxes import iou
 from tests import corpus
 from tests.litert import OpResolverType, assert_same_outputs, packed, run_litert, unpacked
-from tests.oracle import assert_converts, needs_data
+from tests.oracle import all_cases, assert_converts, needs_data
 
 pytestmark = needs_data
 
-MODELS = [name for name, entry in corpus.MANIFEST.items() if entry["format"] == "tflite"]
+SLOW = {
+    "deeplabv3_dm05_uint8",
+    "movenet_lightning_int8",
+    "yolov8n_192_int8",
+    "vww_96_int8",
+    "blazeface_full_sparse_f16",
+}
+MODELS = [name for name in corpus.names("tflite") if all_cases or name not in SLOW]
 BEYOND_NCNN = {
     "deeplabv3_dm05_uint8": "ARG_MAX",
     "movenet_lightning_int8": "GATHER_ND",

@@ -9,7 +9,7 @@ from PIL import Image
 
 import jaxnn
 from tests import corpus
-from tests.oracle import needs_data, write_model
+from tests.oracle import all_cases, needs_data, write_model
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def test_the_upscaler_lowers_its_error(example, tmp_path):
 
 
 @needs_data
+@pytest.mark.skipif(not all_cases, reason="It is slow, and runs with JAXNN_ALL_CASES=1")
 @pytest.mark.usefixtures("_quick_compiles")
 def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatch, capsys):
     data = example("detection_data").write_scenes(tmp_path, train=32, val=4)

@@ -37,7 +37,11 @@ def nets(folder):
     """Each kind of net, and a batch for it."""
     ncnn = jaxnn.load(write_model(folder, *LAYERS), seed=0)
     yield "ncnn", ncnn, normal(4, 3, 8, 8)
-    yield "ncnn int8", jaxnn.quantize(ncnn.cut("d"), normal(4, 3, 8, 8)), normal(4, 3, 8, 8)
+    yield (
+        "ncnn int8",
+        jaxnn.quantize(ncnn.cut("d"), normal(4, 3, 8, 8), method="kl"),
+        normal(4, 3, 8, 8),
+    )
     for dtype in ("float32", "int8"):
         net = jaxnn.load(classifier(dtype).write(folder / "a.tflite")).without_softmax()
         yield f"tflite {dtype}", net, normal(4, 4, 4, 3)

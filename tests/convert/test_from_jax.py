@@ -135,7 +135,7 @@ class Tagger(nnx.Module):
 @pytest.mark.parametrize("quantized", [False, True])
 def test_an_ncnn_net_keeps_its_layers_and_its_current_weights(net, quantized, tmp_path):
     jaxnn.save(
-        jaxnn.quantize(net, [normal(3, 8, 8)]) if quantized else net,
+        jaxnn.quantize(net, [normal(3, 8, 8)], method="kl") if quantized else net,
         tmp_path / "b.param",
         storage="fp16",
     )
@@ -176,7 +176,7 @@ def test_a_detection_layer_is_kept(tmp_path):
 def test_a_net_of_the_other_format_is_traced_unless_it_is_quantised(net, tmp_path):
     exported(Tagger(net, 5), tmp_path, normal(1, 3, 8, 8), format="tflite")
     with pytest.raises(jaxnn.Error, match=r"use net.dequantized\(\)"):
-        jaxnn.from_jax(jaxnn.quantize(net, [x := normal(3, 8, 8)]), x, format="tflite")
+        jaxnn.from_jax(jaxnn.quantize(net, [x := normal(3, 8, 8)], method="kl"), x, format="tflite")
 
 
 def test_the_result_trains_quantises_and_verifies():

@@ -8,7 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxnn
-from tests.oracle import DATA, assert_close, needs_data
+from tests.oracle import DATA, all_cases, assert_close, needs_data
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
@@ -83,7 +83,7 @@ def test_mismatched_shapes_are_refused():
 def paddle_cases():
     for path in sorted((DATA / "conformance" / "paddle").glob("*.npz")) if DATA else ():
         with np.load(path) as file:
-            for number in sorted({key[:2] for key in file.files}):
+            for number in sorted({key[:2] for key in file.files})[:: 1 if all_cases else 3]:
                 case = {key[3:]: file[key] for key in file.files if key.startswith(number)}
                 yield pytest.param(case, id=f"{path.stem}-{number}")
 

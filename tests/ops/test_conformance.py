@@ -14,7 +14,7 @@ from tests.oracle import DATA, assert_same_result, needs_data
 
 pytestmark = [needs_data, pytest.mark.usefixtures("_quick_compiles")]
 
-SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 5
+SAMPLE = None if os.environ.get("JAXNN_ALL_CASES") else 3
 """How many cases of each type and arithmetic to run, spread evenly over its file."""
 
 

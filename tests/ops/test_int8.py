@@ -37,7 +37,7 @@ def test_a_random_layer_is_quantised_for_ncnn_and_has_its_float_gradients(kind, 
     net, path, feeds = build(kind, seed, tmp_path)
     if getattr(net._graph.nodes[-1].op, "dynamic", False):
         with pytest.raises(jaxnn.Error, match="no layer left"):
-            jaxnn.quantize(net, [feeds])
+            jaxnn.quantize(net, [feeds], method="kl")
         return
     int8 = jaxnn.quantize(net, [feeds], method="minmax")
     jaxnn.save(int8, path)

@@ -119,7 +119,7 @@ def test_bad_arguments_are_refused(net, arguments, message):
 
 def test_an_int8_net_is_not_quantised_again(net):
     with pytest.raises(jaxnn.Error, match="quantised already"):
-        jaxnn.quantize(jaxnn.quantize(net, SAMPLES), SAMPLES)
+        jaxnn.quantize(jaxnn.quantize(net, SAMPLES, method="kl"), SAMPLES)
 
 
 def test_a_table_gives_the_same_net_however_it_was_saved(net, tmp_path):
@@ -156,18 +156,18 @@ def test_a_bad_table_is_refused(net, text, message, tmp_path):
 def test_the_report_predicts_the_error_of_quantising_each_layer_alone(digits):
     net, xs, _ = digits
     xs, logits = xs[:48], net.without_softmax()
-    losses = jaxnn.int8.layer_losses(jaxnn.quantize(net, xs), xs)
+    losses = jaxnn.int8.layer_losses(jaxnn.quantize(net, xs, method="kl"), xs)
     assert {loss.layer for loss in losses} == set(net.weights)
     expected = jax.vmap(logits)(xs)
     for loss in (losses[0], losses[-1]):
-        alone = jaxnn.quantize(logits, xs, keep_float=set(net.weights) - {loss.layer})
+        alone = jaxnn.quantize(logits, xs, method="kl", keep_float=set(net.weights) - {loss.layer})
         error = (jax.vmap(alone)(xs) - expected) / expected.std(1, keepdims=True)
         assert loss.output_error == pytest.approx(np.sqrt(np.mean(error**2)), 0.25)
 
 
 def clipping(net, xs):
     """An int8 net whose ranges are too narrow."""
-    return jaxnn.quantize(net, xs[:32] * 0.6)
+    return jaxnn.quantize(net, xs[:32] * 0.6, method="kl")
 
 
 def test_distilling_lowers_the_error_on_other_images(digits, tmp_path):
@@ -198,8 +198,10 @@ def test_a_detector_is_distilled_before_its_detection_layer(tmp_path):
 def test_an_int8_net_learns_a_new_head_and_its_scales_only_when_asked(digits, tmp_path):
     net, xs, labels = digits
     with pytest.raises(jaxnn.Error, match="needs `samples`"):
-        jaxnn.quantize(net, xs[:32]).replace_head(2)
-    tuned = jaxnn.quantize(net, xs[:32]).replace_head(2, samples=xs[:32]).without_softmax()
+        jaxnn.quantize(net, xs[:32], method="kl").replace_head(2)
+    tuned = (
+        jaxnn.quantize(net, xs[:32], method="kl").replace_head(2, samples=xs[:32]).without_softmax()
+    )
     batches = [(xs[i : i + 32], labels[i : i + 32] % 2) for i in range(0, 480, 32)]
 
     def loss(model, batch):

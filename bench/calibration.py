@@ -62,7 +62,8 @@ def measure(name: str) -> dict[str, float]:
 
 def is_float(entry: dict[str, Any]) -> bool:
     has_weights = not entry["name"].endswith("parambin") and "graphs" not in entry["files"][0]
-    return has_weights and not jaxnn.files.read_graph(corpus() / entry["files"][0]).is_quantized
+    is_measurable = has_weights and entry["runs_in_reference"]
+    return is_measurable and not jaxnn.files.read_graph(corpus() / entry["files"][0]).is_quantized
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from jaxnn.errors import Error, located, warn
 from jaxnn.image import Placement
 from jaxnn.net import Net, unpack
 from jaxnn.tasks import readings, results, suppression, tiles
-from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings.reading import Reading, as_image
 from jaxnn.tasks.results import Prediction
 
@@ -50,7 +50,7 @@ class Predictor:
     @cached_property
     def preprocessing(self) -> Preprocessing:
         """What the net's description says, or else what models of its kind take."""
-        how = Preprocessing.of(self.net, self._size)
+        how = self._as_upscaler() or Preprocessing.of(self.net, self._size)
         if how.is_stated or not how.size:
             return how
         in_units = replace(how, norm=(1 / 255,))
@@ -59,6 +59,16 @@ class Predictor:
                 warn(f"{self._graph.source}: states no --norm, so YOLO's usual 1/255 is taken")
                 return in_units
         return how
+
+    def _as_upscaler(self) -> Preprocessing | None:
+        """A model that declares no size needs none if it enlarges whatever it gets."""
+        if self._size is None and self.net.input_shapes == (None,):
+            with suppress(Error):
+                how = Preprocessing.of(self.net, OWN_SIZE)
+                shapes = self._shapes(how, (tiles.TILE, tiles.TILE))
+                if [len(shape) for shape in shapes] == [3] and min(shapes[0][1:]) > tiles.TILE:
+                    return how
+        return None
 
     def reading(self, size: Sequence[int] | None = None) -> Reading:
         """What the outputs are taken to mean at an input size. It prints with its reason."""
@@ -104,7 +114,10 @@ class Predictor:
             (shape,) = self._shapes(how, (height, how.size[1] if how.size else height))
             return len(as_image(self._graph, np.broadcast_to(0, shape)))
 
-        found = tiles.tiling_of(output_height, (how.size or [tiles.TILE])[0], fixed=bool(how.size))
+        height, found = (how.size or [tiles.TILE])[0], None
+        with suppress(Error):  # Only a second size tells a margin, and many files take one.
+            found = tiles.tiling_of(output_height, height, fixed=False)
+        found = found or tiles.tiling_of(output_height, height, fixed=True)
         return found if found and (found.scale > 1 or not (how.size or found.margin)) else None
 
     def _outputs(self, x: Any) -> list[np.ndarray]:

@@ -142,3 +142,15 @@ def test_a_real_head_is_recognised_and_finds_the_astronaut(name, decoder, box):
     found = predictor(jaxnn.image.load(corpus.FOLDER / "images" / "astronaut.jpg"))
     assert (predictor.reading().decoder, found.classes[0]) == (decoder, 0)
     assert iou(found.boxes[0], np.array(box)) > 0.6
+
+
+@pytest.mark.parametrize("declared", ["", "0=20 1=20 2=3"])
+def test_an_upscaler_that_crops_covers_the_whole_photo_whatever_it_declares(declared, tmp_path):
+    lines = (
+        f"Input x 0 1 x {declared}",
+        "Crop c 1 1 x a -23309=2,3,3 -23310=2,-3,-3 -23311=2,1,2",
+        "Interp i 1 1 a y 0=1 1=2.0 2=2.0",
+    )
+    photo = noise(37, 50)
+    result = Predictor(jaxnn.load(write_model(tmp_path, *lines)))(photo).image
+    np.testing.assert_array_equal(result, photo.repeat(2, 0).repeat(2, 1))

@@ -49,7 +49,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         sources, names = list(range(count)), names or list(known)
     layers, notes = heads(unpack(net)[0]), []
     if sources != list(range(old)) and (count > 2 or y.shape[-1] > 1):
-        notes.append(f"the head has {y.shape[-1]} outputs, and is replaced")
+        notes.append(f"the head is replaced, as its number of outputs is {y.shape[-1]}")
         net = _with_classes(net, layers, sources, y.shape[-1], samples)
     labels = tuple(names or (f"class {index}" for index in range(count)))
     net = classes.declaring(net, samples[0], labels=labels, task="semantic")

@@ -20,7 +20,7 @@ NAMES = (
     if corpus.FOLDER
     else []
 )
-QUICK = "basic_pitch", "conformer", "kv_cache_toy", "sdpa_composite", "wake_word", "yamnet"
+QUICK = "kv_cache_toy", "sdpa_composite", "wake_word", "yamnet"
 
 
 def path_of(name):

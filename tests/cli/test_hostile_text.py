@@ -83,7 +83,7 @@ def test_the_librarys_errors_and_warnings_escape_names(tmp_path, line):
 def test_a_tflite_operators_name_is_escaped(tmp_path):
     path = Model().add(NAME, [T(normal(2))], [T(normal(2))]).write(tmp_path / "a.tflite")
     with pytest.raises(jaxnn.Error) as caught:
-        jaxnn.load(path)
+        jaxnn.load(path)(normal(2))
     assert_shown(str(caught.value))
 
 

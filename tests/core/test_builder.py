@@ -15,8 +15,8 @@ from jaxnn.net import unpack
 from jaxnn.ops.ncnn.activation import Activation, ReLU
 from jaxnn.ops.ncnn.convolution import Convolution
 from jaxnn.ops.tflite import OPERATORS
-from tests.litert import run_litert
-from tests.ops.tflite_cases import CASES, draw
+from tests.litert import OpResolverType, run_litert
+from tests.ops.tflite_cases import CASES, draw, rare
 from tests.oracle import assert_close, normal, run_ncnn
 
 
@@ -48,7 +48,8 @@ def test_an_operator_is_written_without_anything_that_its_file_had(kind, dtype, 
     graph, weights = unpack(jaxnn.load(path))
     unread = map_nodes(graph, lambda node: replace(node, origin=None), origin=None)
     jaxnn.save(jaxnn.Net(unread, weights), path)
-    ours, theirs = (run_litert(data, model.feeds) for data in (path.read_bytes(), original))
+    oracle = rare.ORACLES.get(kind, OpResolverType.BUILTIN_REF)
+    ours, theirs = (run_litert(data, model.feeds, oracle) for data in (path.read_bytes(), original))
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 

@@ -107,7 +107,7 @@ def test_zero_channels_and_dead_blobs_get_finite_scales(net, tmp_path):
         ({"samples": SAMPLES[0]}, r"sample 0: .* expects shape \(3, h, w\)"),
         ({"samples": [SAMPLES[0], normal(8, 8, 3)]}, "sample 1: .* channels-last"),
         ({"samples": [SAMPLES[0] * np.nan]}, "not finite"),
-        ({"samples": SAMPLES, "method": "best"}, "one of 'minmax'"),
+        ({"samples": SAMPLES, "method": "best"}, "one of 'auto', 'minmax'"),
         ({"samples": SAMPLES, "keep_float": "conv2"}, "similar names: 'conv1'"),
         ({"samples": SAMPLES, "keep_float": "*"}, "no layer left"),
     ],

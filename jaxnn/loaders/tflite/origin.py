@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import tflite
+import numpy as np
 
 from jaxnn.core import Graph
 from jaxnn.loaders.tflite import schema
@@ -38,8 +38,15 @@ def position(graph: Graph) -> int:
 
 
 NEW_MODEL = ModelOrigin(b"Written by jaxnn", b"main", (), ())
-_OPTION_TABLES = {"POOL_2D": "Pool2D", "REDUCE_|^SUM|MEAN": "Reducer", "L2_NORM": "L2Norm"}
+_OPTION_TABLES = {
+    "POOL_2D": "Pool2D",
+    "^REDUCE_(?!WINDOW)|^SUM|MEAN": "Reducer",
+    "L2_NORM": "L2Norm",
+    "CONV_3D": "Conv3D",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
+}
 """By patterns of operators, the tables that are not named as the operator is."""
+_ELEMENTS = {"boundaries": "float32", "composite_attributes": "uint8"}
 
 
 def new_operator(op: Operator) -> OperatorOrigin:
@@ -47,13 +54,22 @@ def new_operator(op: Operator) -> OperatorOrigin:
     stem = next(
         (x for pattern, x in _OPTION_TABLES.items() if re.search(pattern, op.kind)), op.kind
     )
-    tables = {name.lower(): name for name in schema.names(tflite.BuiltinOptions).values()}
+    tables = {
+        name.lower(): name for union in schema.OPTION_UNIONS.values() for name in union.values()
+    }
     table = tables.get(f"{stem.replace('_', '').lower()}options", "")
     values = {name: getattr(op, name) for name in op.options()}
     values |= dict.fromkeys(["num", "num_splits"], op.num_outputs) | {
         "values_count": len(op.operands)
     }
-    values |= dict.fromkeys(["output_type", "out_type"], schema.TYPE_NUMBERS[op.out.dtype])
+    if op.results:
+        values |= dict.fromkeys(["output_type", "out_type"], schema.TYPE_NUMBERS[op.out.dtype])
+    for name, _ in getattr(op, "subgraphs", ()):  # The writer numbers them.
+        values[name] = schema.Vector("int32", b"") if name.endswith("indices") else 0
+    for name, x in values.items():
+        if isinstance(x, tuple):
+            element = _ELEMENTS.get(name, "int64" if op.kind.startswith("STABLEHLO") else "int32")
+            values[name] = schema.Vector(element, np.array(x, element).tobytes())
     if op.kind == "DEPTHWISE_CONV_2D":
         values["depth_multiplier"] = op.ins[1].shape[-1] // (op.ins[0].shape or op.ins[1].shape)[-1]
     known = schema.fields(table) if table else ()

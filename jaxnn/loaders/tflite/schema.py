@@ -35,7 +35,7 @@ def names(enumeration: type) -> dict[int, str]:
 
 
 OPERATOR_NAMES = names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
-_OPTION_UNIONS = {
+OPTION_UNIONS = {
     "builtin_options": names(tflite.BuiltinOptions),
     "builtin_options2": names(tflite.BuiltinOptions2) | {23: _CASE},
 }
@@ -44,6 +44,8 @@ _OPTION_UNIONS = {
 @cache
 def fields(table: str) -> dict[str, str]:
     """From each field's name in snake case to that of its accessor."""
+    if table == _CASE:
+        return {_CASE_FIELD: ""}
     found = (
         name.removeprefix(f"{table}Add") for name in dir(tflite) if name.startswith(f"{table}Add")
     )
@@ -85,7 +87,7 @@ class Vector:
 
 def read_options(operator: Any) -> tuple[str | None, dict[str, Any]]:
     """The name of their table, which is "" without one and None for an unknown one; its fields."""
-    for union, tables in _OPTION_UNIONS.items():
+    for union, tables in OPTION_UNIONS.items():
         accessor = fields("Operator")[union]
         kind, raw = getattr(operator, f"{accessor}Type")(), getattr(operator, accessor)()
         if kind and raw is not None:
@@ -113,7 +115,7 @@ def _options(name: str, raw: Any) -> dict[str, Any]:
 def options_fields(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of an operator that hold its options."""
     table = Slots([options[_CASE_FIELD]]) if name == _CASE else Table(name, options)
-    for union, tables in _OPTION_UNIONS.items():
+    for union, tables in OPTION_UNIONS.items():
         for kind in (kind for kind, each in tables.items() if each == name):
             return {f"{union}_type": kind, union: table}
     return {}

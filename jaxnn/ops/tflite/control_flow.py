@@ -159,6 +159,9 @@ class STABLEHLO_COMPOSITE(Calling):
 
     expected = ("decomposition",)
 
+    name: bytes = b""
+    composite_attributes: tuple[int, ...] = ()
+
 
 class CALL_ONCE(Calling):
     expected = ("init",)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, map_nodes
+from jaxnn.errors import Error
 from jaxnn.ops.tflite.control_flow import Calling
+from jaxnn.ops.tflite.custom import Opaque
 from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
 from jaxnn.passes.dataflow import only_converts
@@ -66,6 +68,11 @@ def float_op(op: Any, **changes: Any) -> Operator:
 
 def dequantize(graph: Graph, weights: NetWeights) -> Model:
     """Every operator in floats, and without those that only converted between types."""
+    for node in graph.nodes:
+        if isinstance(op := node.op, Opaque) and any(
+            t and t.quantized and not t.dequantized for t in (*op.operands, *op.results)
+        ):
+            raise Error(f"{node} is quantised, and its float form is not known")
     # Of a conversion's two names, that of an input or an output of the net stays.
     names: dict[str, str] = {}
     removed = set()

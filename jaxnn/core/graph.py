@@ -90,6 +90,8 @@ class Graph:
     """The inputs that held integers before they were cut from their producers."""
     input_types: tuple[tuple[str, Tensor], ...] = ()
     """Those of the inputs that no layer reads."""
+    gives_reals: bool = False
+    """Whether quantised results are real values even if an input, such as tokens, has integers."""
     state: tuple[Variable, ...] = ()
     signatures: tuple[Signature, ...] = ()
     view: View | None = None

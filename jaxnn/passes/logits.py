@@ -1,5 +1,7 @@
 """Nets that end at their logits."""
 
+from dataclasses import replace
+
 from jaxnn.core import Graph, map_nodes
 from jaxnn.ops.ncnn.reduction import Softmax
 from jaxnn.ops.tflite.activation import SOFTMAX
@@ -26,4 +28,5 @@ def without_softmax(graph: Graph) -> Graph:
 
 def smooth_part(graph: Graph) -> Graph:
     """Up to the logits, and to the inputs of a detection layer."""
-    return without_softmax(cut(graph, before_selection(graph), graph.inputs))
+    part = without_softmax(cut(graph, before_selection(graph), graph.inputs))
+    return replace(part, gives_reals=True)

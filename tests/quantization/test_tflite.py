@@ -102,6 +102,21 @@ def test_distilling_wins_back_what_the_weights_lost(net, int8, tmp_path):
     np.testing.assert_array_equal(tuned(XS[0]), run_litert(saved(tuned, tmp_path), [XS[0]])[0])
 
 
+def test_a_model_of_tokens_is_measured_and_distilled_on_real_logits():
+    table, kernel, tokens = (
+        jnp.asarray(normal(9, 6)),
+        normal(6, 4),
+        np.arange(24, dtype=np.int32).reshape(8, 1, 3) % 9,
+    )
+    net = jaxnn.from_jax(
+        lambda ids: jax.nn.softmax(table[ids] @ kernel), tokens[0], format="tflite"
+    )
+    int8 = jaxnn.quantize(net, tokens, method="minmax")
+    assert 0 < jaxnn.int8.layer_losses(int8, tokens[:2])[0].output_error < 0.05
+    tuned = jaxnn.int8.distill(int8, net, tokens, steps=2, batch_size=2, progress=False)
+    assert abs(tuned(tokens[0]) - net(tokens[0])).max() < 0.05
+
+
 def test_a_streaming_model_is_calibrated_with_its_state(tmp_path):
     net = jaxnn.load(path := draw("READ_VARIABLE", "float32", 0).write(tmp_path / "a.tflite"))
     frames = np.full((12, 1, 1, 2), 9, np.float32)  # Alone, each would give a smaller output.

@@ -26,13 +26,17 @@ def call(
     """Runs on the declared shapes, on samples without the leading 1, or on a batch in its place."""
     tensors = {name: graph.tensors.get(name, Tensor(x.shape)) for name, x in feeds.items()}
     given = {name: x for name, x in feeds.items() if not tensors[name].variable}
-    in_integers = any(
+    in_integers = not graph.gives_reals and any(
         not jnp.issubdtype(x.dtype, jnp.floating) and "int" in tensors[name].dtype
         for name, x in given.items()
     )
 
     def as_declared(feeds: Any) -> list[Value]:
         ys = run(graph, {name: tensors[name].accept(name, x, dtype) for name, x in feeds.items()})
+        if strange := [name for name in feeds if not tensors[name].is_numeric]:
+            raise Error(
+                f"input {strange[0]!r} takes the type {tensors[strange[0]].dtype}, and no numbers"
+            )
         results = zip(map(graph.tensor, names), (jnp.asarray(y.to(Layout.FILE)) for y in ys))
         return [
             Value.of(t.quantize(y) if in_integers and not t.variable else y) for t, y in results

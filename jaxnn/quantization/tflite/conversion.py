@@ -62,18 +62,22 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     encodings = {
         n: spec.covering(*ranges[x]) if isinstance(x, str) else x for n, x in sources.items()
     }
+    graph = map_nodes(
+        graph, lambda n: _rounded(n, weights, options) if n.op.kind in stored.TABLES else n
+    )
     return _Converter(graph, weights, encodings, options.io_type).convert(plan.layers)
 
 
-def _weights_only(graph: Graph, weights: NetWeights, options: QuantizationOptions) -> Graph:
-    def rounded(node: Node) -> Node:
-        if node.name in options.keep_float or node.constant or node.op.unsupported:
-            return node
-        own = weights.get(node.name, {})
-        return replace(
-            node, op=stored.for_floats(node.op, own, dynamic=options.scheme == "dynamic")
-        )
+def _rounded(node: Node, weights: NetWeights, options: QuantizationOptions) -> Node:
+    """With int8 kernels, and still in floats."""
+    if node.name in options.keep_float or node.constant or node.op.unsupported:
+        return node
+    own = weights.get(node.name, {})
+    return replace(node, op=stored.for_floats(node.op, own, dynamic=options.scheme == "dynamic"))
 
+
+def _weights_only(graph: Graph, weights: NetWeights, options: QuantizationOptions) -> Graph:
+    rounded = partial(_rounded, weights=weights, options=options)
     siblings = tuple(map_nodes(entry, rounded) for entry in graph.siblings)
     return map_nodes(graph, rounded, siblings=siblings)
 

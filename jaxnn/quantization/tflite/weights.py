@@ -10,7 +10,7 @@ from jaxnn.quantization.tflite import specification as spec
 
 _LARGEST_BIAS = 2**30
 """It leaves room in 32 bits for the sum of products."""
-_TABLES = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
+TABLES = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 _HYBRID = "CONV_2D", "FULLY_CONNECTED"
 """Those whose dynamic-range form XNNPACK runs."""
 
@@ -75,8 +75,8 @@ def _filter(op: Any, weights: Weights) -> Any:
 def for_floats(op: Any, weights: Weights, *, dynamic: bool) -> Any:
     """The kernels of an operator that goes on taking and giving floats."""
     axes = {index: order[-1] for index, order in op.kernel_axes.items()}
-    if op.kind in _TABLES:
-        axes = {_TABLES[op.kind]: 0}
+    if op.kind in TABLES:
+        axes = {TABLES[op.kind]: 0}
     elif op.kind == "BATCH_MATMUL":
         axes = {1: len(op.operands[1].shape) - 1 - op.adj_y}
     is_hybrid = dynamic and op.kind in _HYBRID

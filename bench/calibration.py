@@ -4,7 +4,7 @@ Usage: python bench/calibration.py [MODEL...]
 
 A model of photos gets random crops of the corpus's, and any other gets uniform noise. The error is
 the root mean square at the logits as a fraction of their deviation, in the model's own runtime,
-on as many other samples.
+on as many other samples, or on 512 where the outputs are too few to average out.
 """
 
 import json
@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from harness import corpus, runtime_function, tabulate
 
@@ -21,7 +22,7 @@ from jaxnn.net import derived, unpack
 from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization.calibration import METHODS
 
-SAMPLES = 32
+SAMPLES, MORE_SAMPLES, FEW_OUTPUTS = 32, 512, 1000
 MANIFEST = {m["name"]: m for m in json.loads((corpus() / "manifest.json").read_bytes())}
 PHOTOS = [jaxnn.image.load(path) for path in jaxnn.image.files_in(corpus() / "images")]
 
@@ -44,6 +45,8 @@ def measure(name: str) -> dict[str, float]:
     graph, weights = unpack(jaxnn.load(corpus() / entry["files"][0]))
     net = derived(smooth_part(graph), weights)
     calibration, tests = ([sample(entry, rng) for _ in range(SAMPLES)] for _ in range(2))
+    if sum(y.size for y in jax.tree.leaves(jax.eval_shape(net, *tests[0]))) < FEW_OUTPUTS:
+        tests += [sample(entry, rng) for _ in range(MORE_SAMPLES - SAMPLES)]
 
     def outputs(model: jaxnn.Net) -> list[np.ndarray]:
         with tempfile.TemporaryDirectory() as folder:

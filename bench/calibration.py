@@ -30,7 +30,8 @@ PHOTOS = [jaxnn.image.load(path) for path in jaxnn.image.files_in(corpus() / "im
 def sample(entry: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     if not entry["preprocess"]:
         return tuple(
-            rng.uniform(*x["range"], size=x["shape"]).astype(np.float32) for x in entry["inputs"]
+            rng.uniform(x["range"][0], x["range"][1], tuple(x["shape"])).astype(np.float32)
+            for x in entry["inputs"]
         )
     photo, shape = PHOTOS[rng.integers(len(PHOTOS))], entry["inputs"][0]["shape"]
     size = (np.array(photo.shape[:2]) * rng.uniform(0.4, 1)).astype(int)

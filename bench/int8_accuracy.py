@@ -72,7 +72,7 @@ def compare(name: str, folder: Path) -> None:
         tuned = train(source(folder).replace_head(10), norm, 8e-3, FLOAT_STEPS, seed=0)
         jaxnn.save(tuned, path, storage="fp32")
     net, unlabelled = jaxnn.load(path), list(inputs(IMAGES[:DISTILLATION_IMAGES], norm))
-    calibrated = jaxnn.quantize(net, unlabelled[:CALIBRATION_IMAGES])
+    calibrated = jaxnn.quantize(net, unlabelled[:CALIBRATION_IMAGES], method="kl")
     variants = {
         "float": lambda: net,
         "calibrated": lambda: calibrated,

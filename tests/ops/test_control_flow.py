@@ -59,6 +59,22 @@ def test_a_loop_whose_shapes_grow_is_unrolled(tmp_path):
     assert_close(jax.grad(lambda x: net(x).sum())(x.values), jax.grad(doubled)(x.values))
 
 
+def test_a_loop_can_count_in_floats(tmp_path):
+    model, (i, j, k), (x, y) = (
+        Model(),
+        (T(np.float32(0)) for _ in "ijk"),
+        (T(normal(2)) for _ in "xy"),
+    )
+    cond = Model(model).add("LESS", [i, const(2, "float32")], [T(np.array(True))]).ends([i, x])
+    body = Model(model).add("ADD", [i, const(0.5, "float32")], [j], "Add").add("SIN", [x], [y])
+    body.ends([i, x], [j, y])
+    subgraphs = {"condSubgraphIndex": cond.number, "bodySubgraphIndex": body.number}
+    model.add("WHILE", [const(0, "float32"), x], [k, y], "While", **subgraphs)
+    net = jaxnn.load(path := model.write(tmp_path / "a.tflite"))
+    assert_same_outputs(net(x.values), run_litert(path.read_bytes(), [x.values]))
+    assert net(x.values)[0] == 2
+
+
 def test_a_loop_without_end_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Limit.ITERATIONS, "most", 100)
     model = rare.loop(Draw("WHILE", "float32", 0), count=const(2**31 - 1))

@@ -3,6 +3,7 @@
 from jaxnn.ops.tflite import (  # noqa: F401
     activation,
     arithmetic,
+    bidirectional,
     control_flow,
     convolution,
     detection,

@@ -138,9 +138,11 @@ class Calling(Operator, abstract=True):
             name for i, name in self.stored.items() if self._is_kernel(i) or not self.ins[i].data
         )
         xs = self.real_arguments({name: weights[name] for name in unknown}, inputs)
-        graphs = (graph for _, graph in self.subgraphs)
-        functions = (partial(self._call, *pair) for pair in zip(graphs, self.split(weights)))
-        return tuple(self.run(dict(zip(self.prefixes, functions)), xs))
+        return tuple(self.run(self._functions(weights), xs))
+
+    def _functions(self, weights: Mapping[str, Any]) -> dict[str, loops.Function]:
+        parts = zip(self.prefixes, self.subgraphs, self.split(weights))
+        return {prefix: partial(self._call, graph, own) for prefix, (_, graph), own in parts}
 
     def _call(self, graph: Graph, weights: NetWeights, xs: Sequence[Any]) -> list[Any]:
         state = dict(zip(self.variables, xs[len(graph.inputs) :]))
@@ -178,9 +180,9 @@ class WHILE(Calling):
         require(len(cond.outputs) == 1, "needs a condition with one output")
 
     def run(self, functions: Mapping[str, loops.Function], xs: list[Any]) -> Sequence[Any]:
-        return loops.loop(
-            lambda xs: _only(functions["cond"](xs)[0]).astype(bool), functions["body"], xs
-        )
+        # The count follows from the few stored numbers of the file, and not from their variables.
+        stored = {name: _as_stored(self.stored_types[name], spec) for name, *_, spec in self._inner}
+        return loops.loop(_parts(functions), _parts(self._functions(stored)), xs)
 
     @property
     def unsupported(self) -> str | None:
@@ -218,3 +220,15 @@ def _branch(index: Any, functions: Sequence[loops.Function], xs: list[Any]) -> S
     if len({tuple(y.shape for y in jax.eval_shape(branch)) for branch in branches}) > 1:
         raise DynamicShapeError("has branches of different shapes, but XLA needs static ones")
     return lax.switch(index.astype(jnp.int32), branches)
+
+
+def _parts(functions: Mapping[str, loops.Function]) -> loops.Loop:
+    return loops.Loop(lambda xs: _only(functions["cond"](xs)[0]).astype(bool), functions["body"])
+
+
+def _as_stored(tensor: Tensor, spec: WeightSpec) -> np.ndarray:
+    """The values of a small weight, and zeros for any other."""
+    if not tensor.data:
+        return np.broadcast_to(np.float32(0), spec.shape)
+    values = tensor.values.reshape(spec.stored_shape).transpose(spec.order)
+    return tensor.dequantize(values).astype(np.float32)

@@ -7,7 +7,7 @@ the iteration, as where TensorFlow's lists were lowered to slices, it is unrolle
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +22,18 @@ Function = Callable[[Sequence[Any]], Sequence[Any]]
 Condition = Callable[[Sequence[Any]], Any]
 
 
+class Loop(NamedTuple):
+    cond: Condition
+    body: Function
+
+
 def as_arrays(function: Function, xs: Sequence[Any]) -> list[Array]:
     return [jnp.asarray(y) for y in function(xs)]
 
 
-def loop(cond: Condition, body: Function, xs: list[Any]) -> Sequence[Any]:
+def loop(real: Loop, counting: Loop, xs: list[Any]) -> Sequence[Any]:
+    """`counting` is the same loop with no traced weights, and is right for the known values."""
+    cond, body = real
     known, constant = _known_throughout(body, xs)
     moving = [i for i in range(len(xs)) if i not in constant]
 
@@ -46,7 +53,7 @@ def loop(cond: Condition, body: Function, xs: list[Any]) -> Sequence[Any]:
     count = None
     with suppress(Error):  # If it is not the shapes that are at fault, unrolling raises it again.
         carry = start()
-        count = _count(cond, body, xs, known, constant)
+        count = _count(*counting, xs, known, constant)
     if count is None:
         return _unrolled(cond, body, xs)
     if count > Limit.ITERATIONS.most:
@@ -105,13 +112,7 @@ def _count(
             (0, [jnp.asarray(xs[i]) for i in counters]),
         )[0]
 
-    # The body's weights may be tracers of the caller's. The count does not depend on them.
-    closed = jax.make_jaxpr(run)()
-    blanks = [
-        np.zeros(c.shape, c.dtype) if isinstance(c, jax.core.Tracer) else c for c in closed.consts
-    ]
-    program = jax.jit(lambda consts: jax.core.eval_jaxpr(closed.jaxpr, consts)[0])
-    return int(program.lower(blanks).compile()(blanks))
+    return int(jax.jit(run).lower().compile()())  # At once, even while the caller is traced.
 
 
 def _unrolled(cond: Condition, body: Function, xs: Sequence[Any]) -> Sequence[Any]:

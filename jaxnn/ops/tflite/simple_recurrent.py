@@ -11,7 +11,7 @@ from jaxnn.layers.integer.sums import Sum
 from jaxnn.layers.linear import matmul
 from jaxnn.ops.tflite.linear import hybrid_matmul, integer_product
 from jaxnn.ops.tflite.operands import Real
-from jaxnn.ops.tflite.recurrent import Bidirectional, Recurrent, activate, held, over_time, starting
+from jaxnn.ops.tflite.recurrent import Recurrent, activate, held, over_time, starting
 
 
 class UNIDIRECTIONAL_SEQUENCE_RNN(Recurrent):
@@ -57,15 +57,6 @@ class RNN(UNIDIRECTIONAL_SEQUENCE_RNN):
     ) -> tuple[Array, ...]:
         _, hidden = super().compute(x[None], kernel, recurrent, bias, state)
         return hidden, hidden
-
-
-class BIDIRECTIONAL_SEQUENCE_RNN(Bidirectional):
-    one, second = UNIDIRECTIONAL_SEQUENCE_RNN, 9
-    places, stacked = ((0, 1, 2, 3, 4), (0, 5, 6, 7, 8)), ({1: 10}, {1: 11})
-
-    @property
-    def reads_second(self) -> bool:
-        return self.time_major  # With the batch first, LiteRT overlooks it.
 
 
 class SVDF(Recurrent):

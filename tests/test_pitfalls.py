@@ -109,7 +109,7 @@ def test_the_defaults_train_folded_layers_and_report_the_metadatas_recipe(
         (tmp_path / "data" / color).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), color).save(tmp_path / "data" / color / f"{index}.png")
     report = jaxnn_command("finetune", model, "data", "-o", "out/a.param", "--batch-size", 2).out
-    assert "input: 8x8, RGB, (pixel - 0,0,0) * 0.00392157," in report
+    assert "input: 8x8, RGB, (pixel - 0) * 0.00392157\n" in report
     assert "accuracy after: 100.0%" in report
 
 

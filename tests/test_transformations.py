@@ -141,7 +141,7 @@ def test_an_ncnn_layer_keeps_its_varying_axes(kind, tmp_path):
     [
         (k, dtype)
         for k, dtype in tflite_cases.CASES
-        if dtype in ("float32", "int8") and k != "SHAPE"
+        if dtype in ("float32", "int8") and k not in ("SHAPE", "RANK", "RANGE")  # No values go in.
     ],
 )
 def test_a_tflite_operator_keeps_its_varying_axes(kind, dtype, tmp_path):

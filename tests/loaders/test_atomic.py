@@ -59,7 +59,8 @@ def outcomes(root, old, is_step, strike):
 @pytest.mark.parametrize("old", [OLD, {}])
 def test_ctrl_c_from_any_moment_on_leaves_the_old_files_or_the_new(tmp_path, monkeypatch, old):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # Hundreds of them take long.
-    handler = signal.getsignal(signal.SIGINT)
+    # A process that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, handler := signal.default_int_handler)
     found = list(
         outcomes(
             tmp_path,

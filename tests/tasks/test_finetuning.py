@@ -101,7 +101,8 @@ def test_a_segmenter_learns_other_classes(tmp_path):
             picture.save(tmp_path / name / f"{index}.png")
     (tmp_path / "labels.txt").write_text("grass\nred\nblue\n")
     lines = "Convolution a 1 1 x a 0=8 1=1 5=1 6=24 9=1", "Convolution b 1 1 a y 0=5 1=1 5=1 6=40"
-    net = jaxnn.load(write_model(tmp_path, "Input x 0 1 x 0=40 1=30 2=3", *lines), seed=0)
+    (folder := tmp_path / "model").mkdir()  # Beside the dataset, it would take that one's labels.
+    net = jaxnn.load(write_model(folder, "Input x 0 1 x 0=40 1=30 2=3", *lines), seed=0)
     net = jaxnn.tasks.describe(net, mean=128, norm=1 / 64)
     report = evaluate(finetune(net, tmp_path, epochs=3, batch_size=1, rate=0.1), tmp_path)
     assert (list(report["classes"]), report["miou"] > 0.8) == (["grass", "red", "blue"], True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxnn.core import Graph
 from jaxnn.errors import Error, quoted
+from jaxnn.loaders.description import Assumed
 from jaxnn.tasks.readings import anchored, decoded, faces, plain, raw, selected
 from jaxnn.tasks.readings.reading import Evidence, Outputs, Reading, Size
 
@@ -25,7 +26,7 @@ def check_task(asked: str | None) -> None:
 
 def read(graph: Graph, outputs: Outputs, size: Size, asked: str | None) -> Reading:
     """`asked` is a task or a decoder."""
-    check_task(asked)
+    check_task(asked := None if isinstance(asked, Assumed) else asked)
     if asked == "arrays":
         return Reading("arrays", "that was asked for")
     evidence, shapes = Evidence(graph, outputs, size), " and ".join(str(y.shape) for y in outputs)

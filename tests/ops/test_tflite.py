@@ -42,7 +42,7 @@ def test_an_operator_agrees_with_litert_and_is_saved_and_converted(kind, dtype, 
 
 def test_every_builtin_operator_runs_or_has_a_reason():
     left = {name for names in LEFT_OUT.values() for name in names.split()}
-    builtin = {name for name, x in vars(schema.BuiltinOperator).items() if isinstance(x, int)}
+    builtin = {name for name in vars(schema.BuiltinOperator) if not name.startswith("_")}
     no_operators = {"CUSTOM", "DENSIFY", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
     assert builtin - set(OPERATORS) - no_operators == left
 

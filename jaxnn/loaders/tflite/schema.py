@@ -31,7 +31,7 @@ _CASE, _CASE_FIELD = "StablehloCaseOptions", "branch_subgraph_indices"
 
 @cache
 def names(enumeration: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enumeration).items() if isinstance(value, int)}
+    return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
 
 
 OPERATOR_NAMES = names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}

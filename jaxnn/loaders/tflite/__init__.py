@@ -85,7 +85,8 @@ def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
 
 def blob_shapes(graph: Graph, names: Sequence[str]) -> dict[str, Shape]:
     """On the way to some blobs. Where there are none, those that the file declares must do."""
-    if any(node.op.unsupported for node in graph.between((), names)[0]):
+    takes_numbers = all(graph.tensor(name).is_numeric for name in graph.inputs)
+    if not takes_numbers or any(node.op.unsupported for node in graph.between((), names)[0]):
         return {}
     try:
         return infer_shapes(graph, declared_feeds(graph), names)

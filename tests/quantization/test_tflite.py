@@ -127,7 +127,7 @@ def test_a_streaming_model_is_calibrated_with_its_state(tmp_path):
 
 @pytest.mark.parametrize("format", ["ncnn", "tflite"])
 def test_the_default_clips_only_the_outliers_that_do_not_matter(format):
-    """The outliers of one channel decide the output, and those of another layer are squashed."""
+    """One channel is 40 times as wide as the others, but the next layer ignores it."""
     first, second = np.eye(8, dtype=np.float32), normal(8, 8) / 3
     first[0, 0] = 40
 

@@ -57,7 +57,7 @@ class SubgraphReader:
         self._nodes: list[Node] = []
         self._uses: dict[str, dict[str, Use]] = {}
         self._names, self._size = Names(self.tensors.keys), 0
-        self._variables = Variables({}, types, self._names, self._nodes.append)
+        self._variables = Variables(types, self._names, self._nodes.append)
 
     def read(self, empty: Graph, handles: Handles = ()) -> Subgraph:
         tensors = self.tensors

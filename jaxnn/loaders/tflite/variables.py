@@ -19,19 +19,19 @@ class Variables:
     """Follows them through one subgraph.
 
     Args:
-        handles: For each blob that is a handle, the name of its variable.
         types: Those of the file's variables, as far as they have been seen.
         emit: Adds a node to the subgraph.
     """
 
     def __init__(
         self,
-        handles: dict[str, str],
         types: dict[str, Tensor],
         names: Names,
         emit: Callable[[Node], None],
     ) -> None:
-        self.handles, self._types, self._names, self._emit = handles, types, names, emit
+        self._types, self._names, self._emit = types, names, emit
+        self.handles: dict[str, str] = {}
+        """For each blob that is a handle, the name of its variable."""
         self._first: dict[str, str] = {}
         self._last: dict[str, str] = {}
 

@@ -117,8 +117,10 @@ class Calling(Operator, abstract=True):
 
     def _is_kernel(self, index: int) -> bool:
         """Whether a subgraph takes an operand for what it would train if it stored it."""
+        if (place := index - self.skipped) < 0:
+            return False
         for _, graph in self.subgraphs:
-            for name in graph.inputs[index - self.skipped :][: index >= self.skipped]:
+            for name in graph.inputs[place : place + 1]:
                 for node in graph.consumers[name]:
                     blobs = Calling.blobs(node.op, node.inputs)  # type: ignore[arg-type]
                     if any(blobs[i : i + 1] == [name] for i in getattr(node.op, "trained", ())):
@@ -214,7 +216,7 @@ def _only(x: Any) -> Any:
 
 
 def _branch(index: Any, functions: Sequence[loops.Function], xs: list[Any]) -> Sequence[Any]:
-    if isinstance(index, np.ndarray | np.generic):
+    if loops.is_known(index):
         return functions[int(index)](xs)
     branches = [partial(loops.as_arrays, function, xs) for function in functions]
     if len({tuple(y.shape for y in jax.eval_shape(branch)) for branch in branches}) > 1:

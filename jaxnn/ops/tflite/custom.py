@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 from jaxnn.core import Weights
 from jaxnn.ops.custom import DEFINITIONS, UNKNOWN, Definition
 from jaxnn.ops.tflite.control_flow import Calling
-from jaxnn.ops.tflite.declaration import OPERATORS, Operator
+from jaxnn.ops.tflite.declaration import OPERATORS, Operator, several
 
 LEFT_OUT = {
     "its shapes depend on values": "UNIQUE WHERE",
@@ -32,9 +32,8 @@ LEFT_OUT = {
 _REASONS = {name: reason for reason, names in LEFT_OUT.items() for name in names.split()}
 
 
-class Opaque(Calling, abstract=True):
+class _Undeclared(Operator, abstract=True):
     type_name: str
-    reason: str
 
     @classmethod
     def options(cls) -> list[str]:
@@ -43,37 +42,29 @@ class Opaque(Calling, abstract=True):
     @property
     def kind(self) -> str:
         return self.type_name
+
+    def check(self) -> None:
+        pass
+
+
+class Opaque(_Undeclared, Calling, abstract=True):
+    reason: str
 
     @property
     def unsupported(self) -> str:
         return self.reason
 
-    def check(self) -> None:
-        pass
 
-
-class Registered(Operator, abstract=True):
-    type_name: str
+class Registered(_Undeclared, abstract=True):
     definition: Definition
     data: bytes
-
-    @classmethod
-    def options(cls) -> list[str]:
-        return []
-
-    @property
-    def kind(self) -> str:
-        return self.type_name
-
-    def check(self) -> None:
-        pass
 
     def compute(self, *xs: Any) -> Any:
         return self.definition(xs, params=_parsed(self.data))
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
         ys = self.compute(*self.real_arguments(weights, inputs))
-        pairs = zip(self.results, ys if isinstance(ys, tuple | list) else [ys])
+        pairs = zip(self.results, several(ys))
         return tuple(t.fake_quantize(y) if t.quantized else y for t, y in pairs)
 
 

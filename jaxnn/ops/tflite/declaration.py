@@ -178,7 +178,7 @@ class Operator(Op):
     def integers(self, *centered: Any, **_: Any) -> Any:
         """By default, where LiteRT has no integer kernel, the real result rounded."""
         xs = (t.real(q) if t and t.quantized else q for t, q in zip(self.ins, centered))
-        pairs = zip(self.results, _several(self.compute(*xs)))
+        pairs = zip(self.results, several(self.compute(*xs)))
         return tuple(t.centered(y) if t.quantized else y for t, y in pairs)
 
     def __call__(self, weights: Weights, *inputs: Any) -> Any:
@@ -213,7 +213,7 @@ class Operator(Op):
         return xs
 
     def _real(self, *xs: Any) -> tuple[Any, ...]:
-        ys = _several(self.compute(*xs))
+        ys = several(self.compute(*xs))
         low, high = self.bounds
         if self.saturates and high == np.inf and jnp.issubdtype(ys[0].dtype, jnp.floating):
             ys = finite(ys[0]), *ys[1:]
@@ -237,7 +237,7 @@ class Operator(Op):
             return tensor.bias_sum(x) if tensor.bits > 16 else tensor.centered(x)
 
         def run(*xs: Any) -> tuple[Any, ...]:
-            ys = zip(self.results, _several(self.integers(*map(on_integers, self.ins, xs))))
+            ys = zip(self.results, several(self.integers(*map(on_integers, self.ins, xs))))
             return tuple(
                 t.real(jnp.clip(y, *t.limits(*self.bounds))) if t.quantized else y for t, y in ys
             )
@@ -247,7 +247,7 @@ class Operator(Op):
         return run(*xs) if self.kernel_axes else cpu.unfused(lambda: run(*xs))
 
 
-def _several(result: Any) -> tuple[Any, ...]:
+def several(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
@@ -295,5 +295,5 @@ class Movement(Operator, abstract=True):
             (q + t.zero_point).astype(jnp.float32) if t and t.quantized else q
             for t, q in zip(self.ins, centered)
         )
-        ys = zip(self.results, _several(self.compute(*raw)))
+        ys = zip(self.results, several(self.compute(*raw)))
         return tuple(y - t.zero_point if t.quantized else y for t, y in ys)

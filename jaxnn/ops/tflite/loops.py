@@ -66,7 +66,7 @@ def _merged(xs: Sequence[Any], places: Sequence[int], values: Sequence[Any]) -> 
     return [new.get(i, x) for i, x in enumerate(xs)]
 
 
-def _is_known(x: Any) -> bool:
+def is_known(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic)
 
 
@@ -75,7 +75,7 @@ def _probe(function: Function, xs: Sequence[Any], known: set[int]) -> list[tuple
     hidden, found = [i for i in range(len(xs)) if i not in known], list[Any]()
 
     def run(tracers: Sequence[Any]) -> None:
-        found.extend((y,) if _is_known(y) else () for y in function(_merged(xs, hidden, tracers)))
+        found.extend((y,) if is_known(y) else () for y in function(_merged(xs, hidden, tracers)))
 
     jax.eval_shape(run, [xs[i] for i in hidden])
     return found
@@ -83,7 +83,7 @@ def _probe(function: Function, xs: Sequence[Any], known: set[int]) -> list[tuple
 
 def _known_throughout(body: Function, xs: Sequence[Any]) -> tuple[set[int], set[int]]:
     """The places of the values that stay known, and of those among them that are only passed on."""
-    known = {i for i, x in enumerate(xs) if _is_known(x)}
+    known = {i for i, x in enumerate(xs) if is_known(x)}
     while True:
         ys = _probe(body, xs, known)
         if all(ys[i] for i in known):
@@ -117,7 +117,7 @@ def _count(
 
 def _unrolled(cond: Condition, body: Function, xs: Sequence[Any]) -> Sequence[Any]:
     count = 0
-    while static(np.asarray(going) if _is_known(going := cond(xs)) else going):
+    while static(np.asarray(going) if is_known(going := cond(xs)) else going):
         Limit.UNROLLED.check(count := count + 1)
         xs = body(xs)
     return xs

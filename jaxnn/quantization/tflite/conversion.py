@@ -30,8 +30,6 @@ from jaxnn.quantization.tflite import specification as spec
 from jaxnn.quantization.tflite import weights as stored
 from jaxnn.quantization.tflite.types import dequantize
 
-_FLOAT = Tensor(())
-
 
 def quantize(model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions) -> Model:
     graph, weights = dequantize(*model)  # Its weights may be int8 already.

@@ -33,6 +33,9 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
             `bundle.task/name.tflite`, or a folder that holds one model.
         weights: The `.bin`, if it is not the one beside `path`.
         seed: Reads no weights, and draws random ones that keep the activations near 1.
+
+    >>> jaxnn.load("model.param").input_shapes
+    ((1, 12, 12),)
     """
     if weights is not None and seed is not None:
         raise Error(f"{path}: give either `weights` or a `seed` for random ones, not both")
@@ -50,7 +53,11 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
 
 
 def summarize(path: PathLike, *shapes: Sequence[int] | None) -> summary.Summary:
-    """`load(path).summary(*shapes)`, also where the weights are missing or unreadable."""
+    """`load(path).summary(*shapes)`, also where the weights are missing or unreadable.
+
+    >>> jaxnn.summarize("model.param", (1, 12, 12)).outputs
+    {'prob': (10,)}
+    """
     graph = read_graph(Path(path))
     with located(graph.source):
         return summary.summarize(graph, shapes)
@@ -97,6 +104,10 @@ def save(
             beside it. A net of the other format is converted, in floats. Labels go to
             `NAME.labels.txt`, unless the file holds them itself.
         storage: The type of the kernels. By default, each is stored as it was.
+
+    >>> jaxnn.save(net, "digits.tflite")
+    >>> jaxnn.load("digits.tflite").input_shapes
+    ((1, 12, 12, 1),)
     """
     with located(path):
         check_local(path)

@@ -53,7 +53,11 @@ def yolov5(
     size: Sequence[int],
     anchors: dict[int, Sequence[Sequence[float]]] | None = None,
 ) -> tuple[Array, Array]:
-    """From a raw output `(anchors, cells, 5 + classes)` for each stride."""
+    """From a raw output `(anchors, cells, 5 + classes)` for each stride.
+
+    >>> [y.shape for y in yolov5([jnp.zeros((3, 16, 7))], (32, 32))]
+    [(48, 4), (2, 48)]
+    """
     known = anchors or YOLOV5_ANCHORS
     boxes, scores = [], []
     for y in outputs:
@@ -74,6 +78,9 @@ def yolov8(output: Array, size: Sequence[int], *, normalized: bool = False) -> t
     """From YOLOv8's or YOLO11's `(4 + classes, M)`, or from the raw `(M, 64 + classes)`.
 
     `normalized` says that the first form gives fractions of the input, as TFLite exports do.
+
+    >>> [y.shape for y in yolov8(jnp.zeros((6, 21)), (32, 32))]
+    [(21, 4), (2, 21)]
     """
     counts = [math.prod(_grid(size, stride)) for stride in (8, 16, 32)]
     sides = 4 * _YOLOV8_BINS
@@ -91,7 +98,12 @@ def yolov8(output: Array, size: Sequence[int], *, normalized: bool = False) -> t
 
 
 def blazeface(outputs: Sequence[Array], size: Sequence[int]) -> tuple[Array, Array]:
-    """From MediaPipe's offsets `(anchors, 16)` and logits `(anchors, 1)`. See `weighted_nms`."""
+    """From MediaPipe's offsets `(anchors, 16)` and logits `(anchors, 1)`. See `weighted_nms`.
+
+    >>> outputs = jnp.zeros((896, 16)), jnp.zeros((896, 1))
+    >>> [y.shape for y in blazeface(outputs, (128, 128))]
+    [(896, 4), (1, 896)]
+    """
     for layout in _BLAZEFACE_ANCHORS:
         levels = (((cells(*_grid(size, s)) + 0.5) * s).repeat(n, 0) for s, n in layout.items())
         centers = jnp.concatenate(list(levels))
@@ -104,7 +116,11 @@ def blazeface(outputs: Sequence[Array], size: Sequence[int]) -> tuple[Array, Arr
 
 
 def nanodet(outputs: Sequence[Array], size: Sequence[int]) -> tuple[Array, Array]:
-    """From scores `(cells, classes)` and then distances `(cells, 4 * bins)` for each stride."""
+    """From scores `(cells, classes)` and then distances `(cells, 4 * bins)` for each stride.
+
+    >>> [y.shape for y in nanodet([jnp.zeros((16, 2)), jnp.zeros((16, 32))], (32, 32))]
+    [(16, 4), (2, 16)]
+    """
     scores, distances = outputs[::2], outputs[1::2]
     if len(scores) != len(distances) or any(
         (s.ndim, d.ndim) != (2, 2)

@@ -35,10 +35,13 @@ def _library(image: Pixels) -> Any:
 def resize(
     image: Pixels, size: Sequence[int], *, like: Library = "ncnn", factor: float | None = None
 ) -> Pixels:
-    """Bilinear resizing, without anti-aliasing.
+    """Bilinear resizing of `(h, w, channels)` to `(*size, channels)`, without anti-aliasing.
 
     Bytes give the bytes of ncnn's `from_pixels_resize`, or of `cv2.resize`, which now and then
     differ by 1. Floats are not rounded. `factor` is OpenCV's `fx`, where `size` is its rounding.
+
+    >>> resize(np.zeros((30, 40, 3), np.uint8), (12, 16)).shape
+    (12, 16, 3)
     """
     xp = _library(image)
     if len(size) != 2 or min(size) < 1 or like not in ("ncnn", "opencv"):
@@ -69,7 +72,11 @@ def _taps(old: int, new: int, step: float, like: Library, snap: bool) -> tuple[n
 
 
 def center_crop(image: Pixels, size: Sequence[int]) -> Pixels:
-    """The middle of an image."""
+    """The middle of an image `(h, w, channels)`, as `(*size, channels)`.
+
+    >>> center_crop(np.arange(9).reshape(3, 3, 1), (1, 1)).tolist()
+    [[[4]]]
+    """
     _library(image)
     top, left = ((old - new) // 2 for old, new in zip(image.shape, size))
     if min(top, left) < 0 or min(size) < 1:
@@ -98,7 +105,12 @@ class Placement:
 def letterbox(
     image: Pixels, size: Sequence[int], *, fill: float = 114, like: Library = "ncnn"
 ) -> tuple[Pixels, Placement]:
-    """Fits an image into the middle of `size`, in proportion, as YOLO does."""
+    """Fits an image `(h, w, channels)` into the middle of `size`, in proportion, as YOLO does.
+
+    >>> fitted, placement = letterbox(np.zeros((20, 40, 3), np.uint8), (8, 8))
+    >>> fitted.shape, placement.restore(np.array([0, 2, 8, 6])).tolist()
+    ((8, 8, 3), [0.0, 0.0, 40.0, 20.0])
+    """
     xp = _library(image)
     factor = min(new / old for old, new in zip(image.shape, size))
     resized = tuple(max(round(old * factor), 1) for old in image.shape[:2])

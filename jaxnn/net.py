@@ -1,8 +1,8 @@
 """The Flax module."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,76 +12,57 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
-from jaxnn.core import Feeds, Graph, NetWeights, Role, Shape, calling, embedding, signatures, ties
+from jaxnn.core import Feeds, Graph, NetWeights, Shape, calling, embedding, signatures, ties
 from jaxnn.core import state as stateful
 from jaxnn.core.compiled import Compiled
-from jaxnn.core.execution import execute
+from jaxnn.core.execution import check_dtype
+from jaxnn.core.programs import programs_of
 from jaxnn.errors import Error, located, quoted, require
 from jaxnn.inspection.summary import overview_html, summarize
 from jaxnn.inspection.summary.report import Summary
 from jaxnn.layers import cpu
-from jaxnn.passes import head
+from jaxnn.passes import caches, head
 from jaxnn.passes.cut import cut
 from jaxnn.passes.logits import without_softmax
 from jaxnn.passes.prepare import Preparer
+from jaxnn.variables import batch_norm, kinds, lora
+from jaxnn.variables.kinds import Listing, Selection
+from jaxnn.variables.running import Run, weights_of
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
-
-
-class Constant(nnx.Variable):
-    """Stored data that is not trained, such as anchors and grids."""
-
-
-class WeightScale(nnx.Variable):
-    """What a kernel is multiplied by to give its integers."""
-
-
-class ActivationScale(nnx.Variable):
-    """What an int8 layer multiplies a blob by, before it rounds."""
-
-
-_VARIABLES = {
-    Role.TRAINABLE: nnx.Param,
-    Role.STATISTIC: nnx.BatchStat,
-    Role.CONSTANT: Constant,
-    Role.WEIGHT_SCALE: WeightScale,
-    Role.ACTIVATION_SCALE: ActivationScale,
-}
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The Flax filter that `Net.select` gives. It also finds a net within another module."""
-
-    layers: frozenset[str]
-
-    def __call__(self, path: tuple[Any, ...], _: Any) -> bool:
-        return len(path) >= 3 and path[-3] == "weights" and str(path[-2]) in self.layers
 
 
 class Net(nnx.Module):
     """A model, as `jaxnn.load` gives it.
 
     It takes and returns one sample in the file's own shapes. It keeps no state between calls:
-    `step` takes and returns that.
+    `step` takes and returns that. After `net.train()`, its BatchNorm layers use and update the
+    statistics of the batch, which is the axis of the nearest `jax.vmap`.
 
     Attributes:
         weights: `{layer: {name: variable}}`, with `nnx.Param` for what is trainable.
+        use_running_average: False in training mode, as for `nnx.BatchNorm`.
+        momentum: The share of a stored statistic that each call in training mode keeps.
+
+    >>> net.inputs, net.input_shapes, net.outputs
+    (('image',), ((1, 12, 12),), ('prob',))
     """
 
     def __init__(self, graph: Graph, weights: NetWeights) -> None:
-        self._graph = nnx.static(graph)
-        variables: dict[str, dict[str, nnx.Variable]] = {}
-        owners = ties.owners(graph)
-        for node in graph.every_node:
-            for spec in node.op.weights():
-                layer, x = node.name, weights[node.name][spec.name]
-                if tie := owners.get((layer, spec.name)):
-                    layer, x, spec = tie.owner[0], ties.rearranged(x, spec, tie.spec), tie.spec
-                kind = Constant if node.constant else _VARIABLES[spec.role]
-                variables.setdefault(layer, {})[spec.name] = kind(x)
-        self.weights = nnx.data(variables)
+        self._graph, self._programs = nnx.static(graph), nnx.static(programs_of(graph))
+        self._dtype: Any = nnx.static(None)
+        self.use_running_average, self.momentum = True, 0.9
+        self.weights = nnx.data(kinds.create(graph, weights))
+
+    def set_view(self, use_running_average: bool | None = None) -> None:
+        """What `nnx.view` calls, to give the net in another mode.
+
+        >>> nnx.view(net, use_running_average=False).use_running_average
+        False
+        """
+        if use_running_average is not None:
+            self.use_running_average = use_running_average
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -112,6 +93,11 @@ class Net(nnx.Module):
         """The net that runs one entry point, with the signature's names for inputs and outputs.
 
         It has the very variables of this net, so that training one changes both.
+
+        >>> tflite = jaxnn.from_jax(jnp.tanh, np.zeros(3, np.float32), format="tflite")
+        >>> jaxnn.save(tflite, "tanh.tflite")
+        >>> jaxnn.load("tanh.tflite").signature("serving_default").input_shapes
+        ((3,),)
         """
         with located(self._graph.source):
             require(
@@ -119,57 +105,109 @@ class Net(nnx.Module):
             )
             graph = signatures.select(self._graph, name)
         view = Net(Graph(graph.source, graph.dialect), {})
-        view._graph, view.weights = nnx.static(graph), nnx.data(self.weights)
-        return view
+        view._graph, view._programs = nnx.static(graph), nnx.static(programs_of(graph))
+        view.weights = nnx.data(self.weights)
+        return self._with_my_settings(view)
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs the net on an array for each input, or on one dict of them.
 
         Returns:
             An array, or a tuple of several; for a dict, a dict.
+
+        >>> net(x).shape, jax.vmap(net)(xs).shape
+        ((10,), (8, 10))
         """
         with located(self._graph.source):
             feeds = calling.bind(self._graph, inputs)
         return calling.results(self.outputs, self._compute(feeds, self.outputs), inputs)
 
-    def initial_state(self) -> dict[str, Array]:
-        """What the model's variables and recurrent layers hold before the first step, by name."""
-        with located(self._graph.source):
+    def initial_state(self, *inputs: Any, capacity: int | None = None) -> dict[str, Array]:
+        """What the model holds before the first step: its variables, recurrent states and caches.
+
+        Args:
+            inputs: Examples as for `step`. Only a graph that hides its caches' sizes needs them.
+            capacity: The most tokens that the attention caches can hold. Each cache is
+                `(heads, capacity, size)`, and `state["length"]` counts the slots in use.
+
+        >>> jax.tree.map(jnp.shape, decoder.initial_state(capacity=16))
+        {'keys': (2, 16, 4), 'length': (), 'values': (2, 16, 4)}
+        """
+        with located((graph := self._graph).source):
+            if graph.caches:
+                examples = calling.bind(graph, inputs) if inputs else None
+                return caches.initial(graph, capacity, examples)
+            require(capacity is None, "has no attention cache, and so no capacity")
             return stateful.initial(*unpack(self))
 
     def step(self, state: Mapping[str, Any], *inputs: Any) -> tuple[dict[str, Array], Any]:
         """Runs the net from a state, and gives the next state and the outputs, as `lax.scan` wants.
 
+        Past the capacity of its caches it raises, or within `jit` gives NaN.
+
         Args:
             state: From `initial_state` or an earlier step. A quantised variable holds real values.
-            inputs: As for a call, or one tuple of them.
+            inputs: As for a call but without caches, or one tuple of them. The attention mask of
+                n new tokens is `(n, n)` among those, or `(n, capacity)`. Unused slots are masked.
+
+        >>> tokens, masks = jnp.ones((5, 1, 8)), jnp.zeros((5, 1, 1))
+        >>> state = decoder.initial_state(capacity=16)
+        >>> state, ys = jax.lax.scan(decoder.step, state, (tokens, masks))
+        >>> int(state["length"]), ys.shape
+        (5, (5, 1, 8))
         """
         if len(inputs) == 1 and isinstance(inputs[0], tuple) and len(self.inputs) > 1:
             inputs = inputs[0]
-        with located(self._graph.source):
-            feeds, state = calling.bind(self._graph, inputs), stateful.checked(self._graph, state)
-            with calling.explained(self._graph, feeds, self._graph.outputs):
-                after, outputs = _step(self, state, feeds)
-        return after, calling.results(self.outputs, outputs, inputs)
+        with located((graph := self._graph).source):
+            feeds = calling.bind(graph, inputs)
+            require(graph.caches.isdisjoint(feeds), "takes its caches from the state alone")
+            state = (caches if graph.caches else stateful).checked(graph, state)
+            with calling.explained(graph, feeds, graph.outputs):
+                after, outputs = self._run(Run(graph, self._dtype), None, state, feeds)
+            if graph.caches:
+                caches.check_room(after)
+        names = caches.results(graph) if graph.caches else self.outputs
+        return after, calling.results(names, outputs, inputs)
 
     def extract(self, feeds: Mapping[str, Any], names: str | Iterable[str]) -> dict[str, Array]:
-        """Any blobs from any blobs, computing only what is needed."""
+        """Any blobs from any blobs, computing only what is needed. All are in the file's shapes.
+
+        >>> net.extract({"image": x}, "logits")["logits"].shape
+        (10,)
+        """
         wanted = calling.names_of(names)
         with located(self._graph.source):
             checked = calling.as_feeds(self._graph, feeds)
         return dict(zip(wanted, self._compute(checked, wanted)))
 
     def _compute(self, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
-        names = self._graph.wanted(names)
-        with located(self._graph.source), calling.explained(self._graph, feeds, names):
-            if embedding.target.value == self._graph.dialect:
+        names = (graph := self._graph).wanted(names)
+        with located(graph.source), calling.explained(graph, feeds, names):
+            if (target := embedding.target.value) == graph.dialect:
                 return embedding.embed(*unpack(self), feeds, names)
-            if embedding.target.value and self._graph.is_quantized:
+            if target and graph.is_quantized:
                 raise Error(
                     "is quantised, so to export it to another format, use net.dequantized()"
                 )
-            outermost = get_opaque_trace_state() == _UNTRACED  # Only that `jit` has options.
-            return _jitted(tuned=outermost and cpu.in_use())(self, feeds, names)
+            run = Run(graph) if target else Run(graph, self._dtype, is_measuring(self))
+            outputs, statistics = self._run(run, names, feeds)
+            if statistics:
+                batch_norm.update(self.weights, statistics, self.momentum)
+        return outputs
+
+    def _run(self, run: Run, names: tuple[str, ...] | None, *inputs: Any) -> Any:
+        """The named blobs or, for None, a step. Only the outermost `jit` can have options."""
+        tuned = get_opaque_trace_state() == _UNTRACED and cpu.in_use()
+
+        def jitted() -> Any:
+            function = partial(run.step) if names is None else partial(run.forward, names)
+            half = run.dtype is not None and jnp.finfo(run.dtype).bits < 32
+            options = cpu.compiler_options(half=half) if tuned else None
+            return jax.jit(function, compiler_options=options)
+
+        shapes = tuple(map(jnp.shape, jax.tree.leaves(inputs)))
+        key = names, run.dtype, run.training, tuned, shapes
+        return self._programs.get(key, jitted)(self.weights, *inputs)
 
     def compile(
         self,
@@ -184,17 +222,25 @@ class Net(nnx.Module):
             batched: Adds a leading axis to each input and output, and spreads it over the devices.
             dtype: The type to compute in, such as `jnp.bfloat16`. Results stay float32.
             outputs: The blobs to return, instead of the net's outputs.
+
+        >>> net.compile(batched=True, outputs="logits")(xs).shape
+        (8, 10)
         """
+        dtype = self._dtype if dtype is None else dtype
         names = self.outputs if outputs is None else calling.names_of(outputs)
         graph, weights = unpack(self)
         with located(graph.source):
-            if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
-                raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
+            if dtype is not None:
+                check_dtype(graph, dtype)
             prepare = Preparer(cut(graph, graph.wanted(names)), weights, dtype)
             return Compiled(graph, prepare, batched=batched, dtype=dtype, outputs=names)
 
     def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] | None = None) -> "Net":
-        """A new net between the named blobs, with its own variables under the same keys."""
+        """A new net between the named blobs, with its own variables under the same keys.
+
+        >>> net.cut("pool").outputs
+        ('pool',)
+        """
         graph, weights = unpack(self)
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
@@ -203,7 +249,7 @@ class Net(nnx.Module):
         kept = (
             item for item in part.metadata if item[0] != "task" or part.outputs == graph.outputs
         )
-        return derived(replace(part, siblings=(), metadata=tuple(kept)), weights)
+        return self._derive(replace(part, siblings=(), metadata=tuple(kept)), weights)
 
     def replace_head(
         self,
@@ -219,6 +265,9 @@ class Net(nnx.Module):
             n: The number of outputs, or one number for each of `layers`.
             layers: The layers to replace, where the net has several heads.
             samples: Inputs from which a quantised net sets the new scales.
+
+        >>> net.replace_head(3)(x).shape
+        (3,)
         """
         graph, weights = unpack(self)
         with located(graph.source):
@@ -229,17 +278,128 @@ class Net(nnx.Module):
             if graph.is_quantized and samples is not None:
                 feeds = calling.each(graph, samples)
                 new = graph.dialect.quantizer.calibrate_head(new, weights, sizes, feeds)
-            return derived(*new)
+            return self._derive(*new, {n for n, own in new[1].items() if own is not weights[n]})
 
     def dequantized(self) -> "Net":
-        """A new, plain float net."""
+        """A new, plain float net.
+
+        >>> jaxnn.quantize(net, xs, method="minmax").dequantized().weights["logits"].keys()
+        dict_keys(['weight', 'bias'])
+        """
         with located(self._graph.source):
             return derived(*self._graph.dialect.quantizer.dequantize(*unpack(self)))
 
     def without_softmax(self) -> "Net":
-        """A new net that ends at the logits. One that does so already is just copied."""
+        """A new net that ends at the logits. One that does so already is just copied.
+
+        >>> net.without_softmax().outputs
+        ('logits',)
+        """
         graph, weights = unpack(self)
-        return derived(without_softmax(graph), weights)
+        return self._derive(without_softmax(graph), weights)
+
+    def with_dtype(self, dtype: DTypeLike) -> "Net":
+        """A new net that computes in that type, with float32 variables, gradients and results.
+
+        >>> net.with_dtype(jnp.bfloat16)(x).dtype
+        dtype('float32')
+        """
+        set_dtype(net := self._derive(*unpack(self)), dtype)
+        return net
+
+    def with_lora(
+        self, *patterns: str, rank: int = 8, alpha: float | None = None, seed: int = 0
+    ) -> "Net":
+        """A new net with the same results, and with low-rank adapters, which are `nnx.LoRAParam`.
+
+        A kernel `(*window, in, out)` gains `alpha / rank * a @ b`, with `a` of shape
+        `(window * in, rank)` and `b` of shape `(rank, out)`. Saving merges them into the kernel.
+
+        Args:
+            patterns: The dense and convolution layers to adapt, as for `select`. By default, all.
+            alpha: By default, the rank.
+
+        >>> adapted = net.with_lora("logits", rank=2)
+        >>> sorted(nnx.state(adapted, nnx.LoRAParam)["weights"]["logits"])
+        ['weight_lora_a', 'weight_lora_b']
+        """
+        net, layers = self._derive(*unpack(self)), self._layers(patterns)
+        with located(self._graph.source):
+            lora.attach(
+                net._graph, net.weights, layers, rank, rank if alpha is None else alpha, seed
+            )
+        return net
+
+    def with_batch_norm(self, samples: Iterable[Any], *patterns: str) -> "Net":
+        """A new net with the same results, and with the BatchNorm that was folded away put back.
+
+        It takes effect after `net.train()`. Saving folds it into the convolutions again.
+
+        Args:
+            samples: Inputs like those in use, which give the statistics to start from.
+            patterns: The convolutions to follow, as for `select`. By default, all that have a bias
+                and give a feature map, bar the heads.
+
+        >>> normed = net.with_batch_norm(xs)
+        >>> bool(jnp.allclose(normed(x), net(x), atol=1e-5))
+        True
+        """
+        net, layers = self._derive(*unpack(self)), self._layers(patterns)
+        with located((graph := net._graph).source):
+            feeds = calling.each(graph, samples)
+            batch_norm.put_back(*unpack(net), net.weights, feeds, layers)
+        return net
+
+    def merged(self) -> "Net":
+        """A new net with the file's own variables alone: adapters and BatchNorm are folded in.
+
+        >>> net.with_lora("logits").merged().weights["logits"].keys()
+        dict_keys(['weight', 'bias'])
+        """
+        return self._derive(*unpack(self), self.weights)
+
+    def variables(self) -> Listing:
+        """Every variable, with whether it trains and why not. It prints as a table.
+
+        >>> first = net.variables()[0]
+        >>> first.layer, first.name, first.trains, first.reason
+        ('conv1', 'weight', True, '')
+        """
+        return Listing.of(self._graph, self.weights)
+
+    def with_trainable(self, *patterns: str, name: str | None = None) -> "Net":
+        """A new net in which the variables of some layers are `nnx.Param`, and so train.
+
+        Args:
+            patterns: Layers, as for `select`.
+            name: The one variable of each to change. By default, the stored data and fixed kernels.
+
+        >>> int8 = jaxnn.quantize(net, xs, method="minmax")
+        >>> type(int8.with_trainable("logits", name="input_scale").weights["logits"]["input_scale"])
+        <class 'flax.nnx.variablelib.Param'>
+        """
+        net, layers = self._derive(*unpack(self)), self.select(*patterns).layers
+        with located(self._graph.source):
+            kinds.make_trainable(net.weights, layers, name)
+        return net
+
+    def _layers(self, patterns: Sequence[str]) -> frozenset[str] | None:
+        return self.select(*patterns).layers if patterns else None
+
+    def _derive(self, graph: Graph, weights: NetWeights, changed: Container[str] = ()) -> "Net":
+        """`derived`, with this net's settings, and its very kinds of variable where unchanged."""
+        used = {n.name: weights[n.name] for n in graph.every_node if n.name in weights}
+        net = Net(ties.still_tied(graph, used), used)
+        for layer, own in net.weights.items():
+            if layer not in changed:
+                own |= self.weights.get(layer, {})
+        net.weights = nnx.data(kinds.copied(net.weights))
+        return self._with_my_settings(net)
+
+    def _with_my_settings(self, net: "Net") -> "Net":
+        net._dtype, net.momentum = nnx.static(self._dtype), self.momentum
+        net.use_running_average = self.use_running_average
+        return net
 
     def select(self, *patterns: str, before: str | Iterable[str] = ()) -> Selection:
         """A Flax filter for the variables of some layers, to freeze or to train them.
@@ -247,6 +407,9 @@ class Net(nnx.Module):
         Args:
             patterns: Layer names, or patterns such as `"fire[2-5]/*"`.
             before: Adds every layer that these blobs are computed with.
+
+        >>> list(nnx.state(net, net.select("log*"))["weights"])
+        ['logits']
         """
         with located(self._graph.source):
             nodes, _ = self._graph.between((), calling.names_of(before))
@@ -261,6 +424,9 @@ class Net(nnx.Module):
 
         Args:
             shapes: One for each input, as in a call. By default, those that the file declares.
+
+        >>> net.summary().outputs
+        {'prob': (10,)}
         """
         with located(self._graph.source):
             return summarize(self._graph, shapes)
@@ -279,23 +445,8 @@ class Net(nnx.Module):
 
 
 def unpack(net: Net) -> tuple[Graph, NetWeights]:
-    """The graph and the current weights, which must still have the shapes that it needs."""
-    weights: dict[str, dict[str, Array]] = {}
-    owners = ties.owners(net._graph)
-    for node in net._graph.every_node:
-        for spec in node.op.weights():
-            tie = owners.get((node.name, spec.name))
-            layer, held = (tie.owner[0], tie.spec) if tie else (node.name, spec)
-            variable = net.weights[layer][held.name]
-            array = variable.get_value() if isinstance(variable, nnx.Variable) else variable
-            if jnp.shape(array) != held.shape:
-                raise Error(
-                    f"the {spec.name} of {node} must have shape {held.shape}, "
-                    f"but has been set to {jnp.shape(array)}"
-                )
-            array = ties.rearranged(array, held, spec) if tie else array
-            weights.setdefault(node.name, {})[spec.name] = array
-    return net._graph, weights
+    """The graph and the current weights, with any adapters and BatchNorm folded into those."""
+    return net._graph, weights_of(net._graph, net.weights)
 
 
 def derived(graph: Graph, weights: NetWeights) -> Net:
@@ -304,18 +455,16 @@ def derived(graph: Graph, weights: NetWeights) -> Net:
     return Net(ties.still_tied(graph, used), jax.device_put(used, may_alias=False))
 
 
-@cache
-def _jitted(*, tuned: bool) -> Callable[..., list[Array]]:
-    options = cpu.compiler_options() if tuned else None
-    return jax.jit(_forward, static_argnames="names", compiler_options=options)
+def dtype_of(net: Net) -> Any:
+    return net._dtype
 
 
-def _forward(net: Net, feeds: Feeds, names: tuple[str, ...]) -> list[Array]:
-    graph, weights = unpack(net)
-    return execute(graph, graph.dialect.quantizer.tie_scales(graph, weights), feeds, names)
+def set_dtype(net: Net, dtype: DTypeLike) -> None:
+    with located(net._graph.source):
+        check_dtype(net._graph, dtype)
+    net._dtype = nnx.static(jnp.dtype(dtype))
 
 
-@jax.jit
-def _step(net: Net, state: stateful.State, feeds: Feeds) -> tuple[stateful.State, list[Array]]:
-    graph, weights = unpack(net)
-    return stateful.step(graph, graph.dialect.quantizer.tie_scales(graph, weights), state, feeds)
+def is_measuring(net: Net) -> bool:
+    """Whether it is in training mode, and has layers that then take statistics of the batch."""
+    return not net.use_running_average and batch_norm.has_layers(net._graph, net.weights)

@@ -111,12 +111,15 @@ def test_every_kind_of_net_has_the_definitions_gradients_on_two_devices(tmp_path
 
 
 def assert_varies_under_shard_map(net, feeds):
-    """Lowers the gradient. A result that lost its varying axis would not be summed over devices."""
+    """Lowers the gradient. A result that lost its varying axis would not be summed over devices.
+
+    It does so in JAX's strictest modes, in which a layer's types must still agree.
+    """
     structure, state = nnx.split(net)
 
     def loss(state, batch):
         ys = nnx.merge(structure, state)(jax.tree.map(lambda x: x[0], batch))
-        total = sum(y.sum() for y in ys.values()).astype(jnp.float32)
+        total = sum(y.real.astype(jnp.float32).sum() for y in ys.values())
         assert jax.typeof(total).manual_axis_type.varying == {"i"}
         return jax.lax.pmean(total, "i")
 
@@ -126,7 +129,8 @@ def assert_varies_under_shard_map(net, feeds):
         in_specs=(WHOLE, SPLIT),
         out_specs=(WHOLE, (WHOLE, SPLIT)),
     )
-    jax.jit(function).lower(state, jax.tree.map(lambda x: x[None], feeds))
+    with jax.enable_x64(), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        jax.jit(function).lower(state, jax.tree.map(lambda x: x[None], feeds))
 
 
 @pytest.mark.parametrize("kind", sorted({*configurations.DRAWERS} - {"MemoryData", "PriorBox"}))

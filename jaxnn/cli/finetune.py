@@ -4,12 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
+import jax.numpy as jnp
 import typer
 
 from jaxnn.cli.destination import Output, destination
 from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.errors import located, printable, warn
+from jaxnn.errors import located, printable, require, warn
 from jaxnn.files import contents, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.labels import format_labels
@@ -56,12 +57,18 @@ def finetune(
         bool, typer.Option(help="Mirror photos at random, unless it is a classifier.")
     ] = True,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
 ) -> None:
     """Train a model on your own data. If it is stopped, the same command resumes it."""
     use_a_device_for_each_core(batch_size or _LARGEST_DEFAULT_BATCH)
     silence_orbax()
     net = described(load(model), mean, norm, bgr, task, labels)
-    settings = Settings(val, epochs, freeze, rate, batch_size, mirror, seed)
+    require(
+        in_float or not (bf16 and unpack(net)[0].is_quantized),
+        f"{model}: is quantised, so --bf16 needs --float",
+    )
+    dtype = jnp.dtype(jnp.bfloat16) if bf16 else None
+    settings = Settings(val, epochs, freeze, rate, batch_size, mirror, seed, dtype)
     with destination(net, output):
         predictor = Predictor(net.dequantized() if in_float else net, size=size)
         print(f"input: {predictor.preprocessing}\ntask: {predictor.reading()}", flush=True)

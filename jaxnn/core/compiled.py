@@ -1,6 +1,6 @@
 """The fastest way to run fixed weights."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jaxnn.core import calling
-from jaxnn.core.execution import execute, infer_shapes
+from jaxnn.core.execution import execute, in_float32, infer_shapes
 from jaxnn.core.graph import Feeds, Graph
 from jaxnn.core.op import Batch
+from jaxnn.core.programs import Recent
 from jaxnn.core.weights import NetWeights
 from jaxnn.errors import Error, located
 from jaxnn.layers import cpu
@@ -36,11 +37,9 @@ class Compiled:
     ) -> None:
         """`prepare` gives the weights for the shapes of the blobs or, for None, as they are."""
         self._half = dtype is not None and jnp.finfo(dtype).bits < 32
-        if dtype is not None and self._half and graph.is_quantized:
-            raise Error(f"is quantised: to compute in {jnp.dtype(dtype)}, use net.dequantized()")
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         self._prepare, self._blobs = prepare, graph.wanted(outputs)
-        self._programs: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
+        self._programs = Recent()
 
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
@@ -50,9 +49,8 @@ class Compiled:
                 feeds = calling.bind(self._graph, inputs)
             return calling.results(self._outputs, list(self(feeds).values()), inputs)
         key = structure, *((type(x), x.shape, x.dtype) for x in arrays)
-        if key not in self._programs:
-            self._programs[key] = self._for_arrays(inputs)
-        return calling.results(self._outputs, self._programs[key](arrays), inputs)
+        program = self._programs.get(key, lambda: self._for_arrays(inputs))
+        return calling.results(self._outputs, program(arrays), inputs)
 
     def _for_arrays(self, inputs: Sequence[Any]) -> Callable[[list[Array]], list[Array]]:
         arrays, structure = jax.tree.flatten(inputs)
@@ -99,9 +97,7 @@ class Compiled:
 
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
         outputs = execute(self._graph, weights, feeds, self._blobs, self._dtype)
-        if self._dtype is None:
-            return outputs
-        return [y.astype(jnp.float32) if y.dtype == self._dtype else y for y in outputs]
+        return in_float32(outputs, self._dtype)
 
 
 def _is_native(x: Any) -> bool:

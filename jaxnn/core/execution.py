@@ -1,6 +1,7 @@
 """Runs a graph on weights and inputs, and keeps track of each blob's layout."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxnn.core.graph import Feeds, Graph, Node
 from jaxnn.core.op import Batch, Layout, Op
 from jaxnn.core.weights import NetWeights, Weights
 from jaxnn.errors import Error, quoted
+from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.shapes import Shape
 
 
@@ -61,6 +63,22 @@ def execute(
     return [value.to(Layout.FILE) for value in _call(graph, weights, feeds, names, dtype)]
 
 
+def check_dtype(graph: Graph, dtype: Any) -> None:
+    """Refuses a type that the graph cannot compute in."""
+    with suppress(TypeError):
+        if jnp.issubdtype(dtype, jnp.floating):
+            if jnp.finfo(dtype).bits < 32 and graph.is_quantized:
+                name = jnp.dtype(dtype)
+                raise Error(f"is quantised: to compute in {name}, use net.dequantized()")
+            return
+    raise Error(f"computes in a float type, such as jnp.bfloat16, not in {dtype}")
+
+
+def in_float32(outputs: Sequence[Array], dtype: DTypeLike | None) -> list[Array]:
+    """The results of computing in the given type, as callers get them."""
+    return [y.astype(jnp.float32) if dtype is not None and y.dtype == dtype else y for y in outputs]
+
+
 def infer_shapes(graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Shape]:
     """The shape of each blob on the way to the named ones. Nothing is computed."""
     weights = {
@@ -88,7 +106,8 @@ def _call(
         values = _run(graph, weights, feeds, names, dtype)
         return [values[name] for name in names]
 
-    return graph.dialect.call(graph, run, feeds, names, dtype)
+    with standard_promotion():
+        return graph.dialect.call(graph, run, feeds, names, dtype)
 
 
 def run_subgraph(

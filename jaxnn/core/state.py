@@ -17,7 +17,9 @@ State = dict[str, Array]
 
 def _entries(graph: Graph) -> list[Graph]:
     if graph.caches:
-        raise Error(f"has the attention caches {quoted(graph.caches)}: pass those to a call")
+        raise Error(
+            f"has the attention caches {quoted(graph.caches)}: run it from Python, with net.step"
+        )
     return [graph.dialect.with_state(entry) for entry in (graph, *graph.siblings)]
 
 
@@ -58,13 +60,13 @@ def checked(graph: Graph, state: Any) -> State:
 
 
 def step(
-    graph: Graph, weights: NetWeights, state: State, feeds: Feeds
+    graph: Graph, weights: NetWeights, state: State, feeds: Feeds, dtype: Any = None
 ) -> tuple[State, list[Array]]:
     """The next state, and the outputs."""
     graph, count = graph.dialect.with_state(graph), len(graph.outputs)
     before = {v.first: state[v.name] for v in graph.state}
     names = [*graph.outputs, *(v.last for v in graph.state)]
-    blobs, after = execute(graph, weights, {**feeds, **before}, names), dict(state)
+    blobs, after = execute(graph, weights, {**feeds, **before}, names, dtype), dict(state)
     for (name, *_), x in zip(graph.state, blobs[count:]):
         if x.size != state[name].size:
             raise Error(

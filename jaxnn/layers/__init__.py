@@ -1,7 +1,8 @@
 """Layers as pure functions of arrays, usable without any model file.
 
 Each takes one sample with its channels last; `jax.vmap` adds the batch. Kernels are
-`(*spatial, in, out)`, as in Flax. A function that computes takes integers as float32; one that only
+`(*spatial, in, out)`, as in Flax, and one number stands for all spatial axes.
+A function that computes takes integers as float32; one that only
 moves elements keeps their type.
 """
 
@@ -17,7 +18,7 @@ from jaxnn.layers.normalization import (
     rms_norm,
 )
 from jaxnn.layers.padding import pad, same_padding
-from jaxnn.layers.pooling import adaptive_pool, average_pool, max_pool
+from jaxnn.layers.pooling import adaptive_pool, average_pool, max_pool, quantized_average_pool
 from jaxnn.layers.recurrent import gru, lstm, rnn
 from jaxnn.layers.resize import resize
 from jaxnn.layers.sampling import deformable_convolution, grid_sample
@@ -48,6 +49,7 @@ __all__ = [
     "lstm",
     "max_pool",
     "pad",
+    "quantized_average_pool",
     "relu",
     "resize",
     "rms_norm",

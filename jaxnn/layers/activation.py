@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.shapes import expect_per_channel
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
@@ -38,7 +39,12 @@ finite.defjvp(lambda primals, tangents: (finite(*primals), tangents[0]))
 
 
 def relu(x: Array, slope: float | Array = 0.0) -> Array:
-    """A rectifier, leaky by a number or by a factor for each channel."""
+    """A rectifier of `(..., channels)`, leaky by a number or by factors `(channels,)`.
+
+    >>> relu(jnp.array([-2.0, 3.0]), 0.25).tolist()
+    [-0.5, 3.0]
+    """
+    expect_per_channel(jnp.shape(x), slope=slope)
     x = floating(x)
     if isinstance(slope, float) and slope == 0:
         return clip(x, 0.0)
@@ -46,16 +52,28 @@ def relu(x: Array, slope: float | Array = 0.0) -> Array:
 
 
 def hard_sigmoid(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
-    """`alpha * x + beta`, held between 0 and 1."""
+    """`alpha * x + beta`, held between 0 and 1, for `x` of any shape.
+
+    >>> hard_sigmoid(jnp.array([-4.0, 0.0, 4.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
     return jnp.clip(floating(x) * alpha + beta, 0, 1)
 
 
 def hard_swish(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
-    """`x * hard_sigmoid(x)`."""
+    """`x * hard_sigmoid(x)`, for `x` of any shape.
+
+    >>> hard_swish(jnp.array([0.0, 4.0])).tolist()
+    [0.0, 4.0]
+    """
     return x * hard_sigmoid(x, alpha, beta)
 
 
 def shrink(x: Array, threshold: float, bias: float = 0.0) -> Array:
-    """Zero within the threshold; beyond it, `x` moved toward zero by `bias`."""
+    """Zero within the threshold; beyond it, `x`, of any shape, moved toward zero by `bias`.
+
+    >>> shrink(jnp.array([-3.0, 0.5]), 1.0, bias=1.0).tolist()
+    [-2.0, 0.0]
+    """
     x = floating(x)
     return jnp.where(x < -threshold, x + bias, jnp.where(x > threshold, x - bias, 0))

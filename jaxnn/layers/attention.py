@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers.arithmetic import floating
 from jaxnn.layers.linear import Product, matmul
-from jaxnn.layers.shapes import check_broadcasts_to
+from jaxnn.layers.shapes import check_broadcasts_to, expect
 
 
 def attention(
@@ -21,13 +21,20 @@ def attention(
 ) -> Array:
     """Scaled dot-product attention. Neighbouring query heads may share a key and a value head.
 
-    `mask` is added to the scores, `(heads, queries, keys)`.
+    Args:
+        query: `(heads, queries, size)`.
+        key: `(heads or fewer, keys, size)`.
+        value: `(heads or fewer, keys, out)`.
+        mask: Added to the scores, `(heads, queries, keys)`.
+
+    >>> attention(jnp.ones((4, 3, 8)), jnp.ones((2, 5, 8)), jnp.ones((2, 5, 6)), scale=1.0).shape
+    (4, 3, 6)
     """
+    expect("query", query, "heads", "queries", "size")
     heads, queries, size = query.shape
-    if heads % len(key) or key.shape[-1] != size or key.shape[:2] != value.shape[:2]:
-        raise Error(
-            f"cannot attend with {query.shape} to keys {key.shape} and values {value.shape}"
-        )
+    expect("key", key, "heads", "keys", size)
+    expect("value", value, *key.shape[:2], "out")
+    require(heads % len(key) == 0, f"cannot share {len(key)} heads of keys among {heads}")
     scores = product(floating(query).reshape(len(key), -1, size) * scale, key.mT)
     if mask is not None:
         check_broadcasts_to(mask.shape, (heads, queries, key.shape[1]))
@@ -38,7 +45,11 @@ def attention(
 def rotary_embedding(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Array:
     """Rotates pairs of features: neighbours, or one from each half of the last axis.
 
+    `x` is `(heads, length, size)`.
     `cos` and `sin` are `(length, size / 2)`, or `(length, size)` to give each half its own.
+
+    >>> rotary_embedding(jnp.array([[[1.0, 2.0]]]), jnp.zeros((1, 1)), jnp.ones((1, 1))).tolist()
+    [[[-2.0, 1.0]]]
     """
     x, half = floating(x), x.shape[-1] // 2
     if x.shape[-1] % 2 or cos.shape != sin.shape or cos.shape[-1] < half:

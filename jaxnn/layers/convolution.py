@@ -1,12 +1,16 @@
 """Convolution and its transpose, over any number of spatial axes."""
 
+import operator
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.definitions import Geometry, Part
-from jaxnn.layers.padding import Padding, pad
+from jaxnn.layers.padding import PaddingLike, pad, pairs, window_padding
+from jaxnn.layers.shapes import expect, expect_per_channel
 from jaxnn.layers.windows import Sizes, per_axis, spans
 
 
@@ -17,8 +21,14 @@ def _computed(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     return cpu.convolve(a.astype(dtype), b.astype(dtype), geometry, part)
 
 
-def _pairs(padding: Padding, rank: int) -> tuple[tuple[int, int], ...]:
-    return (*((before, after) for before, after in padding), *[(0, 0)] * (rank - len(padding)))
+def _check(x: Array, kernel: Array, bias: Array | None, groups: int) -> None:
+    if kernel.ndim < 3 or kernel.shape[-1] % groups:
+        wanted = f"(*window, in / {groups}, a multiple of {groups})" if groups > 1 else None
+        raise Error(
+            f"expects `kernel` of shape {wanted or '(*window, in, out)'}, but got {kernel.shape}"
+        )
+    expect("x", x, *"dhw"[-(kernel.ndim - 2) :], kernel.shape[-2] * groups)
+    expect_per_channel(kernel.shape[-1:], bias=bias)
 
 
 def convolution(
@@ -28,33 +38,38 @@ def convolution(
     *,
     stride: int | Sizes = 1,
     dilation: int | Sizes = 1,
-    padding: Padding = (),
+    padding: PaddingLike = (),
     pad_value: float = 0.0,
     groups: int = 1,
     exact: bool = False,
 ) -> Array:
     """Cross-correlates `x`, `(*spatial, in)`, with a kernel `(*window, in / groups, out)`.
 
-    `exact` keeps to plain sums, for whole numbers: Winograd's form is off by about 1e-6. Integer
-    arrays are then summed in int32, and otherwise in float32.
+    Args:
+        bias: `(out,)`.
+        padding: "SAME" or "VALID" as in `lax`, ncnn's "SAME_UPPER" or "SAME_LOWER", one number, or
+            a number or a pair for each axis. By default there is none.
+        exact: Keeps to plain sums, for whole numbers: Winograd's form is off by about 1e-6. Integer
+            arrays are then summed in int32, and otherwise in float32.
 
-    >>> convolution(jnp.ones((8, 8, 3)), jnp.ones((3, 3, 3, 16)), stride=2).shape
-    (3, 3, 16)
+    >>> convolution(jnp.ones((8, 8, 3)), jnp.ones((3, 3, 3, 16)), stride=2, padding="SAME").shape
+    (4, 4, 16)
     """
-    rank = x.ndim - 1
-    if (
-        kernel.ndim != rank + 2
-        or x.shape[-1] != kernel.shape[-2] * groups
-        or kernel.shape[-1] % groups
-    ):
-        raise Error(f"cannot convolve {x.shape} with a kernel {kernel.shape} in {groups} groups")
+    _check(x, kernel, bias, groups)
+    stride, dilation = per_axis(stride, rank := x.ndim - 1), per_axis(dilation, rank)
+    widths = window_padding(padding, x.shape, spans(kernel.shape[:-2], dilation), stride)
     if pad_value:
-        x, padding = pad(x, padding, pad_value), ()
-    steps = per_axis(stride, rank), per_axis(dilation, rank)
-    geometry = Geometry(x.shape, kernel.shape, *steps, _pairs(padding, rank), exact)
+        x, widths = pad(x, widths, pad_value), pairs((), rank)
+    geometry = Geometry(x.shape, kernel.shape, stride, dilation, widths, exact)
     geometry.output  # noqa: B018 (It refuses too small an input.)
     y = _computed(x[None], kernel, geometry, Part.OUTPUT)[0]
     return y if bias is None else y + bias
+
+
+def _cuts(rule: str, sizes: Sizes, span: Sizes, stride: Sizes) -> tuple[tuple[int, int], ...]:
+    widths = window_padding(rule, list(map(operator.mul, sizes, stride)), span, stride)
+    # A window that is shorter than the stride leaves the end of the result to be filled.
+    return tuple((a, b + min(n - step, 0)) for (a, b), n, step in zip(widths, span, stride))
 
 
 def deconvolution(
@@ -64,29 +79,39 @@ def deconvolution(
     *,
     stride: int | Sizes = 1,
     dilation: int | Sizes = 1,
-    crop: Padding = (),
+    crop: int | Sequence[int | tuple[int, int]] = (),
+    padding: str | None = None,
     groups: int = 1,
     exact: bool = False,
 ) -> Array:
     """Adds a copy of the kernel, `(*window, in / groups, out)`, for each element of `x`.
 
-    `crop` is removed from the ends of each axis of the result. Where negative, it extends them.
+    Args:
+        x: `(*spatial, in)`.
+        bias: `(out,)`.
+        crop: What to remove from the ends of each axis of the result. Negative, it extends them.
+        padding: Instead of `crop`: "SAME", "SAME_LOWER" or "VALID". The result is then the
+            transpose of `convolution` with that rule, in the shape of `lax.conv_transpose`.
 
     >>> deconvolution(jnp.ones((4, 1)), jnp.ones((3, 1, 1)), stride=2)[:, 0].tolist()
     [1.0, 1.0, 2.0, 1.0, 2.0, 1.0, 2.0, 1.0, 1.0]
     """
+    _check(x, kernel, bias, groups)
     rank = x.ndim - 1
     stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
     *window, inputs, outputs = kernel.shape
-    cuts = _pairs(crop, rank)
+    cuts = pairs(crop, rank)
+    if padding is not None:
+        require(
+            isinstance(padding, str) and not crop, "takes a rule as `padding`, or else a `crop`"
+        )
+        cuts = _cuts(padding, x.shape, spans(window, dilation), stride)
     full = [
         (n - 1) * step + span for n, step, span in zip(x.shape, stride, spans(window, dilation))
     ]
     size = [n - sum(pair) for n, pair in zip(full, cuts)]
     if min(size) < 1:
         raise Error("crops away a whole axis")
-    if x.shape[-1] != inputs * groups or outputs % groups:
-        raise Error(f"cannot spread {x.shape} by a kernel {kernel.shape} in {groups} groups")
     # It is the transpose of the convolution that goes the other way.
     back = (
         kernel.reshape(*window, inputs, groups, -1)

@@ -60,7 +60,7 @@ def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         a, b = varying_like((a, b))
         forward = partial(convolve, geometry=geometry, part=Part.OUTPUT)
         linear = partial(forward, b=a) if part is Part.INPUT else partial(forward, a)
-        like = jnp.zeros_like(b, shape=geometry.shape(part, len(b)))
+        like = jnp.zeros_like(b, shape=geometry.shape(part, b.shape[0]))
         return jax.linear_transpose(linear, like)(b)[0]
     spatial = "DHW"[-len(geometry.window) :]
     return lax.conv_general_dilated(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.shapes import expect, expect_per_channel
 
 Product = Callable[[Array, Any], Array]
 """A matrix product, such as one that first quantises its factors."""
@@ -24,18 +25,37 @@ def row_product(x: Array, kernel: Array) -> Array:
 
 
 def dense(x: Array, kernel: Array, bias: Array | None = None) -> Array:
-    """`(..., in)` to `(..., out)`, with a kernel `(in, out)`."""
+    """`(..., in)` to `(..., out)`, with a kernel `(in, out)` and a bias `(out,)`.
+
+    >>> dense(jnp.ones((5, 3)), jnp.ones((3, 2))).shape
+    (5, 2)
+    """
+    expect("kernel", kernel, "in", "out")
+    expect("x", x, "...", len(kernel))
+    expect_per_channel(kernel.shape[1:], bias=bias)
     y = row_product(floating(x), kernel)
     return y if bias is None else y + bias
 
 
 def scale(x: Array, factor: Array | None, bias: Array | None = None) -> Array:
-    """`x * factor + bias`, leaving out what is None."""
+    """ncnn's Scale: `x * factor + bias`, leaving out what is None.
+
+    `x` is `(..., channels)`, and the others are `(channels,)`.
+
+    >>> scale(jnp.ones((1, 2)), jnp.array([2.0, 3.0]), jnp.array([0.0, 1.0])).tolist()
+    [[2.0, 4.0]]
+    """
+    expect_per_channel(jnp.shape(x), factor=factor, bias=bias)
     y = floating(x) if factor is None else floating(x) * factor
     return y if bias is None else y + bias
 
 
 def embed(ids: Array, table: Array, bias: Array | None = None) -> Array:
-    """The rows of `table` with the given indices, which are clamped to it."""
+    """The rows of `table`, `(rows, size)`, at `ids`, which are clamped to it: `(*ids.shape, size)`.
+
+    >>> embed(jnp.array([1, 9]), jnp.arange(6.0).reshape(3, 2)).tolist()
+    [[2.0, 3.0], [4.0, 5.0]]
+    """
+    expect_per_channel(jnp.shape(table)[1:], bias=bias)
     rows = jnp.asarray(table)[jnp.clip(ids.astype(jnp.int32), 0, len(table) - 1)]
     return rows if bias is None else floating(rows) + bias

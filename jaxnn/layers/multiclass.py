@@ -61,6 +61,12 @@ def multiclass_nms(
 
     Returns:
         Rows by class, and then by falling score; for packed input, by rising row instead.
+
+    >>> boxes, scores = jnp.array([[[0, 0, 4, 4], [0, 0, 4, 5]]]), jnp.array([[[0.5, 0.75]]])
+    >>> limits = {"nms_top_k": -1, "keep_top_k": 2, "background_label": -1}
+    >>> found = multiclass_nms(boxes, scores, score_threshold=0.1, nms_threshold=0.5, **limits)
+    >>> found.to_lod()[0].tolist()
+    [[0.0, 0.75, 0.0, 0.0, 4.0, 5.0]]
     """
     shape, given = np.shape(scores), np.shape(boxes)
     if rois_num is None:

@@ -197,10 +197,15 @@ def soft_nms(
     """Lowers the scores of overlapping boxes instead (Bodla and others, arXiv:1704.04503).
 
     Each kept box multiplies the others' scores by `exp(-iou**2 / sigma)` or, if linear, by
-    `1 - iou` where that overlap exceeds `iou_threshold`. Gradients reach scores and boxes.
+    `1 - iou` where that overlap exceeds `iou_threshold`. Gradients reach the scores, `(n,)`,
+    and the boxes, `(n, 4)`.
 
     Returns:
         Indices as from `nms`, their lowered scores (0 where unused), and how many are used.
+
+    >>> boxes, scores = jnp.array([[0, 0, 4, 4], [0, 0, 4, 8]]), jnp.array([1.0, 0.5])
+    >>> soft_nms(boxes, scores, max_outputs=2, method="linear")[1].tolist()
+    [1.0, 0.25]
     """
     boxes, scores = _checked(boxes, scores, max_outputs)
     if method not in ("gaussian", "linear"):
@@ -240,7 +245,11 @@ def weighted_nms(
     """MediaPipe's NMS: each kept box is the mean, by score, of itself and those that it suppresses.
 
     Returns:
-        Indices as from `nms`, and their mean boxes.
+        Indices as from `nms`, and their mean boxes, from boxes `(n, 4)` and scores `(n,)`.
+
+    >>> boxes, scores = jnp.array([[0, 0, 4, 4], [0, 0, 4, 6]]), jnp.array([0.5, 0.5])
+    >>> weighted_nms(boxes, scores, iou_threshold=0.3, max_outputs=1)[1].tolist()
+    [[0.0, 0.0, 4.0, 5.0]]
     """
     boxes, scores = _checked(boxes, scores, max_outputs)
     limits: Any = {"iou_threshold": iou_threshold, "score_threshold": score_threshold}

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.errors import Limit
+from jaxnn.errors import Limit, quoted, require
 from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.windows import leading
 
 Method = Literal["nearest", "linear", "cubic"]
 Fraction = TypeVar("Fraction", np.ndarray, Array)
@@ -27,13 +28,13 @@ def interpolation_weights(t: Fraction, method: Method) -> dict[int, Fraction]:
 
 def resize(
     x: Array,
-    size: Sequence[int],
+    size: int | Sequence[int],
     method: Method = "linear",
     *,
     align_corners: bool = False,
     steps: Sequence[float] | None = None,
 ) -> Array:
-    """Resizes the leading axes of `x`.
+    """Resizes the leading axes of `x`, as from `(*spatial, channels)` to `(*size, channels)`.
 
     `steps` is the distance in `x` between two output pixels, by default the ratio of the sizes.
     Nearest takes the pixel at or before `index * step`, and ignores `align_corners`.
@@ -41,7 +42,10 @@ def resize(
     >>> resize(jnp.array([0.0, 4.0]), [4]).tolist()
     [0.0, 1.0, 3.0, 4.0]
     """
-    Limit.AXIS.check(max(size))  # The host computes a table for each axis.
+    require(
+        method in get_args(Method), f"has no method {method!r}, only {quoted(get_args(Method))}"
+    )
+    Limit.AXIS.check(max(size := leading(size, x)))  # The host computes a table for each axis.
     x = x if method == "nearest" else floating(x)
     steps = steps or [old / new for old, new in zip(x.shape, size)]
     for axis in reversed(range(len(size))):

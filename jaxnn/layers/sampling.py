@@ -12,7 +12,8 @@ from jax import Array
 from jaxnn.layers.arithmetic import floating, wide
 from jaxnn.layers.linear import dense
 from jaxnn.layers.resize import Method, interpolation_weights
-from jaxnn.layers.windows import Sizes
+from jaxnn.layers.shapes import expect, expect_per_channel
+from jaxnn.layers.windows import Sizes, per_axis
 
 Border = Literal["zeros", "edge", "reflect"]
 
@@ -29,7 +30,11 @@ def grid_sample(
 
     Coordinates run from -1 to 1, and come with the last spatial axis first: x, y, z.
     Reflection folds once at each end, and beyond that acts as the edge or as zeros.
+
+    >>> grid_sample(jnp.array([[[0.0], [4.0]]]), jnp.zeros((1, 2))).tolist()
+    [[2.0]]
     """
+    expect("grid", grid, "...", x.ndim - 1)
 
     def confine(point: Array, size: int) -> Array:
         if border == "reflect" and align_corners:
@@ -54,16 +59,26 @@ def deformable_convolution(
     bias: Array | None = None,
     *,
     mask: Array | None = None,
-    stride: Sizes = (1, 1),
-    dilation: Sizes = (1, 1),
-    origin: Sizes = (0, 0),
+    stride: int | Sizes = (1, 1),
+    dilation: int | Sizes = (1, 1),
+    origin: int | Sizes = (0, 0),
 ) -> Array:
     """A 2-D convolution whose taps are moved by `offsets`, and weighted by `mask`.
 
+    `x` is `(h, w, in)`, the kernel `(*window, in, out)`, and the bias `(out,)`.
     `offsets` is `(out_h, out_w, taps * 2)`, with y before x, and `mask` is `(out_h, out_w, taps)`.
     The first window starts at `origin`, which is negative with padding.
+
+    >>> offsets = jnp.zeros((3, 3, 18))
+    >>> deformable_convolution(jnp.ones((5, 5, 2)), offsets, jnp.ones((3, 3, 2, 4))).shape
+    (3, 3, 4)
     """
+    expect("kernel", kernel, "h", "w", "in", "out")
+    expect("x", x, "h", "w", kernel.shape[2])
+    expect("offsets", offsets, "out_h", "out_w", 2 * kernel.shape[0] * kernel.shape[1])
     size = offsets.shape[:2]
+    expect_per_channel((*size, offsets.shape[2] // 2), mask=mask)
+    stride, dilation, origin = (per_axis(each, 2) for each in (stride, dilation, origin))
     shifts = wide(offsets).reshape(*size, -1, 2)
     places, indices = np.indices(size)[..., None], np.indices(kernel.shape[:2]).reshape(2, -1)
     points = [

@@ -3,10 +3,35 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from jaxnn.errors import Error
 
 Shape = tuple[int, ...]
+
+
+def expect(name: str, x: Any, *sizes: int | str) -> None:
+    """Checks an argument's shape. A word stands for any size, and a leading "..." for any axes.
+
+    >>> expect("kernel", np.zeros((3, 4)), 5, "out")
+    Traceback (most recent call last):
+    jaxnn.errors.Error: expects `kernel` of shape (5, out), but got (3, 4)
+    """
+    shape, is_open = np.shape(x), sizes[:1] == ("...",)
+    pairs = zip(reversed(sizes), reversed(shape))
+    has_rank = len(shape) >= len(sizes) - 1 if is_open else len(shape) == len(sizes)
+    if not has_rank or any(not isinstance(a, str) and a != b for a, b in pairs):
+        wanted = ", ".join(map(str, sizes)) + "," * (len(sizes) == 1)
+        raise Error(f"expects `{name}` of shape ({wanted}), but got {shape}")
+
+
+def expect_per_channel(shape: Shape, **arrays: Any) -> None:
+    """For factors and biases, which may be None or anything that broadcasts against `shape`."""
+    for name, x in arrays.items():
+        if any(1 not in (a, b) and a != b for a, b in zip(np.shape(x)[::-1], shape[::-1])):
+            raise Error(f"expects `{name}` of shape {shape[-1:]}, but got {np.shape(x)}")
 
 
 def broadcast(*shapes: Sequence[int]) -> Shape:

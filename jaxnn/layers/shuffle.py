@@ -3,10 +3,16 @@
 from jax import Array
 
 from jaxnn.errors import require
+from jaxnn.layers.shapes import expect
 
 
 def shuffle_channels(x: Array, groups: int) -> Array:
-    """Interleaves equal groups of the last axis."""
+    """Interleaves equal groups of the last axis of `(..., channels)`.
+
+    >>> shuffle_channels(jnp.arange(6), 2).tolist()
+    [0, 3, 1, 4, 2, 5]
+    """
+    require(x.shape[-1] % groups == 0, f"expects a multiple of {groups} channels, not {x.shape}")
     return x.reshape(*x.shape[:-1], groups, -1).swapaxes(-1, -2).reshape(x.shape)
 
 
@@ -15,9 +21,13 @@ def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Arra
 
     With `channel_major`, as in PyTorch, the elements of one output channel are adjacent in `x`.
     Otherwise, as in TensorFlow, the channels of one output element are.
+
+    >>> depth_to_space(jnp.ones((3, 3, 8)), 2).shape
+    (6, 6, 2)
     """
+    expect("x", x, "h", "w", "channels")
     height, width, depth = x.shape
-    require(depth % factor**2 == 0, f"expects a multiple of {factor**2} channels")
+    require(depth % factor**2 == 0, f"expects a multiple of {factor**2} channels, not {depth}")
     if channel_major:
         x = shuffle_channels(x, depth // factor**2)
     blocks = x.reshape(height, width, factor, factor, -1)
@@ -25,7 +35,14 @@ def depth_to_space(x: Array, factor: int, *, channel_major: bool = True) -> Arra
 
 
 def space_to_depth(x: Array, factor: int, *, channel_major: bool = True) -> Array:
-    """The inverse of `depth_to_space`. Rows and columns that fill no block are dropped."""
+    """`(h, w, c)` to `(h / factor, w / factor, c * factor**2)`, the inverse of `depth_to_space`.
+
+    Rows and columns that fill no block are dropped.
+
+    >>> space_to_depth(jnp.ones((7, 6, 2)), 2).shape
+    (3, 3, 8)
+    """
+    expect("x", x, "h", "w", "channels")
     height, width = x.shape[0] // factor, x.shape[1] // factor
     require(height and width, f"needs an input of at least {factor} x {factor}")
     blocks = x[: height * factor, : width * factor].reshape(height, factor, width, factor, -1)

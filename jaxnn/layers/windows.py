@@ -2,20 +2,34 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxnn.errors import Error
 from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.shapes import expect
 
 Sizes = Sequence[int]
 """One number for each spatial axis."""
 
 
 def per_axis(value: int | Sizes, rank: int) -> tuple[int, ...]:
-    return (value,) * rank if isinstance(value, int) else tuple(value)
+    sizes = (int(value),) * rank if isinstance(value, int | np.integer) else tuple(value)
+    if len(sizes) != rank:
+        raise Error(f"expects one number, or one for each of {rank} spatial axes, but got {sizes}")
+    return sizes
+
+
+def leading(sizes: int | Sizes, x: Array) -> Sizes:
+    """For some of the leading axes of `x`. One number stands for all but the channels."""
+    sizes = per_axis(sizes, x.ndim - 1) if isinstance(sizes, int | np.integer) else sizes
+    if not 0 < len(sizes) <= x.ndim:
+        raise Error(f"expects `x` of at least {len(sizes) or 2} axes, but got {x.shape}")
+    return sizes
 
 
 def spans(window: Sizes, dilation: Sizes) -> tuple[int, ...]:
@@ -45,15 +59,30 @@ def taps(x: Array, window: Sizes, stride: Sizes, dilation: Sizes | int = 1) -> I
         yield lax.slice(x, [*start, 0], [*stop, x.shape[-1]], [*stride, 1])
 
 
-def unfold(x: Array, window: Sizes, stride: Sizes, dilation: Sizes | int = 1) -> Array:
-    """Every window: `(*spatial, channels)` to `(*positions, elements, channels)`."""
+def unfold(x: Array, window: int | Sizes, stride: int | Sizes, dilation: Sizes | int = 1) -> Array:
+    """Every window: `(*spatial, channels)` to `(*positions, elements, channels)`.
+
+    >>> unfold(jnp.ones((5, 5, 2)), 3, 1).shape
+    (3, 3, 9, 2)
+    """
+    window, stride = per_axis(window, x.ndim - 1), per_axis(stride, x.ndim - 1)
     return jnp.stack(list(taps(x, window, stride, dilation)), axis=-2)
 
 
 def fold(
-    patches: Array, size: Sizes, window: Sizes, stride: Sizes, dilation: Sizes | int = 1
+    patches: Array,
+    size: int | Sizes,
+    window: int | Sizes,
+    stride: int | Sizes,
+    dilation: Sizes | int = 1,
 ) -> Array:
-    """The transpose of `unfold`: adds the windows into an array of shape `(*size, channels)`."""
+    """The transpose of `unfold`: adds `(*positions, elements, channels)` into `(*size, channels)`.
+
+    >>> fold(jnp.ones((2, 2, 1)), size=3, window=2, stride=1)[:, 0].tolist()
+    [1.0, 2.0, 1.0]
+    """
     patches = floating(patches)
-    canvas = jnp.zeros_like(patches, shape=(*size, patches.shape[-1]))
-    return jax.linear_transpose(lambda x: unfold(x, window, stride, dilation), canvas)(patches)[0]
+    canvas = jnp.zeros_like(patches, shape=(*per_axis(size, patches.ndim - 2), patches.shape[-1]))
+    linear = partial(unfold, window=window, stride=stride, dilation=dilation)
+    expect("patches", patches, *jax.eval_shape(linear, canvas).shape)
+    return jax.linear_transpose(linear, canvas)(patches)[0]

@@ -11,11 +11,12 @@ from jax import Array
 
 from jaxnn.core import Feeds, calling
 from jaxnn.errors import Error, located
-from jaxnn.net import ActivationScale, Net, derived, unpack
+from jaxnn.net import Net, derived, unpack
 from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization.quantize import check_int8
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
+from jaxnn.variables.kinds import ActivationScale
 
 BATCH_SIZE, STEPS = 8, 600
 _ROUNDS = 5
@@ -49,6 +50,10 @@ def distill(
         teacher: The float net that it was made from.
         samples: Inputs of one size. A sequence is read as needed, and another iterable into memory.
         rate: The size of a step, as a fraction of the size of a layer's weights.
+
+    >>> int8 = jaxnn.quantize(net, xs, method="minmax")
+    >>> distill(int8, net, xs, steps=1, progress=False).outputs
+    ('prob',)
     """
     graph, weights = unpack(net)
     check_int8(graph)

@@ -35,6 +35,9 @@ def quantize(
         scheme: For TFLite, "dynamic" and "weights" leave the blobs in float, and need no samples.
             With "dynamic", the runtime rounds the input of a convolution or a dense layer itself.
         io_type: For TFLite's scheme "int8", the type of the file's inputs and outputs.
+
+    >>> jaxnn.quantize(net, xs, method="minmax")(x).shape
+    (10,)
     """
     if not isinstance(net, Net):
         raise Error(f"can only quantise a jaxnn.Net, not {type(net).__name__}")
@@ -72,7 +75,12 @@ def checked_options(
 
 
 def save_table(net: Net, path: str | os.PathLike[str]) -> None:
-    """Writes an int8 net's scales as ncnn2table does, for ncnn2int8 or `quantize(table=...)`."""
+    """Writes an int8 net's scales as ncnn2table does, for ncnn2int8 or `quantize(table=...)`.
+
+    >>> save_table(jaxnn.quantize(net, xs, method="minmax"), "digits.table")
+    >>> Path("digits.table").read_text().split()[0]
+    'conv1_param_0'
+    """
     graph, weights = unpack(net)
     check_int8(graph)
     graph.dialect.quantizer.write_table(graph, weights, Path(path))

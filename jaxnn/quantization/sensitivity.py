@@ -57,6 +57,10 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     Gradients carry each layer's error to the logits, or to the inputs of a detection layer. That
     is exact to first order, and takes a few backward passes however many layers there are. The
     reference is the weights that the net holds: the float ones if it is fresh from `quantize`.
+
+    >>> losses = layer_losses(jaxnn.quantize(net, xs, method="minmax"), xs)
+    >>> sorted(each.layer for each in losses)
+    ['conv1', 'conv2', 'hidden', 'logits']
     """
     check_int8(unpack(net)[0])
     int8, weights = unpack(net)

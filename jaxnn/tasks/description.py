@@ -29,6 +29,9 @@ def describe(
         task: One of the tasks, such as "detect" or "pose", or a decoder, such as "yolox".
         mean: The input is `(pixel - mean) * norm`, with pixels from 0 to 255 in that `order`.
         sample_rate: For a model of waveforms, in Hz.
+
+    >>> describe(net, norm=1 / 255).metadata["norm"]
+    (0.00392156862745098,)
     """
     readings.check_task(task)
     require(order in (None, "rgb", "bgr"), f"the order must be 'rgb' or 'bgr', not {order!r}")

@@ -65,6 +65,9 @@ def evaluate(
             upscaler, photos give `psnr`.
         split: "train", "val" or "test". A dataset without splits is used whole.
         runtime: Runs the model in ncnn or LiteRT.
+
+    >>> evaluate(jaxnn.tasks.describe(net, norm=1 / 255), "digits")["accuracy"] > 0.9
+    True
     """
     require(split in SPLITS, f"the split must be one of {quoted(SPLITS)}, not {split!r}")
     predictor = predictor_for(net, size, runtime=runtime)

@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from jaxnn.core import Shape
 from jaxnn.errors import Error, located, warn
 from jaxnn.image import Placement
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net, is_measuring, unpack
 from jaxnn.tasks import readings, results, suppression, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings.reading import Reading, as_image
@@ -32,6 +33,9 @@ class Predictor:
         size: The height and width to run at, or "photo". By default, those of the file.
         threshold: The lowest score of a detection.
         overlap: The IoU above which the lesser of two boxes of a class is dropped.
+
+    >>> Predictor(net)(jaxnn.image.load("digits/3/0.png")).scores.shape
+    (10,)
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Predictor:
         threshold: float | None = None,
         overlap: float = _OVERLAP,
     ) -> None:
+        net = nnx.view(net, use_running_average=True) if is_measuring(net) else net
         self.net, self._graph = net, unpack(net)[0]
         self._size, self._threshold, self._overlap = size, threshold, overlap
         self._readings: dict[Shape, Reading] = {}

@@ -11,9 +11,11 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxnn.errors import Error
+from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
+from jaxnn.net import Net, is_measuring, set_dtype
 from jaxnn.training import devices
 from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.history import History
@@ -35,6 +37,7 @@ def fit(
     trainable: nnx.filterlib.Filter = nnx.Param,
     checkpoints: str | os.PathLike[str] | None = None,
     chunked: bool = False,
+    dtype: DTypeLike | None = None,
     progress: bool = True,
 ) -> History:
     """Trains a net, or any Flax module, in place. Each batch is split over all devices.
@@ -52,19 +55,34 @@ def fit(
             holds is left alone.
         chunked: On a CPU, takes a few samples of each batch at a time, which is faster and needs
             less memory. The steps are the same if the loss is a mean over independent samples.
+            It is ignored where a net in training mode takes statistics of the batch.
+        dtype: The type in which each `Net` of the model computes meanwhile, such as
+            `jnp.bfloat16`. Variables, gradients and results stay float32.
 
     Raises:
         Error: The loss or its gradient is no longer finite. The model then has the last weights
             with a finite loss.
+
+    >>> def loss(net, batch):
+    ...     return -jnp.log(jax.vmap(net)(batch)[:, 3]).mean()
+    >>> len(jaxnn.fit(net, [xs], loss, epochs=2, progress=False).losses)
+    2
     """
     if epochs > 1 and (isinstance(batches, Iterator) or isinstance(validation, Iterator)):
         raise Error("an iterator lasts for one epoch only: pass a list, or a function of the epoch")
     optimizer = optimizer or relative_adam()
-    structure, variables = nnx.split(model)
+    clone = nnx.clone(model)
+    nets = [x for _, x in nnx.iter_graph(clone) if isinstance(x, Net)]
+    if dtype is not None:
+        require(nets, "`dtype` is for a model with a jaxnn.Net: give other layers their own")
+        for net in nets:
+            set_dtype(net, dtype)
+    chunked = chunked and cpu.in_use() and not any(map(is_measuring, nets))
+    structure, variables = nnx.split(clone)
     trained, rest = nnx.split_state(variables, nnx.All(trainable, nnx.Not(frozen)), ...)
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
-    steps = Steps(structure, loss, optimizer, chunked and cpu.in_use())
+    steps = Steps(structure, loss, optimizer, chunked)
     jit = partial(jax.jit, compiler_options=cpu.training_options())
     step, evaluate = jit(steps.train, donate_argnames="optimizer_state"), jit(steps.evaluate)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from jaxnn.net import ActivationScale
+from jaxnn.variables.kinds import ActivationScale
 
 _LEAST_SCALE = 0.02
 _STEEP = 10.0
@@ -47,6 +47,11 @@ def relative_adam(rate: float = 3e-3, steps: int | None = None) -> optax.Gradien
     Folding BatchNorm leaves layers whose weights differ in size a thousandfold, so that no
     absolute rate suits them all. An array that starts at zero, such as a fresh bias, moves as with
     plain Adam. The rate warms up and, given the number of `steps`, then decays.
+
+    >>> optimizer, weights = relative_adam(), jnp.array([100.0])
+    >>> step, _ = optimizer.update(jnp.ones(1), optimizer.init(weights), weights)
+    >>> round(float(step[0]), 3)
+    -0.015
     """
     if steps is None:
         schedule = optax.warmup_constant_schedule(rate / 20, rate, 20)

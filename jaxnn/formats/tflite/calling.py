@@ -53,12 +53,13 @@ def call(
     if missing_axes - {0}:
         expected, got = ([each[name].shape for name in own] for each in (tensors, own))
         raise Error(f"expects {expected}, or a batch in place of the 1, but got {got}")
-    batch = {name: x for name, x in own.items() if len(x) > 1}
-    if batch and all(tensors[name].first_axis_is_free for name in batch):
+    batch = {name: x for name, x in own.items() if x.shape[0] != 1}
+    is_symbolic = any(jax.export.is_symbolic_dim(x.shape[0]) for x in batch.values())
+    if batch and not is_symbolic and all(tensors[name].first_axis_is_free for name in batch):
         # The graph says what a longer axis means, which may be time. Many only take 1 after all.
         with suppress(Error):
             return as_declared(feeds)
-    if len({len(x) for x in batch.values()}) > 1:
+    if len({x.shape[0] for x in batch.values()}) > 1:
         raise Error("needs inputs with one batch size")
     return jax.vmap(of_samples)(batch) if batch else as_declared(feeds)
 

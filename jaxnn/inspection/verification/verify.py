@@ -46,6 +46,9 @@ def verify(
             dict or a `.npz`. Those may include the input.
         fp16: Also finds the blobs and weights that overflow, or lose most, in half precision.
         tolerance: The difference allowed, as a fraction of a blob's largest magnitude.
+
+    >>> jaxnn.verify(net, x).passed
+    True
     """
     options: Any = {"against": against, "fp16": fp16, "tolerance": tolerance, "seed": seed}
     return compare(net := _opened(model), inputs, as_loaded=net is not model, **options)

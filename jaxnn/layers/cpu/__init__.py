@@ -67,7 +67,7 @@ def samples_at_once(batch: Any) -> int:
     """How many samples of a batch to compute together, so as to stay in the cache."""
     arrays = jax.tree.leaves(batch)
     elements = sum(math.prod(x.shape[1:]) for x in arrays)
-    return CHUNK_ELEMENTS // elements if in_use() else len(arrays[0])
+    return CHUNK_ELEMENTS // elements if in_use() else arrays[0].shape[0]
 
 
 def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any]:

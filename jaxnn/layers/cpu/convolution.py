@@ -11,6 +11,7 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 from jax.typing import DTypeLike
 
 from jaxnn.layers import definitions
@@ -18,6 +19,7 @@ from jaxnn.layers.cpu import winograd, xla
 from jaxnn.layers.definitions import Geometry, Part
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.padding import pad
+from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import spans, taps
 
 _FEW_CHANNELS = 4
@@ -29,9 +31,10 @@ _WINOGRAD_TILES = 96
 """So many must share a kernel to pay for transforming it on each call."""
 
 
+@standard_promotion()
 def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     g, elements = geometry, math.prod(geometry.window)
-    if elements > xla.MOST_TAPS:
+    if elements > xla.MOST_TAPS or any(map(is_symbolic_dim, a.shape + b.shape)):
         return definitions.convolve(a, b, g, part)
     if part is Part.INPUT:
         return _spread(b, a, g)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxnn.layers.cpu import xla
 from jaxnn.layers.padding import pad
+from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import Sizes, taps
 
 
@@ -24,6 +25,7 @@ def largest(x: Array, window: Sizes, stride: Sizes) -> Array:
 
 
 @largest.defjvp
+@standard_promotion()
 def _largest_jvp(
     window: Sizes, stride: Sizes, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:

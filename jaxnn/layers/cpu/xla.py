@@ -55,8 +55,8 @@ def chunk_size(count: int, most: int) -> int:
 
 def in_chunks(function: Callable[[Any], Any], batch: Any, most: int) -> Any:
     """A function of a batch, applied to at most so many samples at a time."""
-    count = len(jax.tree.leaves(batch)[0])
-    if (size := chunk_size(count, most)) == count:
+    count = jax.tree.leaves(batch)[0].shape[0]
+    if jax.export.is_symbolic_dim(count) or (size := chunk_size(count, most)) == count:
         return function(batch)
     # Chunks are interleaved, so that a batch that is split among devices has each chunk split.
     chunks = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]).swapaxes(0, 1), batch)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.layers.promotion import standard_promotion
+
 
 def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs: Any) -> Any:
     """`exact(*xs)` with the derivative of `smooth`, which is computed only for a derivative."""
@@ -20,6 +22,7 @@ def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs:
     function = jax.custom_jvp(lambda *values: exact(*merged(values)))
 
     @function.defjvp
+    @standard_promotion()
     def derivative(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
         return function(*values), jax.jvp(lambda *v: smooth(*merged(v)), values, tangents)[1]
 

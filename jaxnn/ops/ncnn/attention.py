@@ -1,6 +1,7 @@
 """The attention types. A key or value cache is `(heads, length, size)`, and may be empty."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -38,11 +39,25 @@ class Attention(Layer):
         require(all(cache.ndim == 3 for cache in caches), "expects caches (heads, length, size)")
         return inputs[:count], inputs[count] if self.attn_mask else None, caches
 
+    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
+        sequences, mask, caches = self.unpack(inputs)
+        query, *current = self.heads(weights, sequences)
+        key, value = [jnp.concatenate(pair, 1) for pair in paired(caches, current)] or current
+        return self.attend(weights, query, key, value, mask), key, value
 
-def _appended(caches: Sequence[Array], *current: Array) -> Sequence[Array]:
+    def heads(self, weights: Weights, sequences: Sequence[Array]) -> Sequence[Array]:
+        """The query, and the new keys and values, each `(heads, length, size)`."""
+        return sequences
+
+    def attend(self, weights: Weights, *arrays: Any) -> Array:
+        """The output, from the query, all the keys and values, and the mask."""
+        raise NotImplementedError
+
+
+def paired(caches: Sequence[Array], current: Sequence[Array]) -> list[tuple[Array, Array]]:
     for cache, x in zip(caches, current):
         require(cache.shape[::2] == x.shape[::2], f"expects a cache ({len(x)}, n, {x.shape[2]})")
-    return [jnp.concatenate(pair, axis=1) for pair in zip(caches, current)] or current
+    return list(zip(caches, current))
 
 
 class SDPA(Attention, Quantizable, index=108):
@@ -57,12 +72,10 @@ class SDPA(Attention, Quantizable, index=108):
     def conform(self, *shapes: Shape) -> Sequence[Shape]:
         return [*(mat.viewed(shape, "chw") for shape in shapes[:3]), *shapes[3:]]
 
-    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
-        (query, key, value), mask, caches = self.unpack(inputs)
-        key, value = _appended(caches, key, value)
-        scale = self.scale or query.shape[-1] ** -0.5
+    def attend(self, weights: Weights, *arrays: Any) -> Array:
+        scale = self.scale or arrays[0].shape[-1] ** -0.5
         product = int8.dynamic_matmul if self.term else matmul
-        return layers.attention(query, key, value, mask, scale=scale, product=product), key, value
+        return layers.attention(*arrays, scale=scale, product=product)
 
 
 class MultiHeadAttention(Attention, BlockQuantizable, index=79):
@@ -115,26 +128,27 @@ class MultiHeadAttention(Attention, BlockQuantizable, index=79):
             y = matmul(x, weights[kernel])
         return y + weights[f"{name}_bias"]
 
-    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
-        def heads(name: str, x: Array) -> Array:
-            y = self.project(weights, name, x)
-            return y.reshape(len(y), self.num_heads, -1).swapaxes(0, 1)
+    def split(self, weights: Weights, name: str, x: Array) -> Array:
+        y = self.project(weights, name, x)
+        return y.reshape(len(y), self.num_heads, -1).swapaxes(0, 1)
 
-        sequences, mask, caches = self.unpack(inputs)
-        q, k, v = (*sequences, sequences[-1], sequences[-1])[:3]
-        if caches and len(sequences) > 1:
-            require(caches[1].shape[::2] == caches[0].shape[::2], "needs caches of one shape")
-            key, value = caches  # Cross-attention projects its memory on the first call only.
-        else:
-            key, value = _appended(caches, heads("k", k), heads("v", v))
-        scale = key.shape[-1] ** -0.5 if self.scale is None else self.scale
+    def heads(self, weights: Weights, sequences: Sequence[Array]) -> Sequence[Array]:
+        inputs = zip("qkv", (*sequences, sequences[-1], sequences[-1]))
+        return [self.split(weights, name, x) for name, x in inputs]
+
+    def attend(self, weights: Weights, *arrays: Any) -> Array:
+        scale = arrays[1].shape[-1] ** -0.5 if self.scale is None else self.scale
         product = int8.dynamic_matmul if self.term and not self.blocks else matmul
-        y = layers.attention(heads("q", q), key, value, mask, scale=scale, product=product)
-        return (
-            self.project(weights, "out", y.swapaxes(0, 1).reshape(-1, self.embed_dim)),
-            key,
-            value,
-        )
+        y = layers.attention(*arrays, scale=scale, product=product)
+        return self.project(weights, "out", y.swapaxes(0, 1).reshape(-1, self.embed_dim))
+
+    def __call__(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
+        sequences, mask, caches = self.unpack(inputs)
+        if not caches or len(sequences) == 1:
+            return super().__call__(weights, *inputs)
+        # Cross-attention projects its memory on the first call only.
+        require(caches[1].shape[::2] == caches[0].shape[::2], "needs caches of one shape")
+        return self.attend(weights, self.split(weights, "q", sequences[0]), *caches, mask), *caches
 
 
 class RotaryEmbed(Layer, index=109):

@@ -5,12 +5,11 @@ import struct
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxnn import layers
 from jaxnn.errors import Error, require
 from jaxnn.layers.arithmetic import sqrt
-from jaxnn.layers.pooling import sum_pool
 from jaxnn.ops.tflite.convolution import Strided, per_sample
 from jaxnn.ops.tflite.declaration import Fused, Movement
 from jaxnn.ops.tflite.operands import Real
@@ -39,10 +38,9 @@ class AVERAGE_POOL_2D(Pool):
         return self.pooled(layers.average_pool, x)
 
     def integers(self, x: Array) -> Array:
-        # Of the stored integers, with ties away from zero, and without any rescaling.
-        total = self.pooled(sum_pool, x + self.ins[0].zero_point)
-        count = jnp.broadcast_to(self.pooled(sum_pool, jnp.ones_like(x[:1, ..., :1])), total.shape)
-        return lax.div(total + jnp.sign(total) * (count // 2), count) - self.out.zero_point
+        # LiteRT does not rescale here.
+        stored = x + self.ins[0].zero_point
+        return self.pooled(layers.quantized_average_pool, stored) - self.out.zero_point
 
 
 class MAX_POOL_2D(Movement, Pool):

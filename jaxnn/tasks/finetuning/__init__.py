@@ -4,8 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from jax.typing import DTypeLike
+
 from jaxnn.errors import Error, require
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net, dtype_of, unpack
 from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
@@ -31,6 +33,7 @@ def finetune(
     mirror: bool = True,
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Net:
     """A new net, trained on a dataset and with its classes. It is `jaxnn finetune` in Python.
 
@@ -41,6 +44,10 @@ def finetune(
         freeze: Patterns of layer names, or "before:BLOB".
         mirror: Whether to mirror photos at random. A classifier's never are.
         checkpoints: A folder from which the same call resumes.
+        dtype: The type to compute in, such as `jnp.bfloat16`. By default, the net's own.
+
+    >>> finetune(net, "digits", epochs=1).metadata["labels"][:3]
+    ('0', '1', '2')
     """
     require(
         all(n is None or n > 0 for n in (epochs, batch_size)),
@@ -48,7 +55,8 @@ def finetune(
     )
     patterns = [freeze] if isinstance(freeze, str) else list(freeze) or None
     validation = None if val is None else Path(val)
-    settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed)
+    chosen = dtype_of(net if dtype is None else net.with_dtype(dtype))
+    settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed, chosen)
     return plan_for(Predictor(net, size=size), Path(data), settings).train(settings, checkpoints)
 
 

@@ -11,11 +11,11 @@ import optax
 from jax import Array
 
 from jaxnn import image
-from jaxnn.net import Net
+from jaxnn.core import Graph
 from jaxnn.tasks.datasets import class_folders
 from jaxnn.tasks.datasets.dataset import Example
 from jaxnn.tasks.finetuning.classes import declaring, samples_of
-from jaxnn.tasks.finetuning.plan import Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 
@@ -40,7 +40,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, how),
-        loss=_loss,
+        loss=Objective(lambda x: x, _loss),
         defaults=_DEFAULTS,
         maximize="accuracy",
         notes=notes,
@@ -62,9 +62,7 @@ def _cropped(photo: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return photo[top : top + size[0], left : left + size[1]]
 
 
-def _loss(net: Net, batch: Any) -> tuple[Array, dict[str, Array]]:
-    xs, labels = batch
-    logits = jax.vmap(net)(xs).reshape(len(xs), -1)
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), _SMOOTHING)
-    losses = optax.softmax_cross_entropy(logits, targets)
-    return losses.mean(), {"accuracy": logits.argmax(1) == labels}
+def _loss(_: Graph, y: Array, sample: Any) -> tuple[Array, dict[str, Array]]:
+    logits, label = y.ravel(), sample[1]
+    targets = optax.smooth_labels(jax.nn.one_hot(label, len(logits)), _SMOOTHING)
+    return optax.softmax_cross_entropy(logits, targets), {"accuracy": logits.argmax() == label}

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxnn.core import Graph
 from jaxnn.core.execution import infer_shapes
 from jaxnn.errors import Error, quoted
 from jaxnn.loaders.photos import load_reduced
@@ -23,7 +24,15 @@ from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.evaluation import find_class
 from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
 from jaxnn.tasks.finetuning.augmentation import Mosaics
-from jaxnn.tasks.finetuning.plan import MIRRORED, OWN_LOSS, Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.finetuning.plan import (
+    MIRRORED,
+    OWN_LOSS,
+    Defaults,
+    Objective,
+    Plan,
+    Settings,
+    fixed_size,
+)
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 
@@ -63,6 +72,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     notes = [f"the head keeps what it knows of {quoted(kept)}"] if kept else []
     if not known:
         notes = ["the model has no labels, so all classes are new: to keep some, give --labels"]
+    balance = yolo_losses.Balance.of(labels, len(training.names))
     return Plan(
         net=net,
         trained=trained,
@@ -71,7 +81,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         validation=validation,
         sampler=sampler,
         later_samplers=[replace(sampler, mosaic=False, strength=x) for x in _FADING],
-        loss=partial(_loss, head, how, yolo_losses.Balance.of(labels, len(training.names))),
+        loss=Objective(how.normalize, partial(_loss, head, balance)),
         defaults=_DEFAULTS,
         frozen=_stem(trained, blank),
         heads=[level.classes for level in head.levels if level.boxes],
@@ -121,11 +131,8 @@ def _stem(net: Net, x: Any) -> list[str]:
 
 
 def _loss(
-    head: yolo_head.Head, how: Preprocessing, balance: yolo_losses.Balance, net: Net, batch: Any
+    head: yolo_head.Head, balance: yolo_losses.Balance, graph: Graph, outputs: Any, sample: Any
 ) -> Array:
-    def of_photo(pixels: Array, truth: yolo_losses.Truth) -> Array:
-        rows = head.rows(unpack(net)[0], net(how.normalize(pixels)))
-        loss = yolo_losses.yolov8 if rows.anchors is None else yolo_losses.yolov5
-        return loss(rows, truth, balance)
-
-    return jax.vmap(of_photo)(*batch).mean()
+    rows = head.rows(graph, outputs)
+    loss = yolo_losses.yolov8 if rows.anchors is None else yolo_losses.yolov5
+    return loss(rows, sample[1], balance)

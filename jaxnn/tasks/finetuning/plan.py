@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,19 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
+from jax import Array
 
+from jaxnn.core import Graph
 from jaxnn.errors import require
-from jaxnn.net import ActivationScale, Net, Selection, unpack
+from jaxnn.net import Net, unpack
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.finetuning.batches import Batches, Sampler
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
-from jaxnn.training.steps import Loss
+from jaxnn.training.steps import Metrics
+from jaxnn.variables.kinds import ActivationScale, Selection
 
 DIGEST_LENGTH = 16
 OWN_LOSS = "to train it with a loss of your own, use net.cut(...) and jaxnn.fit"
@@ -40,6 +44,7 @@ class Settings:
     batch_size: int | None = None
     mirror: bool = True
     seed: int = 0
+    dtype: Any = None
 
     def frozen(self, net: Net) -> Selection:
         items = self.freeze or []
@@ -55,6 +60,27 @@ class Defaults:
     batch_size: int
 
 
+@dataclass(frozen=True)
+class Objective:
+    """A task's loss, in two parts, so that another loss can share the net's outputs."""
+
+    feed: Callable[[Any], Any]
+    """From the first array of a sample to the net's input."""
+    judge: Callable[[Graph, Any, Any], Any]
+    """From the graph, its outputs and the sample to the loss, or to that and a dict of metrics."""
+
+    def inputs(self, batch: Any) -> Any:
+        return jax.vmap(self.feed)(batch[0])
+
+    def of_outputs(self, net: Net, outputs: Any, batch: Any) -> tuple[Array, Metrics]:
+        result = jax.vmap(partial(self.judge, unpack(net)[0]))(outputs, batch)
+        losses, metrics = result if isinstance(result, tuple) else (result, {})
+        return losses.mean(), metrics
+
+    def __call__(self, net: Net, batch: Any) -> tuple[Array, Metrics]:
+        return self.of_outputs(net, jax.vmap(net)(self.inputs(batch)), batch)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     net: Net
@@ -65,7 +91,7 @@ class Plan:
     training: Dataset
     validation: Dataset
     sampler: Sampler
-    loss: Loss
+    loss: Objective
     defaults: Defaults
     later_samplers: Sequence[Sampler] = ()
     """They follow the first, each for an equal share of the epochs."""
@@ -92,7 +118,10 @@ class Plan:
             return replace(batches, sampler=sampler, seed=(settings.seed, epoch))
 
         options = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
-        run = self._digest((*options, settings.seed, *["no mirror"] * (not settings.mirror)))
+        unusual = ["no mirror"] * (not settings.mirror) + [settings.dtype] * (
+            settings.dtype is not None
+        )
+        run = self._digest((*options, settings.seed, *unusual))
         validation = Batches(self.validation.examples, self.sampler, size)
         fit(
             self.trained,
@@ -106,6 +135,7 @@ class Plan:
             trainable=(nnx.Param, ActivationScale),
             checkpoints=checkpoints and Path(checkpoints, run),
             chunked=True,
+            dtype=settings.dtype,
         )
         graph, weights = unpack(self.net)
         return Net(graph, {**weights, **unpack(self.trained)[1]})

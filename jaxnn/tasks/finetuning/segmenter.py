@@ -12,6 +12,7 @@ import optax
 from jax import Array
 from PIL import Image
 
+from jaxnn.core import Graph
 from jaxnn.errors import Error, quoted
 from jaxnn.loaders.photos import load_reduced
 from jaxnn.net import Net, unpack
@@ -26,9 +27,16 @@ from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.evaluation import find_class
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import placed, recolored
-from jaxnn.tasks.finetuning.plan import MIRRORED, OWN_LOSS, Defaults, Plan, Settings, fixed_size
+from jaxnn.tasks.finetuning.plan import (
+    MIRRORED,
+    OWN_LOSS,
+    Defaults,
+    Objective,
+    Plan,
+    Settings,
+    fixed_size,
+)
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings.reading import as_image
 
 _DEFAULTS = Defaults(epochs=10, least_steps=300, rate=4e-3, batch_size=4)
@@ -60,7 +68,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, (how.size or ())[::-1], settings.mirror),
-        loss=partial(_loss, how, bool(0 <= y.min() <= y.max() <= 1)),
+        loss=Objective(how.normalize, partial(_loss, bool(0 <= y.min() <= y.max() <= 1))),
         defaults=_DEFAULTS,
         heads=layers if notes else (),
         notes=notes + [MIRRORED] * settings.mirror,
@@ -112,18 +120,15 @@ def _samples(
         yield tuple(np.asarray(picture)[:, ::step] for picture in pair)
 
 
-def _loss(how: Preprocessing, gives_probabilities: bool, net: Net, batch: Any) -> Array:
-    def of_photo(pixels: Array, truth: Array) -> Array:
-        y = as_image(unpack(net)[0], net(how.normalize(pixels)))
-        if y.shape[:2] != truth.shape:
-            y = jax.image.resize(y, (*truth.shape, y.shape[-1]), "bilinear")
-        if gives_probabilities:
-            y = jnp.log(y + _LEAST_PROBABILITY) - jnp.log(1 - y + _LEAST_PROBABILITY)
-        if gives_probabilities or y.shape[-1] == 1:
-            targets = truth[..., None] == (np.arange(y.shape[-1]) if y.shape[-1] > 1 else 1)
-            losses = optax.sigmoid_binary_cross_entropy(y, targets.astype(y.dtype)).sum(-1)
-        else:
-            losses = optax.softmax_cross_entropy(y, jax.nn.one_hot(truth, y.shape[-1]))
-        return jnp.where(truth == masks.UNLABELLED, 0, losses).mean()
-
-    return jax.vmap(of_photo)(*batch).mean()
+def _loss(gives_probabilities: bool, graph: Graph, output: Array, sample: Any) -> Array:
+    y, truth = as_image(graph, output), sample[1]
+    if y.shape[:2] != truth.shape:
+        y = jax.image.resize(y, (*truth.shape, y.shape[-1]), "bilinear")
+    if gives_probabilities:
+        y = jnp.log(y + _LEAST_PROBABILITY) - jnp.log(1 - y + _LEAST_PROBABILITY)
+    if gives_probabilities or y.shape[-1] == 1:
+        targets = truth[..., None] == (np.arange(y.shape[-1]) if y.shape[-1] > 1 else 1)
+        losses = optax.sigmoid_binary_cross_entropy(y, targets.astype(y.dtype)).sum(-1)
+    else:
+        losses = optax.softmax_cross_entropy(y, jax.nn.one_hot(truth, y.shape[-1]))
+    return jnp.where(truth == masks.UNLABELLED, 0, losses).mean()

@@ -6,18 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from PIL import Image
 
 from jaxnn import image
-from jaxnn.net import Net, unpack
+from jaxnn.core import Graph
 from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets.dataset import Example
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import upscaling
-from jaxnn.tasks.finetuning.plan import MIRRORED, Defaults, Plan, Settings
+from jaxnn.tasks.finetuning.plan import MIRRORED, Defaults, Objective, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings.reading import as_image
@@ -32,6 +31,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     training, validation = datasets.for_training("image", data, settings.val, settings.seed)
     net = describe(predictor.net, task="image")
     size = how.size or tiling.tile_for((_PATCH, _PATCH))
+    residual = tiling if predictor.reading().is_residual else None
     return Plan(
         net=net,
         trained=net.cut(net.outputs),
@@ -39,7 +39,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, size, tiling, settings.mirror),
-        loss=partial(_loss, how, tiling if predictor.reading().is_residual else None),
+        loss=Objective(how.normalize, partial(_loss, how, residual)),
         defaults=_DEFAULTS,
         notes=[MIRRORED] * settings.mirror,
     )
@@ -67,14 +67,12 @@ def _samples(
         yield np.asarray(small), patch[margin : height - margin, margin : width - margin]
 
 
-def _loss(how: Preprocessing, residual: Tiling | None, net: Net, batch: Any) -> Array:
+def _loss(
+    how: Preprocessing, residual: Tiling | None, graph: Graph, output: Array, sample: Any
+) -> Array:
     """The mean absolute error, in shades."""
-    last = replace(how, channels_first=False)
-
-    def of_photo(small: Array, truth: Array) -> Array:
-        y = as_image(unpack(net)[0], net(how.normalize(small)))
-        if residual:
-            y += enlarged(last.normalize(small), residual)
-        return abs((y - last.normalize(truth)) / np.array(how.norm, np.float32)).mean()
-
-    return jax.vmap(of_photo)(*batch).mean()
+    last, (small, truth) = replace(how, channels_first=False), sample
+    y = as_image(graph, output)
+    if residual:
+        y += enlarged(last.normalize(small), residual)
+    return abs((y - last.normalize(truth)) / np.array(how.norm, np.float32)).mean()

@@ -1,0 +1,225 @@
+"""Training with batch statistics: in a file's BatchNorm layers, and in those that are put back.
+
+One that is put back is four more variables of a convolution. Outside training mode it is folded
+into the kernel and the bias, so everything else sees the file's own layers.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import flax.errors
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.extend.core import set_current_trace, take_current_trace
+
+from jaxnn import layers
+from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weights, rewrite, rules
+from jaxnn.core.execution import execute, infer_shapes
+from jaxnn.errors import Error, require
+from jaxnn.layers.activation import clip
+from jaxnn.layers.batch_statistics import moments
+from jaxnn.ops.ncnn import convolution
+from jaxnn.ops.ncnn.normalization import BatchNorm
+from jaxnn.ops.tflite.convolution import CONV_2D, TRANSPOSE_CONV
+from jaxnn.passes.head import heads
+from jaxnn.variables.kinds import Variables, value_of
+
+_EPS, _PREFIX = 1e-5, "norm_"
+_NAMES = "scale", "bias", "mean", "var"
+Statistics = dict[str, dict[str, Array]]
+"""By layer, and then by the name of the variable that follows each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Normalization(Op):
+    """Gives its input's mean and variance too. Without weights, it only measures those."""
+
+    needs: Layout = Layout.CHANNELS_LAST  # type: ignore[misc]
+    eps: float = _EPS
+    activation: Callable[[Array], Array] = lambda x: x
+
+    def __call__(self, weights: Weights, x: Array) -> tuple[Array, ...]:
+        mean, var = moments(x)
+        if weights:
+            w = weights
+            x = layers.batch_norm(x, mean, var, w["scale"], w["bias"], self.eps).astype(x.dtype)
+        return self.activation(x), mean, var
+
+
+def _of_layer(op: convolution.Filter) -> tuple[Op, Op]:
+    return op.edited(activation_type=type(op.activation_type).NONE), _Normalization(
+        activation=op.activate
+    )
+
+
+def _of_operator(op: CONV_2D) -> tuple[Op, Op]:
+    def activation(x: Array) -> Array:
+        return clip(x, *op.bounds) if op.fused_activation_function else x
+
+    plain = replace(op, fused_activation_function=0)
+    return plain, _Normalization(needs=Layout.FILE, activation=activation)
+
+
+_separated: Callable[[Op], tuple[Op, Op] | None] = rules(
+    lambda _: None, {convolution.Filter: _of_layer, CONV_2D | TRANSPOSE_CONV: _of_operator}
+)
+"""A convolution without its activation, and a normalisation that ends in that."""
+
+
+def is_put_back(own: Mapping[str, Any]) -> bool:
+    return f"{_PREFIX}mean" in own
+
+
+def has_layers(graph: Graph, variables: Variables) -> bool:
+    is_in_file = any(isinstance(node.op, BatchNorm) for node in graph.nodes)
+    return is_in_file or any(map(is_put_back, variables.values()))
+
+
+def folded(weights: Weights, own: Mapping[str, Any]) -> Weights:
+    """A layer's weights, with the BatchNorm that was put back after it."""
+    scale, bias, mean, var = (value_of(own[_PREFIX + name]) for name in _NAMES)
+    factor = scale / jnp.sqrt(var + _EPS)
+    return {"weight": weights["weight"] * factor, "bias": (weights["bias"] - mean) * factor + bias}
+
+
+def run(
+    graph: Graph,
+    weights: NetWeights,
+    variables: Mapping[str, Mapping[str, Any]],
+    feeds: Feeds,
+    names: tuple[str, ...],
+    dtype: Any,
+) -> tuple[list[Array], Statistics]:
+    """The named blobs in training mode, and the statistics. Nothing is folded into `weights`."""
+    affine = {
+        layer: {name: value_of(own[_PREFIX + name]) for name in _NAMES[:2]}
+        for layer, own in variables.items()
+        if is_put_back(own)
+    }
+    return _run(graph, weights, affine, feeds, names, dtype, training=True)
+
+
+def _run(
+    graph: Graph,
+    weights: NetWeights,
+    affine: NetWeights,
+    feeds: Feeds,
+    names: tuple[str, ...],
+    dtype: Any = None,
+    *,
+    training: bool,
+) -> tuple[list[Array], Statistics]:
+    needed = {node.name for node in graph.between(feeds, names)[0]}
+    blobs: dict[tuple[str, str], str] = {}
+
+    def measured(builder: Builder, node: Node) -> Node:
+        if node.name not in needed:
+            return node
+        if isinstance(node.op, BatchNorm) and training:
+            prefix, last = "", replace(node, op=_Normalization(eps=node.op.eps))
+        elif node.name in affine and (parts := _separated(node.op)):
+            prefix, name = _PREFIX, builder.names.fresh(node.name)
+            builder.append(replace(node, op=parts[0], outputs=(name,)))
+            builder.weights[name], last = (
+                affine[node.name],
+                Node(name, parts[1], (name,), node.outputs),
+            )
+        else:
+            return node
+        own = {(node.name, prefix + key): builder.names.fresh(key) for key in _NAMES[2:]}
+        blobs.update(own)
+        return replace(last, outputs=(*last.outputs, *own.values()))
+
+    ys = execute(*rewrite(graph, weights, measured), feeds, [*names, *blobs.values()], dtype)
+    statistics: Statistics = {}
+    for (layer, name), y in zip(blobs, ys[len(names) :]):
+        # A net that is called on a batch gives each sample a copy.
+        rows = y.reshape(-1, len(weights[layer]["bias"]))
+        statistics.setdefault(layer, {})[name] = jax.lax.stop_gradient(rows[0])
+    return ys[: len(names)], statistics
+
+
+def update(variables: Variables, statistics: Statistics, momentum: float) -> None:
+    """Moves the stored statistics toward a batch's."""
+
+    def write() -> None:
+        for layer, own in statistics.items():
+            for name, x in own.items():
+                variable = variables[layer][name]
+                variable.set_value(momentum * variable.get_value() + (1 - momentum) * x)
+
+    with take_current_trace() as trace:
+        pass
+    # Flax forbids writing from within a `jax.vmap`, lest a value for each sample leak out of it.
+    # These are the same for all samples, so they are written from just outside.
+    leaves = jax.tree.leaves((variables, statistics))
+    is_shared = hasattr(trace, "axis_data") and not any(
+        getattr(x, "_trace", None) is trace for x in leaves
+    )
+    try:
+        write()
+    except flax.errors.TraceContextError:
+        require(is_shared, _CLOSED_OVER)
+        try:
+            with set_current_trace(trace.parent_trace):
+                write()
+        except flax.errors.TraceContextError:
+            raise Error(_CLOSED_OVER) from None
+
+
+_CLOSED_OVER = (
+    "is in training mode, but cannot update its statistics from within this transformation: "
+    "pass the net to it as an argument, as to nnx.jit or nnx.grad, or call net.eval()"
+)
+
+
+def put_back(
+    graph: Graph,
+    weights: NetWeights,
+    variables: Variables,
+    samples: Iterable[Feeds],
+    chosen: Collection[str] | None,
+) -> None:
+    """Adds variables whose statistics are those of the samples, and which change no result."""
+    require(not graph.is_quantized, "is quantised: to put BatchNorm back, use net.dequantized()")
+    pending = iter(samples)
+    first = next(pending)
+    found = _candidates(graph, variables, first, chosen)
+    require(found, "has no convolution with a bias, after which to put BatchNorm back")
+    nothing: NetWeights = {name: {} for name in found}
+    measure = jax.jit(partial(_run, graph, affine=nothing, names=graph.outputs, training=False))
+    each = [jax.device_get(measure(weights, feeds=x)[1]) for x in chain([first], pending)]
+    for layer in each[0]:
+        means, variances = (np.array([x[layer][_PREFIX + n] for x in each]) for n in _NAMES[2:])
+        mean, var = means.mean(0), variances.mean(0) + means.var(0)
+        require(np.isfinite(var).all(), f"layer {layer!r} is not finite on the samples")
+        values = np.sqrt(var + np.float32(_EPS)), mean, mean, var
+        for name, kind, x in zip(_NAMES, [nnx.Param] * 2 + [nnx.BatchStat] * 2, values):
+            variables[layer][_PREFIX + name] = kind(jnp.array(x))
+
+
+def _candidates(
+    graph: Graph, variables: Variables, sample: Feeds, chosen: Collection[str] | None
+) -> list[str]:
+    """Folding leaves a bias. Heads and the layers on pooled features seldom had a BatchNorm."""
+    shapes, last = infer_shapes(graph, sample, graph.outputs), heads(graph)
+    shared = {tie.owner[0] for tie in graph.ties}
+
+    def can_have(node: Node) -> bool:
+        own = variables.get(node.name, {})
+        is_free = not (node.constant or node.name in shared or is_put_back(own))
+        return is_free and {"weight", "bias"} <= own.keys() and bool(_separated(node.op))
+
+    def had_one(node: Node) -> bool:
+        has_one = any(isinstance(n.op, BatchNorm) for n in graph.consumers[node.outputs[0]])
+        is_map = np.prod(shapes.get(node.outputs[0], 0)) > variables[node.name]["bias"].size
+        return bool(is_map) and not has_one and node.name not in last
+
+    nodes = filter(can_have, graph.nodes)
+    return [n.name for n in nodes if (had_one(n) if chosen is None else n.name in chosen)]

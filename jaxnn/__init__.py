@@ -12,6 +12,8 @@ from jaxnn.layers.multiclass import Detections, multiclass_nms
 from jaxnn.layers.nms import nms, soft_nms, weighted_nms
 from jaxnn.net import Net
 from jaxnn.ops.ncnn.custom import register_layer
+from jaxnn.pruning.optimize import optimize
+from jaxnn.pruning.prune import prune
 from jaxnn.quantization.quantize import quantize
 from jaxnn.training.fit import fit
 from jaxnn.training.history import History
@@ -35,6 +37,8 @@ __all__ = [
     "load",
     "multiclass_nms",
     "nms",
+    "optimize",
+    "prune",
     "quantize",
     "register_layer",
     "relative_adam",

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
+import jax
 import ncnn
 import numpy as np
 import pytest
@@ -106,3 +107,19 @@ def assert_converts(net, path, inputs):
     actual = run_ncnn(path, dict(zip(names[0], map(laid_out, inputs))), names[1])
     for ours, theirs in zip(actual, expected, strict=True):
         assert_close(ours, laid_out(theirs))
+
+
+@contextmanager
+def compilations():
+    """A list that gets an entry for each program that XLA compiles meanwhile."""
+    found = []
+
+    def listener(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            found.append(seconds)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)

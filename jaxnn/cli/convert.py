@@ -15,6 +15,7 @@ from jaxnn.errors import located, printable
 from jaxnn.files import contents, in_format_of, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import Net, unpack
+from jaxnn.pruning.optimize import optimized
 from jaxnn.tasks.preprocessing import Preprocessing
 
 Storage = StrEnum("Storage", ["fp32", "fp16", "bf16"])
@@ -43,6 +44,9 @@ def convert(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    optimize: Annotated[
+        bool, typer.Option("--optimize", help="Fold, fuse and remove layers, for the same results.")
+    ] = False,
     headers: Annotated[
         bool, typer.Option("--headers", help="Also write the .id.h and .mem.h that ncnn2mem does.")
     ] = False,
@@ -61,6 +65,9 @@ def convert(
             if how:
                 print(f"baked in: {how}")
                 net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
+            if optimize:
+                before, net = len(unpack(net)[0].nodes), Net(*optimized(*unpack(net)))
+                print(f"optimised: {before} layers became {len(unpack(net)[0].nodes)}")
             files = contents(net, output, storage and storage.value, strict=True)
             if headers:
                 files = unpack(net)[0].dialect.headers(unpack(net)[0], files, output)

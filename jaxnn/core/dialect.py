@@ -151,9 +151,13 @@ class Dialect(ABC):
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:
         """Tells a part what the whole knew of the blobs that have become its inputs."""
 
-    def propagate_types(self, graph: Graph) -> Graph:
-        """Tells each op the types of its inputs, after their producers have changed."""
+    def propagate_types(self, graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
+        """Tells each op the types of its inputs, after their producers or some blobs changed."""
         return graph
+
+    def completed(self, graph: Graph, weights: NetWeights) -> Model:
+        """With the layers that the runtime needs where a blob has several consumers."""
+        return graph, weights
 
     # Files
 

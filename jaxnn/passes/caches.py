@@ -98,7 +98,7 @@ def initial(graph: Graph, capacity: Any, examples: Feeds | None) -> State:
             f"tokens that they can hold, as in initial_state(capacity=256), not {capacity}"
         )
     shapes = infer_shapes(graph, examples, results(graph)) if examples else _one_token(graph)
-    state = {LENGTH: jnp.asarray(np.int32(0))}
+    state = {LENGTH: jax.device_put(np.int32(0))}
     for node in _attention_layers(graph):
         for name, blob in zip(node.inputs[-2:], node.inputs[1:3]):
             if isinstance(op := node.op, MultiHeadAttention):

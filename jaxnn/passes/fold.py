@@ -20,15 +20,16 @@ from jaxnn.core import (
     rules,
 )
 from jaxnn.ops.ncnn import activation as ncnn
-from jaxnn.ops.ncnn.arithmetic import BinaryOp
+from jaxnn.ops.ncnn.arithmetic import BinaryOp, Dropout
 from jaxnn.ops.ncnn.basic import MemoryData
 from jaxnn.ops.ncnn.convolution import Convolution
 from jaxnn.ops.ncnn.linear import InnerProduct
-from jaxnn.ops.ncnn.normalization import BatchNorm, Scale
-from jaxnn.ops.tflite.activation import RELU
-from jaxnn.ops.tflite.arithmetic import ADD, MUL, SUB
+from jaxnn.ops.ncnn.normalization import BatchNorm, Bias, Scale
+from jaxnn.ops.tflite.activation import RELU, RELU_0_TO_1
+from jaxnn.ops.tflite.arithmetic import ADD, DIV, MUL, SUB
 from jaxnn.ops.tflite.declaration import Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
+from jaxnn.passes.bypass import named_blobs
 
 _DEVIATION_FOR_ZERO = 1e-4
 Affine = tuple[Any, Any]
@@ -47,15 +48,17 @@ def _batch_norm(op: BatchNorm, own: Arrays, rank: int) -> Affine:
 
 
 def _arithmetic(kind: str, value: Any) -> Affine | None:
-    return (
-        None
-        if value is None
-        else {"ADD": (1, value), "SUB": (1, -value), "MUL": (value, 0)}.get(kind)
-    )
+    if value is None:
+        return None
+    if kind == "DIV":
+        return (1 / value, 0) if np.all(value) else None
+    return {"ADD": (1, value), "SUB": (1, -value), "RSUB": (-1, value), "MUL": (value, 0)}.get(kind)
 
 
 def _binary(op: BinaryOp, own: Arrays, rank: int) -> Affine | None:
     value: Any = np.float32(op.b) if op.with_scalar else own.get("data")
+    if np.ndim(value) == 1 and rank > 2:  # ncnn tries a vector on the channels first.
+        value = value.reshape(-1, *[1] * (rank - 1))
     return _arithmetic(op.op_type.name, value if np.ndim(value) in (0, rank) else None)
 
 
@@ -73,14 +76,17 @@ _affine: Callable[..., Affine | None] = rules(
         Scale: lambda op, own, rank: (
             _along_first(rank, own["scale"], own.get("bias", 0)) if own else None
         ),
+        Bias: lambda op, own, rank: _along_first(rank, 1, own["bias"]) if rank > 2 else None,
+        Dropout: lambda op, *_: (np.float32(op.scale), 0),
         BinaryOp: _binary,
-        ADD | SUB | MUL: _operator,
+        ADD | SUB | MUL | DIV: _operator,
     },
 )
 _channel_axis: Callable[[Op], int | None] = rules(
     lambda _: None,
     {
         ncnn.Projection: lambda op: None if op.activation_type or getattr(op, "term", 0) else 0,
+        BatchNorm: lambda _: 0,
         InnerProduct: lambda op: None if op.activation_type or op.term else -1,
         Filter: lambda op: -1 if _is_plain(op) and {1, op.roles[2]} <= op.stored.keys() else None,
     },
@@ -112,7 +118,12 @@ def _with_activation(op: Op, after: Op) -> Op | None:
     ):
         return op.edited(activation_type=ncnn.Activation[found[0]], activation_params=found[1:])
     is_fusible = isinstance(op, Fused) and _is_plain(op) and not op.only_moves
-    if is_fusible and isinstance(after, RELU) and op.kind in _FUSING:
+    if (
+        is_fusible
+        and isinstance(after, RELU)
+        and not isinstance(after, RELU_0_TO_1)
+        and op.kind in _FUSING
+    ):
         return replace(op, fused_activation_function=after.activation)  # type: ignore[call-arg]
     return None
 
@@ -121,17 +132,21 @@ _FUSING = "CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "FULLY_CONNECTED", "ADD", "
 """The operators whose activation every kernel and delegate of LiteRT applies."""
 
 
+def ranks_of(shapes: Mapping[str, Shape]) -> dict[str, int]:
+    return {name: len(shape) for name, shape in shapes.items()}
+
+
 def fold(
     graph: Graph,
     weights: NetWeights,
-    shapes: Mapping[str, Shape],
+    ranks: Mapping[str, int],
     may_change: Callable[[Node], bool],
 ) -> Model:
     """A layer keeps its name, and takes the output of the last that it absorbs.
 
-    `shapes` has those of the blobs, as far as they are known.
+    `ranks` has those of the blobs, as far as they are known.
     """
-    absorbed: set[str] = set()
+    absorbed, named = set[str](), named_blobs(graph)
     stored = {
         node.outputs[0]: node
         for node in graph.nodes
@@ -140,17 +155,18 @@ def fold(
 
     def scaled(node: Node, own: Weights, after: Node) -> Arrays | None:
         op: Any = node.op
-        rank = len(shapes.get(node.outputs[0], ())) or getattr(op, "rank", -1) + 1
+        rank = ranks.get(node.outputs[0]) or getattr(op, "rank", -1) + 1
+        factors = "scale" if isinstance(op, BatchNorm) else "weight"
         sources = [stored[name].name for name in after.inputs[1:] if name in stored] or [after.name]
         theirs = {key: np.asarray(x) for key, x in weights.get(sources[0], {}).items()}
         if (
             (axis := _channel_axis(op)) is None
-            or "weight" not in own
+            or factors not in own
             or not rank
             or not (affine := _affine(after.op, theirs, rank))
         ):
             return None
-        kernel = np.asarray(own["weight"])
+        kernel = np.asarray(own[factors])
         if not all(
             np.size(x) == 1 or np.size(x) == x.shape[axis] == kernel.shape[-1] for x in affine
         ):
@@ -158,7 +174,8 @@ def fold(
         factor, shift = (np.float32(np.ravel(x)) for x in affine)
         bias = np.asarray(own.get("bias", np.zeros(kernel.shape[-1])), np.float32)
         return {
-            "weight": kernel if (factor == 1).all() else kernel * factor,
+            **own,
+            factors: kernel if (factor == 1).all() else kernel * factor,
             "bias": bias * factor + shift,
         }
 
@@ -166,9 +183,13 @@ def fold(
         if node.name in absorbed or not may_change(node):
             return None if node.name in absorbed else node
         arrays = builder.weights
-        if isinstance(node.op, Convolution) and len(shapes.get(node.inputs[0], ())) == 1:
+        if (
+            isinstance(node.op, Convolution)
+            and not node.op.dynamic
+            and ranks.get(node.inputs[0]) == 1
+        ):
             node, arrays[node.name] = _as_inner_product(node, node.op, arrays[node.name])
-        while len(node.outputs) == 1 and node.outputs[0] not in graph.outputs:
+        while len(node.outputs) == 1 and node.outputs[0] not in named:
             after, *others = graph.consumers[node.outputs[0]] or [node, node]
             if others or not may_change(after) or after.inputs[0] != node.outputs[0]:
                 break
@@ -191,7 +212,7 @@ def fold(
 
 def _with_new_bias(op: Any) -> Op:
     if not isinstance(op, Operator):
-        return op.edited(bias_term=1)
+        return op if isinstance(op, BatchNorm) else op.edited(bias_term=1)
     for index in op.stored:
         op = op.with_operand(index, data=b"")
     return op

@@ -66,7 +66,8 @@ def evaluate(
         split: "train", "val" or "test". A dataset without splits is used whole.
         runtime: Runs the model in ncnn or LiteRT.
 
-    >>> evaluate(jaxnn.tasks.describe(net, norm=1 / 255), "digits")["accuracy"] > 0.9
+    >>> described = jaxnn.tasks.describe(net, labels=list("0123456789"), norm=1 / 255)
+    >>> evaluate(described, "digits")["accuracy"] > 0.9
     True
     """
     require(split in SPLITS, f"the split must be one of {quoted(SPLITS)}, not {split!r}")

@@ -11,6 +11,7 @@ from tests.oracle import assert_close
 def calls(x):
     """For each public function, a call with `x` giving an array of any shape."""
     image, rows, kernel = x(4, 4, 4), x(3, 4), x(2, 2, 4, 2)
+    is_float = image.dtype == np.float32
     return {
         "adaptive_pool": lambda f: f(image, (3, 3)),
         "attention": lambda f: f(image, image, image, scale=2),
@@ -34,6 +35,9 @@ def calls(x):
         "lstm": lambda f: f(rows % 2, (x(1), x(1)), x(4, 4) % 2, x(1, 4) % 2, x(4) % 2),
         "max_pool": lambda f: f(image, 2, 1, [(1, 1)] * 2),
         "pad": lambda f: f(image, [(1, 1)], -0.5),
+        "quantized_average_pool": lambda f: f(
+            image.astype(np.int32 if is_float else np.uint8), 2, 1
+        ),
         "relu": lambda f: f(image, 2),
         "resize": lambda f: f(image, (7, 5)),
         "rms_norm": lambda f: f(image, -1, 1e-3),

@@ -27,7 +27,7 @@ from jaxnn.core import Builder, Graph, Model, Names, NetWeights, Node, Shape, Te
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, require
 from jaxnn.passes.cut import cut
-from jaxnn.passes.fold import fold
+from jaxnn.passes.fold import fold, ranks_of
 
 Pattern = Callable[[Expr], Expr | None]
 
@@ -234,7 +234,9 @@ class Emitter(Builder, ABC):
         graph = cut(graph, graph.outputs, graph.inputs)
         found = infer_shapes(graph, declared_feeds(graph), graph.outputs)
         assert [found[name] for name in outputs] == [y.shape for y in ends]
-        return self.completed(*fold(graph, weights, found, lambda node: node.name not in self.kept))
+        return self.completed(
+            *fold(graph, weights, ranks_of(found), lambda node: node.name not in self.kept)
+        )
 
     def output(self, y: Expr, earlier: Collection[str]) -> str:
         blob = self.get(y, range(y.ndim))

@@ -8,6 +8,7 @@ from typing import Any
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
 from jaxnn.errors import Error, warn
 from jaxnn.formats.ncnn import calling
+from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.loaders import identify, ncnn
 from jaxnn.loaders.atomic import write_together
@@ -20,6 +21,7 @@ class NcnnDialect(Dialect):
     name, suffixes = "ncnn", ncnn.SUFFIXES
     quantizer, runtime = NcnnQuantizer(), Ncnn
     tensors = staticmethod(calling.tensors)
+    completed = staticmethod(with_splits)
     hint = staticmethod(calling.hint)
     rearrange = staticmethod(calling.rearrange)
     read_weights = staticmethod(ncnn.read_weights)

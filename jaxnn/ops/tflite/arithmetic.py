@@ -21,7 +21,7 @@ from jaxnn.ops.tflite.linear import multiplier
 from jaxnn.ops.tflite.operands import Free, Index, Real
 
 
-class _Unary(Operator, abstract=True):
+class Unary(Operator, abstract=True):
     function: ClassVar[Callable[..., Array]]
 
     def compute(self, x: Array) -> Array:
@@ -40,10 +40,10 @@ def declare(base: type[Operator], **functions: Callable[..., Array]) -> None:
         type(name, (base,), {"function": function, "__module__": __name__})
 
 
-declare(_Unary, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
-declare(_Unary, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, LOGICAL_NOT=jnp.logical_not)
+declare(Unary, CEIL=jnp.ceil, FLOOR=jnp.floor, ROUND=jnp.round, NEG=jnp.negative)
+declare(Unary, SIN=jnp.sin, COS=jnp.cos, SQUARE=jnp.square, LOGICAL_NOT=jnp.logical_not)
 declare(Binary, LOGICAL_AND=jnp.logical_and, LOGICAL_OR=jnp.logical_or, FLOOR_MOD=jnp.mod)
-declare(_Unary, SIGN=jnp.sign)
+declare(Unary, SIGN=jnp.sign)
 declare(Binary, ATAN2=jnp.arctan2)
 
 

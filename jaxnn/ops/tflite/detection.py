@@ -129,4 +129,4 @@ class NON_MAX_SUPPRESSION_V4(NON_MAX_SUPPRESSION_V5):
     def compute(  # type: ignore[override]
         self, corners: Real, scores: Real, most: Index, overlap: Real, floor: Real
     ) -> tuple[Array, ...]:
-        return super().compute(corners, scores, most, overlap, floor, jnp.zeros(()))[::2]
+        return super().compute(corners, scores, most, overlap, floor, jnp.zeros_like(floor))[::2]

@@ -28,7 +28,7 @@ from jaxnn.errors import Error, located, quoted, require
 from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import table as tables
 from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable
-from jaxnn.passes.fold import fold
+from jaxnn.passes.fold import fold, ranks_of
 from jaxnn.quantization.calibration import activation_ranges
 from jaxnn.quantization.ncnn.blobs import is_quantized
 from jaxnn.quantization.ncnn.dequantizing import dequantize, stored_anew
@@ -44,7 +44,7 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     (original, unfolded), (method, keep_float, table, *_) = model, options
     with located(original.source):
         first = next(samples) if samples else None
-        graph, weights = fold(original, unfolded, _shapes(original, first), _is_folded)
+        graph, weights = fold(original, unfolded, ranks_of(_shapes(original, first)), _is_folded)
     possible = [replace(node, op=op) for node in graph.nodes if (op := _int8_form(node.op))]
     nodes = [node for node in possible if node.name not in keep_float]
     scales: Any = table and tables.read(table, possible)

@@ -12,6 +12,7 @@ from jaxnn.ops.tflite.control_flow import Calling
 from jaxnn.ops.tflite.custom import Opaque
 from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
+from jaxnn.passes.bypass import bypass
 from jaxnn.passes.dataflow import only_converts
 
 
@@ -73,31 +74,12 @@ def dequantize(graph: Graph, weights: NetWeights) -> Model:
             t and t.quantized and not t.dequantized for t in (*op.operands, *op.results)
         ):
             raise Error(f"{node} is quantised, and its float form is not known")
-    # Of a conversion's two names, that of an input or an output of the net stays.
-    names: dict[str, str] = {}
-    removed = set()
-    for node in filter(only_converts, graph.nodes):
-        source, (target,) = names.get(node.inputs[0], node.inputs[0]), node.outputs
-        if target not in graph.outputs:
-            names[target] = source
-        elif source in (*graph.inputs, *graph.outputs):
-            continue
-        else:
-            names = {old: target if new == source else new for old, new in names.items()}
-            names[source] = target
-        removed.add(node.name)
-
-    def in_floats(node: Node) -> Node | None:
-        return (
-            None
-            if node.name in removed
-            else replace(node, op=float_op(node.op)).renamed(names, names)
-        )
-
+    graph = bypass(graph, only_converts)
     siblings = tuple(dequantize(each, {})[0] for each in graph.siblings)
     unread = tuple(
         (n, t.with_encoding_of(Tensor(())) if t.quantized else t) for n, t in graph.input_types
     )
-    return propagate_types(
-        map_nodes(graph, in_floats, siblings=siblings, input_types=unread)
-    ), weights
+    floats = map_nodes(
+        graph, lambda n: replace(n, op=float_op(n.op)), siblings=siblings, input_types=unread
+    )
+    return propagate_types(floats), weights

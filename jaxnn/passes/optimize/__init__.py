@@ -1,0 +1,88 @@
+"""The same results from fewer layers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, map_nodes, rewrite, rules
+from jaxnn.passes.bypass import bypass, named_blobs
+from jaxnn.passes.dataflow import only_moves
+from jaxnn.passes.fold import fold, ranks_of
+from jaxnn.passes.optimize import ncnn, tflite
+from jaxnn.passes.optimize.context import Context
+
+_is_idle = rules(lambda *_: False, ncnn.IDLE | tflite.IDLE)
+_of_constants = rules(lambda *_: None, ncnn.CONSTANTS | tflite.CONSTANTS)
+_simpler = rules(lambda *_: None, ncnn.SIMPLER | tflite.SIMPLER)
+_in_float32 = rules(lambda _, node, __: node, ncnn.IN_FLOAT32 | tflite.IN_FLOAT32)
+"""Has the named weights of a node saved without rounding."""
+
+
+def simplified(graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -> Model:
+    """One entry point. `shapes` has those of its blobs that the file fixes."""
+    original, start, quantizer = graph, weights, graph.dialect.quantizer
+
+    def may_change(node: Node) -> bool:
+        """Integers round, so that the same arithmetic in another order gives other results."""
+        is_exact = not quantizer.rounds(node.op) or _moves_integers(node, original)
+        in_floats = original.int8_blobs.isdisjoint((*node.inputs, *node.outputs))
+        return is_exact and in_floats and not node.op.unsupported
+
+    ranks, before = _ranks(graph, shapes), None
+    while graph.nodes != before:
+        before, known = graph.nodes, Context(Builder(graph, weights), shapes, ranks, {})
+        graph = bypass(graph, partial(_can_go, known, may_change))
+        graph, weights = _rewritten(graph, weights, known, may_change)
+        graph, weights = fold(_without_dead(graph), weights, ranks, may_change)
+
+    def stored_exactly(node: Node) -> Node:
+        old, new = start.get(node.name, {}), weights.get(node.name, {})
+        changed = {n for n, x in new.items() if n not in old or not np.array_equal(x, old[n])}
+        return _in_float32(node.op, node, changed) if changed else node
+
+    graph = graph.dialect.propagate_types(map_nodes(graph, stored_exactly), original.tensors)
+    return graph.dialect.completed(graph, weights)
+
+
+def _moves_integers(node: Node, graph: Graph) -> bool:
+    blobs = [graph.tensor(name) for name in (*node.inputs, *node.outputs)]
+    is_alike = all(t.encodes_like(blobs[0]) for t in blobs) and not any(node.op.weights())
+    return only_moves(node.op) and is_alike
+
+
+def _can_go(known: Context, may_change: Callable[[Node], bool], node: Node) -> bool:
+    return may_change(node) and _is_idle(node.op, node, known)
+
+
+def _ranks(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
+    ranks = ranks_of(shapes)
+    for node in graph.nodes:
+        if node.outputs and (found := ncnn.rank(node.op, *map(ranks.get, node.inputs))):
+            for name in node.outputs:
+                ranks.setdefault(name, found)
+    return ranks
+
+
+def _rewritten(
+    graph: Graph, weights: NetWeights, known: Context, may_change: Callable[[Node], bool]
+) -> Model:
+    producers: dict[str, Node] = {}
+
+    def rule(builder: Builder, node: Node) -> Node:
+        if may_change(node):
+            context = replace(known, builder=builder, producers=producers)
+            for table in (_of_constants, _simpler):
+                node = table(node.op, node, context) or node
+            producers.update(dict.fromkeys(node.outputs, node))
+        return node
+
+    return rewrite(graph, weights, rule)
+
+
+def _without_dead(graph: Graph) -> Graph:
+    """What jaxnn cannot run may have effects that it does not see."""
+    effects = [name for n in graph.nodes if n.op.unsupported for name in (*n.inputs, *n.outputs)]
+    needed = {node.name for node in graph.between((), [*named_blobs(graph), *effects])[0]}
+    return map_nodes(graph, lambda n: n if n.name in needed or n.op.unsupported else None)

@@ -1,0 +1,99 @@
+"""Which channels to remove, given what each is worth and what each costs."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxnn.core import Shape
+from jaxnn.passes.channels import Dependencies
+from jaxnn.passes.channels.flow import FIXED, Ids
+
+_PACK, _FEWEST = 16, 4
+"""The runtimes pack up to 16 channels into a vector, or else 8 or 4. Other counts are slower."""
+_FLOPS_FOR_AN_ELEMENT = 60
+"""A runtime also spends time on each element of a blob, which FLOPs leave out."""
+
+
+class Budget:
+    """A family is the groups that pass through the same blobs, and so cost the same."""
+
+    def __init__(
+        self, found: Dependencies, flops: Mapping[str, int], shapes: Mapping[str, Shape]
+    ) -> None:
+        self._groups, self.layers = found.groups, [name for name in flops if flops[name]]
+        self._flops = np.array([flops[name] for name in self.layers], float)
+        blobs = list(found.blobs.items())
+        uses = np.zeros((len(blobs) + 1, found.count), np.int32)
+        for row, (_, x) in zip(uses, blobs):
+            row[:] = np.bincount(found.groups[x.ids], minlength=found.count)
+        uses[-1, FIXED] = 1
+        kinds, self._family = np.unique(uses, axis=1, return_inverse=True)
+        self._sizes = np.bincount(self._family)
+        self._ladders = [
+            [size]
+            if column[-1]
+            else _ladder(size, (column * size != uses.sum(1))[column > 0].any())
+            for size, column in zip(self._sizes.tolist(), kinds.T)
+        ]
+        # A layer's FLOPs are in proportion to what is left of its kernel's inputs and outputs.
+        kernels = [
+            found.flows[n].slices.get("weight", {}) if n in found.flows else {} for n in self.layers
+        ]
+        self._sides = [
+            self._shares([k.get(axis, np.array([FIXED])) for k in kernels]) for axis in (-2, -1)
+        ]
+        elements = np.array([math.prod(shapes[name]) for name, _ in blobs])
+        self._elements = elements @ self._shares([x.ids for _, x in blobs])
+
+    def _shares(self, axes: Sequence[Ids]) -> np.ndarray:
+        """For each axis, the part of it that one group of each family makes up."""
+        families = (self._family[self._groups[ids]] for ids in axes)
+        counts = [np.bincount(x, minlength=len(self._sizes)) / len(x) for x in families]
+        return np.reshape(counts, (len(axes), len(self._sizes))) / self._sizes
+
+    def _of_layers(self, sizes: np.ndarray) -> np.ndarray:
+        return self._flops * (sizes @ self._sides[0].T) * (sizes @ self._sides[1].T)
+
+    def _share(self, sizes: np.ndarray) -> float:
+        return float(self._of_layers(sizes).sum() / self._flops.sum())
+
+    def least(self) -> dict[str, float]:
+        """Each layer's share of the original FLOPs, with every channel removed that can be."""
+        flops = self._of_layers(np.array([ladder[0] for ladder in self._ladders]))
+        return dict(zip(self.layers, flops / self._flops.sum()))
+
+    def choose(self, kept: np.ndarray, worth: np.ndarray, share: float) -> np.ndarray:
+        """Removes more groups, always those that lose least for the time that they save."""
+        order = [g for g in np.argsort(-worth, kind="stable") if kept[g]]
+        ranked = [[g for g in order if self._family[g] == f] for f in range(len(self._sizes))]
+        sizes = np.array(list(map(len, ranked)))
+
+        def time(sizes: np.ndarray) -> np.ndarray:
+            return self._of_layers(sizes).sum(-1) + _FLOPS_FOR_AN_ELEMENT * sizes @ self._elements
+
+        while self._share(sizes) > share + 1e-9:
+            steps = [
+                (family, max(lower))
+                for family, ladder in enumerate(self._ladders)
+                if (lower := [n for n in ladder if n < sizes[family]])
+            ]
+            trials = np.tile(sizes, (len(steps), 1))
+            trials[(range(len(steps)), [family for family, _ in steps])] = [n for _, n in steps]
+            losses = np.array([worth[ranked[f][n : sizes[f]]].sum() for f, n in steps])
+            sizes = trials[np.argmin(losses / np.maximum(time(sizes) - time(trials), 1e-9))]
+        result = np.zeros_like(kept)
+        for groups, size in zip(ranked, sizes):
+            result[groups[:size]] = True
+        return result
+
+
+def _ladder(size: int, is_part: bool) -> list[int]:
+    """The sizes that a family may have. A part of a blob leaves the blob's packing as it was.
+
+    >>> _ladder(40, is_part=False), _ladder(22, is_part=True)
+    ([4, 8, 16, 32, 40], [6, 14, 22])
+    """
+    if is_part and size % _FEWEST:
+        return sorted({size, *range(size, _FEWEST - 1, -_PACK // 2)})
+    return [*(n for n in (_FEWEST, _PACK // 2) if n < size), *range(_PACK, size, _PACK), size]

@@ -1,0 +1,136 @@
+"""`jaxnn.prune`."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxnn.core import Feeds, Graph, Model, NetWeights, calling, signatures
+from jaxnn.errors import Error, located, quoted, require, warn
+from jaxnn.inspection.summary.tracing import trace
+from jaxnn.net import Net, derived, unpack
+from jaxnn.passes import channels
+from jaxnn.pruning import ranking, reconstruction
+from jaxnn.pruning.budget import Budget
+from jaxnn.pruning.optimize import optimized
+
+MOST_SAMPLES = 128
+_ROUNDS = 4
+"""Channels are ranked anew so many times, since what one is worth depends on which are left."""
+
+
+def prune(net: Net, samples: Iterable[Any], *, flops: float = 0.5) -> Net:
+    """A new float net with whole channels removed. Its inputs and outputs keep their shapes.
+
+    The net is first optimised. The channels that matter least to its outputs go, in the multiples
+    that the runtimes pack, and those that stay make up for them as far as least squares can.
+    `distill` or `tasks.finetune(teacher=...)` wins back more of the accuracy.
+
+    Args:
+        samples: Inputs like those in use, of which the first 128 are read. Each is an array, a
+            tuple or a dict. FLOPs are counted at the size of the first.
+        flops: The share of the FLOPs to keep at most, above 0 and up to 1.
+
+    Raises:
+        Error: The share cannot be reached. The message has the smallest that can.
+
+    >>> small = jaxnn.prune(net, xs, flops=0.5)
+    >>> small.summary().flops <= 0.5 * net.summary().flops
+    True
+    """
+    if not isinstance(net, Net):
+        raise Error(f"can only prune a jaxnn.Net, not {type(net).__name__}")
+    with located((graph := unpack(net)[0]).source):
+        check_share(flops)
+        feeds = list(itertools.islice(calling.each(graph, samples), MOST_SAMPLES))
+        for index, each in enumerate(feeds):
+            is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves(each))
+            require(is_finite, f"sample {index} has NaN or an infinity")
+        reals = [{n: graph.tensor(n).dequantize(x) for n, x in each.items()} for each in feeds]
+    model = prepared(net)
+    with located(graph.source):
+        return derived(*_pruned(*model, reals, flops))
+
+
+def check_share(flops: Any) -> None:
+    if not isinstance(flops, numbers.Real) or not 0 < float(flops) <= 1:
+        raise Error(f"the share of the FLOPs to keep must be above 0 and at most 1, not {flops!r}")
+
+
+def prepared(net: Net) -> Model:
+    """The optimised float model that is pruned."""
+    graph, weights = unpack(net)
+    with located(graph.source):
+        require(
+            not graph.siblings,
+            f"has the other entry points {quoted(signatures.other_names(graph))}, which would "
+            "keep the old weights: prune net.cut(net.outputs), which has only this one",
+        )
+        if any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes):
+            warn(f"{graph.source}: is quantised, so it is pruned in floats: quantize can follow")
+            graph, weights = graph.dialect.quantizer.dequantize(graph, weights)
+    return optimized(graph, weights)
+
+
+def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Feeds], share: float) -> Model:
+    known = trace(
+        graph, [np.shape(samples[0][n]) if n in samples[0] else None for n in graph.inputs]
+    )
+    for node in graph.nodes:
+        require(node.name not in known.problems, f"{node} {known.problems.get(node.name)}")
+    if share == 1:
+        return graph, weights
+    require(any(known.flops.values()), "has no convolution or matrix product to prune")
+    found = channels.dependencies(graph, known.shapes)
+    budget = Budget(found, known.flops, known.shapes)
+    _check_reachable(share, budget.least(), found)
+    readings = {
+        layer: flow.reading
+        for layer, flow in found.flows.items()
+        if flow.reading and found.groups[flow.reading.ids].any()
+    }
+    moments = reconstruction.measure(graph, weights, readings, samples)
+    worth = ranking.ranker(graph, found, readings, moments, samples)
+    kept, masked = np.ones(found.count, bool), dict(weights)
+    for step in range(1, _ROUNDS + 1):
+        kept = budget.choose(kept, worth(masked), share ** (step / _ROUNDS))
+        for layer, reading in readings.items():
+            if not (stays := kept[found.groups[reading.ids]]).all():
+                masked[layer] = reconstruction.compensated(
+                    weights[layer], reading, moments[layer], stays
+                )
+    return _as_stored(*channels.without(graph, masked, found, kept))
+
+
+def _check_reachable(
+    share: float, least: Mapping[str, float], found: channels.Dependencies
+) -> None:
+    if (total := sum(least.values())) <= share + 1e-9:
+        return
+    largest = sorted(least, key=lambda layer: -least[layer])[:4]
+    listed = ", ".join(f"{layer!r} ({least[layer]:.1%})" for layer in largest)
+    kinds = {node.op.kind: node.name for node in reversed(found.opaque)}
+    held = [f"{layer} ({kind})" for kind, layer in kinds.items()]
+    raise Error(
+        f"cannot be pruned to {share:g} of its FLOPs: the smallest share is "
+        f"{min(math.ceil(total * 1000) / 1000, 1):g}. Most of that is in {listed}. A layer keeps "
+        "at least 4 channels, and all that are the net's inputs or outputs"
+        + (f", or that pass through {quoted(held)}" if held else "")
+    )
+
+
+def _as_stored(graph: Graph, weights: NetWeights) -> Model:
+    """Rounds what a file has in half precision, so that saving changes no result."""
+    types: Mapping[Any, Any] = {"fp16": np.float16, "bf16": jnp.bfloat16}
+    rounded: dict[str, Any] = {}
+    for node in graph.nodes:
+        for spec in node.op.weights():
+            x = np.asarray(weights[node.name][spec.name])
+            stored = x.astype(types.get(graph.dialect.storage_name(node, spec), x.dtype))
+            rounded.setdefault(node.name, {})[spec.name] = stored.astype(x.dtype)
+    return graph, rounded

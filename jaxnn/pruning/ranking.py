@@ -1,0 +1,78 @@
+"""What each group of channels is worth: its Fisher information (Theis et al., arXiv:1801.05787).
+
+It estimates the squared change of the outputs if the group gave only its mean.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxnn.core import Feeds, Graph, NetWeights
+from jaxnn.core.execution import execute
+from jaxnn.layers import cpu
+from jaxnn.layers.linear import einsum
+from jaxnn.passes.channels import Dependencies
+from jaxnn.passes.channels.flow import Reading
+from jaxnn.passes.logits import smooth_part
+from jaxnn.pruning.reconstruction import Moments
+
+_DRAWS = 48
+
+
+def ranker(
+    graph: Graph,
+    found: Dependencies,
+    readings: Mapping[str, Reading],
+    moments: Mapping[str, Moments],
+    samples: Sequence[Feeds],
+) -> Callable[[NetWeights], np.ndarray]:
+    """A function of the weights, which goes on through the samples with each call."""
+    part, rng, pending = smooth_part(graph), np.random.default_rng(0), itertools.cycle(samples)
+
+    def projection(weights: NetWeights, feeds: Feeds, key: Array) -> Array:
+        """The mean square of its change is that of the outputs', each in its own deviations."""
+        total = jnp.zeros(())
+        for index, y in enumerate(execute(part, weights, feeds, part.outputs)):
+            if jnp.issubdtype(y.dtype, jnp.floating):
+                signs = jax.random.rademacher(jax.random.fold_in(key, index), y.shape, y.dtype)
+                spread = y.std() + 0.1 * abs(y).mean() + 1e-12
+                total += (signs * y).sum() / jax.lax.stop_gradient(spread * y.size**0.5)
+        return total
+
+    def effects(own: Any, rest: NetWeights, feeds: Feeds, key: Array) -> Array:
+        gradients = jax.grad(lambda own: projection({**rest, **own}, feeds, key))(own)
+        total = jnp.zeros(found.count)
+        for layer, reading in readings.items():
+            change = _by_input(own[layer], gradients[layer], reading, moments[layer].mean)
+            total = total.at[found.groups[reading.ids]].add(change)
+        return total
+
+    program = jax.jit(effects, compiler_options=cpu.training_options())
+
+    def worth(weights: NetWeights) -> np.ndarray:
+        own = jax.device_put({layer: weights[layer] for layer in readings})
+        rest = jax.device_put({layer: x for layer, x in weights.items() if layer not in own})
+        keys = (jax.random.key(seed) for seed in rng.integers(2**31, size=_DRAWS).tolist())
+        each = [program(own, rest, feeds, key) for key, feeds in zip(keys, pending)]
+        return np.nan_to_num(np.square(np.array(each, float)).mean(0), nan=np.finfo("f4").max)
+
+    return worth
+
+
+def _by_input(own: Any, gradients: Any, reading: Reading, mean: np.ndarray) -> Array:
+    """For each input channel, the derivative by a factor on its distance from its mean."""
+    inputs, outputs = own["weight"].shape[-2:]
+    groups = len(reading.ids) // inputs
+    kernel, slope = (
+        x["weight"].reshape(-1, inputs, groups, outputs // groups) for x in (own, gradients)
+    )
+    change = (kernel * slope).sum((0, 3)).T.ravel()
+    if not reading.takes_shift:
+        return change
+    shift = einsum("tigo,go->gi", kernel, gradients["bias"].reshape(groups, -1))
+    return change - np.float32(mean) * shift.ravel()

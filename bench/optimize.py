@@ -59,7 +59,9 @@ if __name__ == "__main__":
             jaxnn.save(tidy := jaxnn.optimize(net), b)
             counts: list[Any] = [layers(a), layers(b), ""]
             if sys.argv[1:] and a.suffix == ".param":
-                subprocess.run([sys.argv[1], *files_of(a), *files_of(c), "0"], capture_output=True)
+                subprocess.run(
+                    [sys.argv[1], *files_of(a), *files_of(c), "0"], capture_output=True, timeout=60
+                )
                 counts[2] = int(c.read_text().split()[1]) if c.exists() else "fails"
             found = error(results(tidy, b, xs), results(net, a, xs))
         print(f"{name:32}{counts[0]:8}{counts[1]:7}{counts[2]:>14}  {found:.0e}", flush=True)

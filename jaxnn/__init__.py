@@ -15,6 +15,7 @@ from jaxnn.ops.ncnn.custom import register_layer
 from jaxnn.pruning.optimize import optimize
 from jaxnn.pruning.prune import prune
 from jaxnn.quantization.quantize import quantize
+from jaxnn.training.distillation import distill
 from jaxnn.training.fit import fit
 from jaxnn.training.history import History
 from jaxnn.training.optimizer import relative_adam
@@ -28,6 +29,7 @@ __all__ = [
     "History",
     "Net",
     "Verification",
+    "distill",
     "fit",
     "from_jax",
     "heads",

@@ -15,13 +15,14 @@ from jaxnn.cli.demo import demo
 from jaxnn.cli.eval import eval
 from jaxnn.cli.finetune import finetune
 from jaxnn.cli.inspect import inspect
+from jaxnn.cli.prune import prune
 from jaxnn.cli.quantize import quantize
 from jaxnn.cli.run import run
 from jaxnn.cli.verify import verify
 from jaxnn.errors import Error, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, inspect, run, eval, verify, convert, finetune, quantize, bench):
+for command in (demo, inspect, run, eval, verify, convert, finetune, prune, quantize, bench):
     app.command()(command)
 
 

@@ -60,7 +60,7 @@ def bench(
     with TemporaryDirectory() as folder, ThreadPoolExecutor(process.cores()) as pool:
         try:
             kind.require()
-            one, each = _in_runtime(net, feeds, Path(folder), bf16)
+            one, each = in_runtime(net, feeds, Path(folder), bf16)
             contenders[kind.name] = one, lambda: list(pool.map(each, range(batch_size)))
         except Error as error:
             warn(f"is measured alone: {error}")
@@ -73,7 +73,7 @@ def bench(
         print(f"{name:8}{latency[name] * 1e3:16.3f}{rate:20.1f}{waited}")
 
 
-def _in_runtime(
+def in_runtime(
     net: Net, feeds: Feeds, folder: Path, bf16: bool
 ) -> tuple[Callable[[], Any], Callable[[int], Any]]:
     """A run on all cores, and a run on one that any thread may start."""

@@ -1,6 +1,5 @@
 """`jaxnn finetune`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -10,17 +9,14 @@ import typer
 from jaxnn.cli.destination import Output, destination
 from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.errors import located, printable, require, warn
+from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed, checkpoints_of, introduce, save
+from jaxnn.errors import located, require, warn
 from jaxnn.files import contents, load
-from jaxnn.loaders.atomic import write_together
-from jaxnn.loaders.labels import format_labels
-from jaxnn.loaders.sidecars import labels_destination
-from jaxnn.net import Net, unpack
+from jaxnn.net import unpack
 from jaxnn.tasks.evaluation import headline, measure, predictor_for, score
 from jaxnn.tasks.finetuning import plan_for
-from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Plan, Settings
+from jaxnn.tasks.finetuning.plan import Settings
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.training.checkpoints import Checkpoints
 
 _LARGEST_DEFAULT_BATCH = 32
 
@@ -51,12 +47,10 @@ def finetune(
         list[str] | None,
         typer.Option(help="A pattern of layer names, or before:BLOB. It can be repeated."),
     ] = None,
-    rate: Annotated[float | None, typer.Option(min=0, help="The relative size of a step.")] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1)] = None,
-    mirror: Annotated[
-        bool, typer.Option(help="Mirror photos at random, unless it is a classifier.")
-    ] = True,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    rate: Rate = None,
+    batch_size: BatchSize = None,
+    mirror: Mirror = True,
+    seed: Seed = 0,
     bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
 ) -> None:
     """Train a model on your own data. If it is stopped, the same command resumes it."""
@@ -75,38 +69,13 @@ def finetune(
         plan = plan_for(predictor, data, settings)
         with located(output):
             contents(plan.net, output)  # What cannot be saved is refused before the training.
-        _introduce(plan)
+        introduce(plan)
         size = None if plan.preprocessing.size else size  # The new net declares its own.
         before = measure(predictor_for(plan.net, size), plan.validation)
         print(headline(before, "before"), flush=True)
-        checkpoints = Path(f"{output}.checkpoints")
-        saved = _save(plan.train(settings, checkpoints), output)
-        for run in checkpoints.glob("[0-9a-f]" * DIGEST_LENGTH + "/"):
-            Checkpoints(run).delete()
-        with suppress(OSError):  # It holds something of the user's.
-            checkpoints.rmdir()
+        with checkpoints_of(output) as checkpoints:
+            saved = save(plan.train(settings, checkpoints), output)
         after = measure(predictor_for(load(output), size), plan.validation)
         print(f"{headline(after, 'after')}, from the saved file\nsaved {saved}")
         if score(after) < score(before):
             warn("the model has become worse on the validation photos: try a lower --rate")
-
-
-def _introduce(plan: Plan) -> None:
-    training, validation = plan.training, plan.validation
-    classes = f"{len(training.names)} classes: " if training.names else ""
-    source = "" if validation.path == training.path else f" from {printable(validation.path)}"
-    counts = f"{len(training.examples)} images to train on, {len(validation.examples)} to validate"
-    print(classes + counts + source, *map(printable, plan.notes), sep="\n")
-    if unpack(plan.net)[0].is_quantized:
-        print("it is trained as int8: --float is faster, and gives a float model")
-
-
-def _save(net: Net, output: Path) -> str:
-    """Gives the names to tell the user."""
-    with located(output):
-        files, shown = contents(net, output, strict=True), [output]
-        if labels := unpack(net)[0].labels:
-            shown.append(labels_destination(output))
-            files[shown[-1]] = [format_labels(labels)]
-        write_together(files)
-    return " and ".join(map(printable, shown))

@@ -1,38 +1,31 @@
 """`jaxnn quantize`."""
 
-import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from jaxnn import formats, int8
 from jaxnn.cli.destination import Output, check_table, destination
 from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import use_a_device_for_each_core
-from jaxnn.cli.samples import Samples
-from jaxnn.core import Graph, calling
-from jaxnn.errors import Error, located, printable, require
+from jaxnn.cli.samples import output_error, samples_and_dataset
+from jaxnn.core import Graph
+from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
-from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
 from jaxnn.passes.dataflow import only_converts
-from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization import quantize as library
-from jaxnn.quantization.distillation import BATCH_SIZE, STEPS
-from jaxnn.tasks.datasets.dataset import Dataset
-from jaxnn.tasks.evaluation import dataset_for, headline, measure, predictor_for
-from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.evaluation import headline, measure, predictor_for
+from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
 
 Method = StrEnum("Method", ["auto", "minmax", "percentile", "kl"])
 Scheme = StrEnum("Scheme", ["int8", "dynamic", "weights"])
 IoType = StrEnum("IoType", ["float32", "int8", "uint8"])
 
 _REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
-_MOST_OF_A_DATASET = 500
 
 
 def quantize(
@@ -89,20 +82,22 @@ def quantize(
         check_table(net, output, save_table)
     with destination(net, output):
         predictor = predictor_for(net, size)
-        samples, validation = _data(predictor, images, val) if images else (None, None)
+        samples, validation = (
+            samples_and_dataset(predictor, images, val) if images else (None, None)
+        )
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
         result = library.quantize(net, None if table else samples, **options)
         print(_counts(unpack(result)[0], scheme), flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
-            indices = range(7, len(samples), 8) or range(len(samples))
+            indices = held_out(len(samples))
             shown = [samples[index] for index in indices[:_REPORT_SAMPLES]]
             _list_losses(result, shown)
-            print(f"output error: {_output_error(result, net, shown):.2%}", flush=True)
+            print(f"output error: {output_error(result, net, shown):.2%}", flush=True)
             if distill:
                 result = int8.distill(result, net, samples, steps=steps)
-                print(f"output error after distilling: {_output_error(result, net, shown):.2%}")
+                print(f"output error after distilling: {output_error(result, net, shown):.2%}")
         save(result, output)
         if save_table:
             int8.save_table(result, save_table)
@@ -125,33 +120,6 @@ def _counts(graph: Graph, scheme: str) -> str:
     )
 
 
-def _data(
-    predictor: Predictor, inputs: Sequence[Path], val: Path | None
-) -> tuple[Samples, Dataset | None]:
-    """What to calibrate on and, if the inputs are a dataset for the model, what to measure on."""
-    is_index = inputs[0].suffix.lower() in (".yaml", ".yml", ".json")
-    samples = None if is_index else Samples.of(predictor.net, inputs)
-    if samples and all(map(arrays.holds_arrays, samples.paths)):
-        return samples, None
-    how, letterbox, validation = predictor.preprocessing, False, None
-    print(f"input: {how}", file=sys.stderr)
-    paths = samples.paths if samples else []
-    try:
-        letterbox = bool(predictor.reading().decode and predictor.reading().letterbox)
-        require(val or not inputs[1:], "the photos are not one dataset")
-        validation = dataset_for(predictor, val or inputs[0], "val")
-        measure(predictor, validation.thinned(1))
-        if is_index or not val:
-            training = dataset_for(predictor, inputs[0], "train").thinned(_MOST_OF_A_DATASET)
-            paths = [path for path, _ in training.examples]
-    except Error as error:
-        if is_index or val:
-            raise
-        print(f"only the outputs are compared: {printable(error)}", file=sys.stderr)
-        validation = None
-    return Samples(paths, how, letterbox), validation
-
-
 def _list_losses(net: Net, samples: Sequence[Any]) -> None:
     losses = int8.layer_losses(net, samples)[:_REPORT_LAYERS]
     print("\nThe layers that lose most, and which --keep-float NAME leaves in float:")
@@ -159,19 +127,3 @@ def _list_losses(net: Net, samples: Sequence[Any]) -> None:
     for layer, own, effect in losses:
         print(f"  {effect:19.2%}   {own:10.2%}   {printable(layer)}")
     print()
-
-
-def _output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
-    """The root mean square, as a fraction of the deviation of the logits or the like."""
-
-    def outputs(model: Net) -> list[Any]:
-        graph, weights = unpack(model)
-        run = Net(smooth_part(graph), weights).compile()
-        feeds = calling.each(graph, samples)
-        return [[np.float32(y) for y in run(each).values()] for each in feeds]
-
-    errors = []
-    for ours, theirs in zip(zip(*outputs(net)), zip(*outputs(reference))):
-        y, expected = (np.concatenate([np.ravel(x) for x in each]) for each in (ours, theirs))
-        errors.append(np.mean((y - expected) ** 2) / (expected.var() + 1e-12))
-    return float(np.sqrt(np.mean(errors)))

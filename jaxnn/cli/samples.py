@@ -1,18 +1,28 @@
 """The files of inputs that a command is given."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from jaxnn import image
 from jaxnn.core import calling
-from jaxnn.errors import Error, located, warn
+from jaxnn.errors import Error, located, printable, require, warn
 from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
+from jaxnn.passes.logits import smooth_part
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.evaluation import dataset_for, measure
+from jaxnn.tasks.finetuning.augmentation import cropped
+from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.training.distillation import Varied
+
+_MOST_OF_A_DATASET, _LEAST_CROP = 500, 0.7
 
 
 def expanded(inputs: Sequence[Path], *suffixes: str) -> Iterator[Path]:
@@ -65,6 +75,70 @@ class Samples(Sequence[Any]):
         data = read(path := self.paths[index])
         if not self.preprocessing or arrays.holds_arrays(path):
             return data
+        return self.prepared(data)
+
+    def prepared(self, data: np.ndarray) -> Any:
+        assert self.preprocessing
         size = self.preprocessing.size or data.shape[:2]
         fitted = image.letterbox(data, size)[0] if self.letterbox else image.resize(data, size)
         return self.preprocessing.normalize(fitted)
+
+
+@dataclass(frozen=True)
+class Augmented(Samples, Varied):
+    """For training, a random part of each photo, mirrored half of the time if that is allowed."""
+
+    mirror: bool = True
+
+    def varied(self, index: int, rng: np.random.Generator) -> Any:
+        if (
+            not self.preprocessing
+            or not self.preprocessing.size
+            or arrays.holds_arrays(self.paths[index])
+        ):
+            return self[index]
+        photo = cropped(image.load(self.paths[index]), rng, _LEAST_CROP)
+        return self.prepared(photo[:, ::-1] if self.mirror and rng.random() < 0.5 else photo)
+
+
+def samples_and_dataset(
+    predictor: Predictor, inputs: Sequence[Path], val: Path | None
+) -> tuple[Samples, Dataset | None]:
+    """What to calibrate on and, if the inputs are a dataset for the model, what to measure on."""
+    is_index = inputs[0].suffix.lower() in (".yaml", ".yml", ".json")
+    samples = None if is_index else Samples.of(predictor.net, inputs)
+    if samples and all(map(arrays.holds_arrays, samples.paths)):
+        return samples, None
+    how, letterbox, validation = predictor.preprocessing, False, None
+    print(f"input: {how}", file=sys.stderr)
+    paths = samples.paths if samples else []
+    try:
+        letterbox = bool(predictor.reading().decode and predictor.reading().letterbox)
+        require(val or not inputs[1:], "the photos are not one dataset")
+        validation = dataset_for(predictor, val or inputs[0], "val")
+        measure(predictor, validation.thinned(1))
+        if is_index or not val:
+            training = dataset_for(predictor, inputs[0], "train").thinned(_MOST_OF_A_DATASET)
+            paths = [path for path, _ in training.examples]
+    except Error as error:
+        if is_index or val:
+            raise
+        print(f"only the outputs are compared: {printable(error)}", file=sys.stderr)
+        validation = None
+    return Samples(paths, how, letterbox), validation
+
+
+def output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
+    """The root mean square, as a fraction of the deviation of the logits or the like."""
+
+    def outputs(model: Net) -> list[Any]:
+        graph, weights = unpack(model)
+        run = Net(smooth_part(graph), weights).compile()
+        feeds = calling.each(graph, samples)
+        return [[np.float32(y) for y in run(each).values()] for each in feeds]
+
+    errors = []
+    for ours, theirs in zip(zip(*outputs(net)), zip(*outputs(reference))):
+        y, expected = (np.concatenate([np.ravel(x) for x in each]) for each in (ours, theirs))
+        errors.append(np.mean((y - expected) ** 2) / (expected.var() + 1e-12))
+    return float(np.sqrt(np.mean(errors)))

@@ -110,13 +110,22 @@ def _is_plain(op: Fused) -> bool:
     )
 
 
+def _both(first: Any, second: Any) -> Any:
+    """Two clamps in turn are one, if their ranges meet."""
+    ranges = [{"RELU": (0.0, ncnn.FLOAT_MAX), "CLIP": x[1:3]}.get(x[0]) for x in (first, second)]
+    if not (ranges[0] and ranges[1]):
+        return None
+    low, high = max(ranges[0][0], ranges[1][0]), min(ranges[0][1], ranges[1][1])
+    return ("CLIP", low, high) if low <= high else None
+
+
 def _with_activation(op: Op, after: Op) -> Op | None:
-    if (
-        isinstance(op, ncnn.Projection)
-        and not op.activation_type
-        and (found := _ncnn_activation(after))
-    ):
-        return op.edited(activation_type=ncnn.Activation[found[0]], activation_params=found[1:])
+    if isinstance(op, ncnn.Projection) and (found := _ncnn_activation(after)):
+        if op.activation_type:
+            found = _both((op.activation_type.name, *op.activation_params), found)
+        return found and op.edited(
+            activation_type=ncnn.Activation[found[0]], activation_params=found[1:]
+        )
     is_fusible = isinstance(op, Fused) and _is_plain(op) and not op.only_moves
     if (
         is_fusible

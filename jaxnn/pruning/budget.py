@@ -11,8 +11,9 @@ from jaxnn.passes.channels.flow import FIXED, Ids
 
 _PACK, _FEWEST = 16, 4
 """The runtimes pack up to 16 channels into a vector, or else 8 or 4. Other counts are slower."""
-_FLOPS_FOR_AN_ELEMENT = 60
-"""A runtime also spends time on each element of a blob, which FLOPs leave out."""
+_FLOPS_FOR_AN_ELEMENT = 2000
+"""A runtime also spends time on each element of a blob, which FLOPs leave out. Counting that
+generously makes a given share of the FLOPs save the most time."""
 
 
 class Budget:
@@ -70,7 +71,8 @@ class Budget:
         sizes = np.array(list(map(len, ranked)))
 
         def time(sizes: np.ndarray) -> np.ndarray:
-            return self._of_layers(sizes).sum(-1) + _FLOPS_FOR_AN_ELEMENT * sizes @ self._elements
+            paid = sizes + -sizes % _PACK / 2  # A vector that is not full costs nearly as much.
+            return self._of_layers(paid).sum(-1) + _FLOPS_FOR_AN_ELEMENT * paid @ self._elements
 
         while self._share(sizes) > share + 1e-9:
             steps = [
@@ -92,8 +94,9 @@ def _ladder(size: int, is_part: bool) -> list[int]:
     """The sizes that a family may have. A part of a blob leaves the blob's packing as it was.
 
     >>> _ladder(40, is_part=False), _ladder(22, is_part=True)
-    ([4, 8, 16, 32, 40], [6, 14, 22])
+    ([8, 16, 32, 40], [6, 14, 22])
     """
     if is_part and size % _FEWEST:
         return sorted({size, *range(size, _FEWEST - 1, -_PACK // 2)})
-    return [*(n for n in (_FEWEST, _PACK // 2) if n < size), *range(_PACK, size, _PACK), size]
+    least = _PACK // 2 if size > _PACK // 2 else min(size, _FEWEST)
+    return sorted({least, *range(_PACK, size, _PACK), size})

@@ -119,7 +119,7 @@ def _check_reachable(
     raise Error(
         f"cannot be pruned to {share:g} of its FLOPs: the smallest share is "
         f"{min(math.ceil(total * 1000) / 1000, 1):g}. Most of that is in {listed}. A layer keeps "
-        "at least 4 channels, and all that are the net's inputs or outputs"
+        "a vector of 4 or 8 channels, and all that are the net's inputs or outputs"
         + (f", or that pass through {quoted(held)}" if held else "")
     )
 

@@ -101,14 +101,16 @@ def score(report: Report) -> float:
     return [report[key] for key in TITLES if key in report][-1]
 
 
+def figures(report: Report) -> dict[str, str]:
+    """As they are shown, by title."""
+    formats = {"accuracy": "{:.1%}", "psnr": "{:.2f} dB"}
+    shown = (key for key in TITLES if key in report)
+    return {TITLES[key]: formats.get(key, "{:.3f}").format(report[key]) for key in shown}
+
+
 def headline(report: Report, when: str) -> str:
     """Such as "mAP50 after: 0.912, mAP50-95: 0.634"."""
-    formats = {"accuracy": "{:.1%}", "psnr": "{:.2f} dB"}
-    texts = (
-        f"{title}: {formats.get(key, '{:.3f}').format(report[key])}"
-        for key, title in TITLES.items()
-        if key in report
-    )
+    texts = (f"{title}: {text}" for title, text in figures(report).items())
     return ", ".join(texts).replace(":", f" {when}:", 1)
 
 

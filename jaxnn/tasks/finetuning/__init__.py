@@ -34,6 +34,7 @@ def finetune(
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     dtype: DTypeLike | None = None,
+    teacher: Net | None = None,
 ) -> Net:
     """A new net, trained on a dataset and with its classes. It is `jaxnn finetune` in Python.
 
@@ -45,6 +46,7 @@ def finetune(
         mirror: Whether to mirror photos at random. A classifier's never are.
         checkpoints: A folder from which the same call resumes.
         dtype: The type to compute in, such as `jnp.bfloat16`. By default, the net's own.
+        teacher: The net that this one was pruned from. Its outputs are then matched too.
 
     >>> finetune(net, "digits", epochs=1).metadata["labels"][:3]
     ('0', '1', '2')
@@ -57,7 +59,12 @@ def finetune(
     validation = None if val is None else Path(val)
     chosen = dtype_of(net if dtype is None else net.with_dtype(dtype))
     settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed, chosen)
-    return plan_for(Predictor(net, size=size), Path(data), settings).train(settings, checkpoints)
+    plan = plan_for(Predictor(net, size=size), Path(data), settings)
+    if teacher:
+        plan = plan.taught_by(
+            teacher, plan_for(Predictor(teacher, size=size), Path(data), settings)
+        )
+    return plan.train(settings, checkpoints)
 
 
 def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:

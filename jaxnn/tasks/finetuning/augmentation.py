@@ -103,3 +103,10 @@ class Mosaics:
         unused = np.tile([0, 0, 1, 1, -1], (self.most_boxes - len(table), 1))
         padded: Any = np.concatenate([table, unused], dtype=np.float32)
         return pixels, Truth(padded[:, :4], padded[:, 4].astype(np.int32))
+
+
+def cropped(photo: np.ndarray, rng: np.random.Generator, least: float) -> np.ndarray:
+    """A random part, with at least some share of each side."""
+    size = np.ceil(rng.uniform(least, 1, 2) * photo.shape[:2]).astype(int)
+    top, left = rng.integers(0, photo.shape[:2] - size + 1)
+    return photo[top : top + size[0], left : left + size[1]]

@@ -14,6 +14,7 @@ from jaxnn import image
 from jaxnn.core import Graph
 from jaxnn.tasks.datasets import class_folders
 from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.finetuning.classes import declaring, samples_of
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size
 from jaxnn.tasks.prediction import Predictor
@@ -51,15 +52,9 @@ def _samples(
     how: Preprocessing, examples: Iterable[Example], rng: np.random.Generator | None
 ) -> Iterator[Any]:
     for path, label in examples:
-        photo = _cropped(image.load(path), rng) if rng else image.load(path)
+        # No mirroring, which would turn a b into a d.
+        photo = cropped(image.load(path), rng, _LEAST_CROP) if rng else image.load(path)
         yield how.normalize(image.resize(photo, how.size or ())), np.int32(label)
-
-
-def _cropped(photo: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """No mirroring, which would turn a b into a d."""
-    size = np.ceil(rng.uniform(_LEAST_CROP, 1, 2) * photo.shape[:2]).astype(int)
-    top, left = rng.integers(0, photo.shape[:2] - size + 1)
-    return photo[top : top + size[0], left : left + size[1]]
 
 
 def _loss(_: Graph, y: Array, sample: Any) -> tuple[Array, dict[str, Array]]:

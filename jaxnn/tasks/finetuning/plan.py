@@ -15,12 +15,13 @@ from flax import nnx
 from jax import Array
 
 from jaxnn.core import Graph
-from jaxnn.errors import require
+from jaxnn.errors import Error, require
 from jaxnn.net import Net, unpack
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.finetuning.batches import Batches, Sampler
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.training.distillation import STUDENT, Pair
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 from jaxnn.training.steps import Metrics
@@ -29,6 +30,7 @@ from jaxnn.variables.kinds import ActivationScale, Selection
 DIGEST_LENGTH = 16
 OWN_LOSS = "to train it with a loss of your own, use net.cut(...) and jaxnn.fit"
 MIRRORED = "photos are mirrored at random: if left and right matter, pass --no-mirror"
+_TEACHERS_WEIGHT = 4
 _HEAD_RATE = 5
 """A head has the furthest to go, and so takes longer steps."""
 
@@ -80,6 +82,11 @@ class Objective:
     def __call__(self, net: Net, batch: Any) -> tuple[Array, Metrics]:
         return self.of_outputs(net, jax.vmap(net)(self.inputs(batch)), batch)
 
+    def with_teacher(self, pair: Pair, batch: Any) -> tuple[Array, Metrics]:
+        outputs = jax.vmap(pair.student)(inputs := self.inputs(batch))
+        loss, metrics = self.of_outputs(pair.student, outputs, batch)
+        return loss + _TEACHERS_WEIGHT * pair.difference(outputs, inputs), metrics
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -101,6 +108,19 @@ class Plan:
     maximize: str | None = None
     """The metric of the loss by which to keep the best epoch. Without one, the last is kept."""
     notes: Sequence[str] = field(default_factory=list)
+    teacher: Net | None = None
+    """The counterpart of `trained` whose outputs are to be matched too."""
+
+    def taught_by(self, teacher: Net, other: "Plan") -> "Plan":
+        """`other` is the teacher's own plan. Nothing is frozen, as pruning changes all layers."""
+        old, new = (unpack(net)[1] for net in (teacher, other.net))
+        is_same = jax.tree.all(jax.tree.map(np.array_equal, old, new))
+        labels, source = unpack(teacher)[0].labels, unpack(teacher)[0].source
+        if not is_same or (
+            labels and other.training.names and list(labels) != list(unpack(other.net)[0].labels)
+        ):
+            raise Error(f"{source}: has other classes than {self.training.path}")
+        return replace(self, teacher=other.trained, frozen=(), heads=())
 
     def train(self, settings: Settings, checkpoints: str | os.PathLike[str] | None) -> Net:
         defaults, examples = self.defaults, self.training.examples
@@ -121,18 +141,21 @@ class Plan:
         unusual = ["no mirror"] * (not settings.mirror) + [settings.dtype] * (
             settings.dtype is not None
         )
-        run = self._digest((*options, settings.seed, *unusual))
+        run = self._digest((*options, settings.seed, *unusual, *["taught"] * bool(self.teacher)))
         validation = Batches(self.validation.examples, self.sampler, size)
+        model: Any = self.trained
+        if self.teacher:
+            model = Pair(model, self.teacher, self.loss.inputs(next(iter(batches_of(0)))))
         fit(
-            self.trained,
+            model,
             batches_of,
-            self.loss,
+            self.loss.with_teacher if self.teacher else self.loss,
             self._optimizer(rate, epochs * len(batches)),
             epochs=epochs,
             validation=validation if self.maximize else None,
             maximize=self.maximize,
             frozen=settings.frozen(self.net) if settings.freeze else self.net.select(*self.frozen),
-            trainable=(nnx.Param, ActivationScale),
+            trainable=STUDENT if self.teacher else (nnx.Param, ActivationScale),
             checkpoints=checkpoints and Path(checkpoints, run),
             chunked=True,
             dtype=settings.dtype,
@@ -153,12 +176,15 @@ class Plan:
     def _digest(self, options: tuple[Any, ...]) -> str:
         """A run resumes only what the same model, data and options began."""
         text = repr(options).replace("Preprocessing", "Recipe", 1)  # As in released checkpoints.
-        digest = hashlib.sha256(text.encode())
         examples = [(path.name, path.stat().st_size, y) for path, y in self.training.examples]
-        digest.update(repr(examples).encode())
-        for array in jax.tree.leaves(self.net):
-            digest.update(np.asarray(array).tobytes())
-        return digest.hexdigest()[:DIGEST_LENGTH]
+        return digest(text + repr(examples), self.net)
+
+
+def digest(text: str, net: Net) -> str:
+    found = hashlib.sha256(text.encode())
+    for array in jax.tree.leaves(net):
+        found.update(np.asarray(array).tobytes())
+    return found.hexdigest()[:DIGEST_LENGTH]
 
 
 def fixed_size(predictor: Predictor) -> Preprocessing:

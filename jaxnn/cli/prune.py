@@ -1,0 +1,147 @@
+"""`jaxnn prune`."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from jaxnn.cli import training
+from jaxnn.cli.bench import in_runtime
+from jaxnn.cli.destination import Output, destination
+from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
+from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
+from jaxnn.cli.samples import Augmented, Samples, output_error, samples_and_dataset
+from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed
+from jaxnn.core import calling
+from jaxnn.errors import Error, located, printable, require, warn
+from jaxnn.files import contents, load
+from jaxnn.inspection import tables
+from jaxnn.inspection.timing import race
+from jaxnn.net import Net, unpack
+from jaxnn.pruning import prune as library
+from jaxnn.tasks.evaluation import figures, measure, predictor_for
+from jaxnn.tasks.finetuning import plan_for
+from jaxnn.tasks.finetuning.plan import Plan, Settings, digest
+from jaxnn.tasks.prediction import Predictor
+from jaxnn.training import distillation
+
+_REPORT_SAMPLES = 16
+
+
+def prune(
+    model: Model,
+    data: Annotated[
+        Path,
+        typer.Argument(
+            help="A dataset with the model's classes, any photos, or .npy or .npz inputs."
+        ),
+    ],
+    output: Output,
+    flops: Annotated[float, typer.Option(help="The share of the FLOPs to keep.")] = 0.5,
+    val: Val = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="By default, as in finetune, or else 600 steps.")
+    ] = None,
+    size: Size = None,
+    mean: Mean = None,
+    norm: Norm = None,
+    bgr: Bgr = False,
+    task: Task = None,
+    labels: LabelsFile = None,
+    rate: Rate = None,
+    batch_size: BatchSize = None,
+    mirror: Mirror = True,
+    seed: Seed = 0,
+) -> None:
+    """Remove channels from a model, and win its accuracy back. The same command resumes it."""
+    library.check_share(flops)
+    use_a_device_for_each_core(batch_size or distillation.BATCH_SIZE)
+    silence_orbax()
+    net = described(load(model), mean, norm, bgr, task, labels)
+    settings = Settings(val, epochs, None, rate, batch_size, mirror, seed)
+    with destination(net, output), training.checkpoints_of(output) as checkpoints:
+        teacher = Net(*library.prepared(net))
+        with located(output):
+            contents(teacher, output)  # What cannot be saved is refused before the work.
+        samples, validation = samples_and_dataset(predictor_for(teacher, size), [data], val)
+        if plan := validation and _plan(Predictor(teacher, size=size), data, settings):
+            validation = plan.validation
+            samples = replace(samples, paths=[path for path, _ in plan.training.examples])
+        else:
+            how = samples.preprocessing
+            require(
+                not how or how.size, f"{model}: needs one size for all photos, as in --size 224"
+            )
+
+        print(
+            f"ranking the channels on {min(len(samples), library.MOST_SAMPLES)} samples", flush=True
+        )
+        chosen = np.random.default_rng(seed).permutation(len(samples)).tolist()
+        small = library.prune(teacher, (samples[index] for index in chosen), flops=flops)
+        if plan:
+            own = plan_for(Predictor(small, size=size), data, settings).taught_by(teacher, plan)
+            training.introduce(own)
+            small = own.train(settings, checkpoints)
+        else:
+            small = _distilled(small, teacher, samples, settings, checkpoints)
+        saved = training.save(small, output)
+
+    pair, shown = (net, load(output)), distillation.held_out(len(samples))[:_REPORT_SAMPLES]
+    rows = [("", "before", "after"), *_costs(net, small, samples[0])]
+    if validation:
+        before, after = (figures(measure(predictor_for(x, size), validation)) for x in pair)
+        rows += [(title, before[title], after[title]) for title in before]
+    else:
+        error = output_error(small, teacher, [samples[index] for index in shown])
+        rows.append(("output error", "", f"{error:.1%}"))
+    print(f"\n{tables.as_text(rows, right=(1, 2))}\n\nsaved {saved}")
+
+
+def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan | None:
+    """For the task's own loss, if jaxnn has that and the dataset has the model's classes."""
+    try:
+        plan = plan_for(predictor, data, settings)
+        plan.taught_by(predictor.net, plan)
+    except Error as error:
+        print(f"the labels are not trained on: {printable(error)}", file=sys.stderr)
+        return None
+    return plan
+
+
+def _distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, folder: Path) -> Net:
+    size = settings.batch_size or distillation.BATCH_SIZE
+    steps = settings.epochs * -(-len(samples) // size) if settings.epochs else distillation.STEPS
+    options: Any = {"steps": steps, "batch_size": size, "seed": settings.seed}
+    options["rate"] = settings.rate or distillation.RATE
+    pool = Augmented(samples.paths, samples.preprocessing, samples.letterbox, settings.mirror)
+    print(f"distilling from the original on {len(pool)} samples, for {steps} steps", flush=True)
+    run = folder / digest(repr((options, pool)), net)
+    return distillation.distill(net, teacher, pool, **options, checkpoints=run)
+
+
+def _costs(before: Net, after: Net, sample: Any) -> Sequence[tuple[str, ...]]:
+    graph = unpack(before)[0]
+    given: Any = next(calling.each(graph, [sample]))
+    shapes = {name: graph.dialect.whole_shape(graph, name, x.shape) for name, x in given.items()}
+    feeds = {name: np.reshape(x, shapes[name]) for name, x in given.items()}
+    summaries = [net.summary(*map(shapes.get, net.inputs)) for net in (before, after)]
+    rows = [
+        ("parameters", *(f"{each.parameters:,}" for each in summaries)),
+        ("MFLOPs", *(f"{(each.flops or 0) / 1e6:,.1f}" for each in summaries)),
+    ]
+    with TemporaryDirectory() as first, TemporaryDirectory() as second:
+        try:
+            runs = {
+                x: in_runtime(net, feeds, Path(x), False)[0]
+                for net, x in [(before, first), (after, second)]
+            }
+        except Error as error:
+            warn(f"its time is not measured: {error}")
+            return rows
+        times = (f"{seconds * 1e3:.2f}" for seconds in race(runs).values())
+    return [*rows, (f"ms in {graph.dialect.runtime.name}", *times)]

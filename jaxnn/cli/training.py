@@ -1,0 +1,53 @@
+"""What the commands that train share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxnn.errors import located, printable
+from jaxnn.files import contents
+from jaxnn.loaders.atomic import write_together
+from jaxnn.loaders.labels import format_labels
+from jaxnn.loaders.sidecars import labels_destination
+from jaxnn.net import Net, unpack
+from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Plan
+from jaxnn.training.checkpoints import Checkpoints
+
+Rate = Annotated[float | None, typer.Option(min=0, help="The relative size of a step.")]
+BatchSize = Annotated[int | None, typer.Option(min=1)]
+Mirror = Annotated[bool, typer.Option(help="Mirror photos at random, unless it is a classifier.")]
+Seed = Annotated[int, typer.Option(min=0)]
+
+
+@contextmanager
+def checkpoints_of(output: Path) -> Iterator[Path]:
+    """The folder to resume from, which goes once the work within has ended well."""
+    yield (folder := Path(f"{output}.checkpoints"))
+    for run in folder.glob("[0-9a-f]" * DIGEST_LENGTH + "/"):
+        Checkpoints(run).delete()
+    with suppress(OSError):  # It holds something of the user's.
+        folder.rmdir()
+
+
+def introduce(plan: Plan) -> None:
+    training, validation = plan.training, plan.validation
+    classes = f"{len(training.names)} classes: " if training.names else ""
+    source = "" if validation.path == training.path else f" from {printable(validation.path)}"
+    counts = f"{len(training.examples)} images to train on, {len(validation.examples)} to validate"
+    print(classes + counts + source, *map(printable, plan.notes), sep="\n")
+    if unpack(plan.net)[0].is_quantized:
+        print("it is trained as int8: --float is faster, and gives a float model")
+
+
+def save(net: Net, output: Path) -> str:
+    """Gives the names to tell the user."""
+    with located(output):
+        files, shown = contents(net, output, strict=True), [output]
+        if labels := unpack(net)[0].labels:
+            shown.append(labels_destination(output))
+            files[shown[-1]] = [format_labels(labels)]
+        write_together(files)
+    return " and ".join(map(printable, shown))

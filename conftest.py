@@ -1,4 +1,4 @@
-"""What the examples in the docstrings take for granted. `docs/reference.md` lists it."""
+"""What the examples in the docstrings take for granted. `docs/index.md` lists it."""
 
 import shutil
 

@@ -90,7 +90,9 @@ def runtime_function(path: Path) -> Callable[..., list[np.ndarray]]:
 def error(got: Any, expected: Any) -> float:
     """The largest difference, as a fraction of the largest value of its output."""
     pairs = zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True)
-    return max(float(np.abs(np.asarray(y) - e).max() / np.abs(e).max()) for y, e in pairs)
+    return max(
+        float(np.abs(np.float64(y) - e).max() / np.abs(np.float64(e)).max()) for y, e in pairs
+    )
 
 
 def agreement(got: Any, expected: Any) -> float:

@@ -30,7 +30,7 @@ def _pooling(op: Any) -> Layer:
     return lambda x: pool(x, op.window, op.stride, op.pad_left, ceil_mode=not op.pad_mode)
 
 
-_LAYERS: dict[str, Callable[..., Layer]] = {
+LAYERS: dict[str, Callable[..., Layer]] = {
     "Convolution": _convolution,
     "ConvolutionDepthWise": _convolution,
     "InnerProduct": lambda op, weight, bias: (
@@ -58,7 +58,7 @@ class Peer:
                 stored = np.asarray(weights[node.name][spec.name]).transpose(np.argsort(spec.order))
                 own[spec.name] = self.tensor(stored).requires_grad_()
             self.parameters += own.values()
-            self._layers.append((node, _LAYERS[node.op.kind](node.op, **own)))
+            self._layers.append((node, LAYERS[node.op.kind](node.op, **own)))
 
     def tensor(self, array: np.ndarray) -> Any:
         layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format

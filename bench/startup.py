@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import jax
 import numpy as np
 from harness import corpus, machine, with_random_weights
+from PIL import Image
 
 import jaxnn
 from jaxnn.cli import main
@@ -26,9 +27,26 @@ def in_python(path: Path) -> None:
 
 
 def as_a_command(path: Path) -> None:
-    sys.argv = ["jaxnn", "run", str(path), str(corpus() / "images" / "traffic.jpg")]
+    command("run", path, corpus() / "images" / "traffic.jpg")
+
+
+def command(*arguments: object) -> None:
+    sys.argv = ["jaxnn", *map(str, arguments)]
     with suppress(SystemExit), Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
         main()
+
+
+def on_many_sizes(folder: Path) -> None:
+    model = corpus() / "ncnn" / "ppocrv5_mobile_det"
+    command("run", model, folder, "--size", "photo", "--norm", "1/255", "-o", folder.parent / "out")
+
+
+def write_sizes(folder: Path) -> Path:
+    folder.mkdir()
+    for index in range(20):
+        size = 256 + 32 * (index % 5), 256 + 32 * (index // 5)
+        Image.open(corpus() / "images" / "page.png").resize(size).save(folder / f"{index}.png")
+    return folder
 
 
 def deep(path: Path, blocks: int) -> Path:
@@ -66,6 +84,7 @@ if __name__ == "__main__":
             "mobilenet_v2, compile()": (in_python, model),
             "mobilenet_v2, jaxnn run": (as_a_command, model),
             "mobilenet_v2, jaxnn run again": (as_a_command, model),
+            "20 sizes, jaxnn run": (on_many_sizes, write_sizes(Path(folder, "sizes"))),
             **{f"{5 * n} layers": (in_python, deep(Path(folder, f"{n}.param"), n)) for n in BLOCKS},
         }
         for label, job in jobs.items():

@@ -1,5 +1,9 @@
-"""One input of each float TFLite model: `net.compile()` beside LiteRT with XNNPACK."""
+"""One input of TFLite models, float and then int8: `net.compile()` beside LiteRT with XNNPACK.
 
+Usage: python bench/tflite_latency.py [MODEL...]
+"""
+
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,17 +13,22 @@ from harness import agreement, corpus, tabulate
 
 import jaxnn
 from jaxnn.cli.process import cores
+from jaxnn.inspection.runtimes import LiteRT
 from jaxnn.inspection.timing import race
 
 MODELS = [
-    "resnet8_cifar_f32",
-    "toycar_autoencoder_f32",
-    "mnist_lstm_f32",
     "blazeface_short_f16",
     "blazeface_full_sparse_f16",
     "face_landmark",
     "selfie_segmentation_f16",
     "ultraface_rfb_320_f32",
+]
+INT8 = [
+    "vww_96_int8",
+    "mobilenet_v1_025_uint8",
+    "deeplabv3_dm05_uint8",
+    "movenet_lightning_int8",
+    "yolov8n_192_int8",
 ]
 
 
@@ -29,19 +38,24 @@ def compare(name: str) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         jaxnn.save(net, path := Path(folder, "model.tflite"))
         interpreter = Interpreter(model_content=path.read_bytes(), num_threads=cores())
-    interpreter.allocate_tensors()
-    (source,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
-    x, ours = np.random.default_rng(0).random(source["shape"], np.float32), net.compile()
+        interpreter.allocate_tensors()
+        (source,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
+        x, ours = np.random.default_rng(0).random(source["shape"], np.float32), net.compile()
+        x = x if source["dtype"] == np.float32 else (x * 127).astype(source["dtype"])
+        # XNNPACK rounds integers otherwise than the reference kernels, whose results jaxnn gives.
+        names = [output["index"] for output in outputs]
+        expected = LiteRT(path, reference=name in INT8)({source["index"]: x}, names)
 
     def theirs() -> list[np.ndarray]:
         interpreter.set_tensor(source["index"], x)
         interpreter.invoke()
         return [interpreter.get_tensor(output["index"]) for output in outputs]
 
-    error = agreement(ours(x), theirs())
+    error = agreement(ours(x), expected)
     a, b = race({"jaxnn": lambda: ours(x), "LiteRT": theirs}).values()
     return {"jaxnn, ms": a * 1e3, "LiteRT, ms": b * 1e3, "ratio": a / b, "error": error}
 
 
 if __name__ == "__main__":
-    tabulate(MODELS, compare)
+    for names in [sys.argv[1:]] if sys.argv[1:] else [MODELS, INT8]:
+        tabulate(names, compare)

@@ -70,6 +70,7 @@ def jaxnn_command(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, from a temporary folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "keep_compiled_programs", lambda: None)
+    monkeypatch.setattr(process, "PATIENCE_SECONDS", 600)  # A busy machine must not add a line.
     jax.devices()  # Once JAX runs, a command leaves the number of devices alone.
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 

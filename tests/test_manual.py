@@ -1,5 +1,6 @@
 """The samples in the README and in `docs/`, each page from top to bottom in a folder of its own."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -17,6 +18,7 @@ from jaxnn.cli.demo import FILES
 from jaxnn.ops.custom import DEFINITIONS
 from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.formats.test_signatures import write_codec
+from tests.language_models import write_language_model
 from tests.loaders.tflite_models import classifier
 from tests.ops.tflite_cases import draw
 from tests.oracle import write_model
@@ -36,7 +38,12 @@ def loss(net, batch):
     logits = jax.vmap(net)(batch[0])
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 """
-SHORTENED = {"finetune": "--epochs=1", "quantize": "--steps=1", "bench": "--help"}
+SHORTENED = {
+    "finetune": "--epochs=1",
+    "prune": "--help",
+    "quantize": "--steps=1",
+    "bench": "--help",
+}
 """Added to the commands that would take long. `--help` still checks the options' names."""
 
 SQUEEZENET = [
@@ -89,6 +96,8 @@ def files(tmp_path_factory):
     for name, lines in {"squeezenet": SQUEEZENET, "nanodet": NANODET, "decoder": DECODER}.items():
         path = write_model(folder, *lines, name=name)
         jaxnn.save(jaxnn.load(path, seed=0), path)
+    (folder / "language").mkdir()
+    write_language_model(folder / "language")
     classifier("float32").write(folder / "face.tflite")
     write_codec(folder / "codec.tflite")
     draw("READ_VARIABLE", "float32", 0).write(folder / "stream.tflite")
@@ -146,3 +155,15 @@ def test_the_readme_links_to_every_page_and_notebook():
     links = re.findall(r"\]\((.*?)\)", (ROOT / "README.md").read_text(encoding="utf-8"))
     wanted = {*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.ipynb")}
     assert wanted - {ROOT / link for link in links} == set()
+
+
+def test_every_public_function_has_an_example():
+    modules = jaxnn, jaxnn.layers, jaxnn.int8, jaxnn.tasks
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    for owner in (jaxnn.Net, jaxnn.image, jaxnn.heads):
+        own = (x for name, x in vars(owner).items() if not name.startswith("_"))
+        public += [
+            x for x in own if getattr(x, "__module__", None) in (owner.__name__, "jaxnn.net")
+        ]
+    functions = [x for x in public if callable(x) and not inspect.isclass(x)]
+    assert [x.__name__ for x in functions if ">>>" not in x.__doc__] == []

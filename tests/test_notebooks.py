@@ -4,9 +4,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import tokenizers
 from nbclient import NotebookClient
 
 import jaxnn
+from tests.language_models import write_language_model
+from tests.pruning.models import prunable, write_shades
 from tests.tasks.yolos import write_voc, yolo
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "examples").glob("*.ipynb"))
@@ -18,10 +21,30 @@ def code_cells(notebook):
 
 
 @each_notebook
-def test_only_a_notebook_that_needs_the_readers_files_is_stored_with_outputs(path):
+def test_a_notebook_is_stored_with_its_plots_and_is_small(path):
     cells = code_cells(nbformat.read(path, as_version=4))
-    assert cells
-    assert any(cell.outputs or cell.execution_count for cell in cells) == (path.stem == "detector")
+    pictures = {"image/png", "image/jpeg"}
+    assert any(pictures & {*output.get("data", ())} for cell in cells for output in cell.outputs)
+    assert path.stat().st_size < 250_000
+
+
+def write_stand_ins(name, folder):
+    """For the files that a notebook asks of its reader."""
+    if name == "detector":
+        jaxnn.save(yolo("v8 raw", "tflite"), folder / "yolov8n.tflite")
+        write_voc(folder / "bccd", train=2, val=1)
+    elif name == "language_model":
+        write_language_model(folder)
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        model = tokenizers.models.BPE({x: index for index, x in enumerate(alphabet)}, [])
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
+        tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+        tokenizer.save(str(folder / "tokenizer.json"))
+    elif name == "pruning":
+        jaxnn.save(prunable(folder), folder / "classifier.param")
+        for part in ("train", "test"):
+            write_shades(folder / part)
 
 
 @pytest.mark.usefixtures("_quick_compiles")
@@ -29,9 +52,7 @@ def test_only_a_notebook_that_needs_the_readers_files_is_stored_with_outputs(pat
 def test_a_notebook_runs_and_plots_without_warnings(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    if path.stem == "detector":
-        jaxnn.save(yolo("v8 raw", "tflite"), tmp_path / "yolov8n.tflite")
-        write_voc(tmp_path / "bccd", train=2, val=1)
+    write_stand_ins(path.stem, tmp_path)
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in code_cells(notebook) for output in cell.outputs]

@@ -38,7 +38,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_programs()
     try:
-        app(prog_name="jaxnn")
+        with process.CompileNotice():
+            app(prog_name="jaxnn")
     except (Error, OSError) as error:
         sys.exit(f"error: {printable(error)}")
     except (MemoryError, jax.errors.JaxRuntimeError) as error:

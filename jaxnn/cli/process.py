@@ -1,7 +1,10 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
 import logging
+import math
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +13,8 @@ from joblib import cpu_count
 from platformdirs import user_cache_path
 
 CACHE_BYTES = 2**30
+PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
+_COMPILING = "/jax/core/compile/"
 
 
 def cores() -> int:
@@ -45,3 +50,42 @@ def silence_orbax() -> None:
             report(failure)
 
     sys.unraisablehook = unless_late
+
+
+class CompileNotice:
+    """Says on stderr that JAX is compiling, once that has taken a while."""
+
+    def __init__(self) -> None:
+        self._timer: threading.Timer | None = None
+        self._since, self._ended, self._depth = 0.0, 0.0, 0
+
+    def __enter__(self) -> None:
+        jax.monitoring.register_scalar_listener(self._start)
+        jax.monitoring.register_event_duration_secs_listener(self._end)
+
+    def __exit__(self, *_: object) -> None:
+        jax.monitoring.unregister_scalar_listener(self._start)
+        jax.monitoring.unregister_event_duration_listener(self._end)
+        if self._timer:
+            self._timer.cancel()
+
+    def _start(self, event: str, *_: Any, **__: Any) -> None:
+        self._depth += event.startswith(_COMPILING)
+        if self._depth == 1 and event.startswith(_COMPILING):
+            now = time.monotonic()
+            if now > self._ended + _PAUSE_SECONDS:  # Tracing, lowering and compiling are one wait.
+                self._since = now
+            if self._since < math.inf:
+                self._timer = threading.Timer(self._since + PATIENCE_SECONDS - now, self._say)
+                self._timer.start()
+
+    def _end(self, event: str, *_: Any, **__: Any) -> None:
+        if event.startswith(_COMPILING):
+            self._depth -= 1
+            if not self._depth and self._timer:
+                self._timer.cancel()
+                self._ended = 0.0 if "backend" in event else time.monotonic()
+
+    def _say(self) -> None:
+        self._since = math.inf
+        print("compiling...", file=sys.stderr, flush=True)

@@ -43,6 +43,10 @@ class Compiled:
 
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
+        if all(map(_is_native, inputs)):
+            key: Hashable = tuple([(type(x), x.shape, x.dtype) for x in inputs])
+            ys = self._programs.get(key, lambda: self._for_arrays(inputs))(list(inputs))
+            return ys[0] if len(ys) == 1 else tuple(ys)
         arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))
         if not all(map(_is_native, arrays)):
             with located(self._graph.source):

@@ -14,11 +14,13 @@ from jaxnn.core import Graph, NetWeights, Op, Shape, Weights, rules
 from jaxnn.layers import cpu
 from jaxnn.layers.cpu import winograd
 from jaxnn.layers.definitions import Geometry
+from jaxnn.layers.integer.sums import EXACT_BITS
 from jaxnn.layers.padding import Padding
 from jaxnn.layers.windows import spans
 from jaxnn.ops.ncnn.convolution import Convolving
 from jaxnn.ops.ncnn.int8 import Quantizable
 from jaxnn.ops.tflite.convolution import CONV_2D
+from jaxnn.ops.tflite.linear import Filter
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,25 @@ class _Rounding:
         return rest
 
 
+@dataclass(frozen=True)
+class _Centering:
+    """The sums of a given kernel are far smaller than its type allows, and mostly fit a float32."""
+
+    op: Filter
+
+    def __call__(self, weights: Weights) -> Weights:
+        x, kernel, _ = self.op.parts(self.op.ins)
+        integers = kernel.centered(weights["weight"])
+        sums = abs(integers).reshape(-1, integers.shape[-1]).sum(0, np.int64)
+        if sums.max() * np.abs(x.limits()).max() > 2**EXACT_BITS:
+            return weights
+        return {**weights, "weight_integers": integers.astype(np.float32)}
+
+
+def _centering(op: Filter, *_: Shape) -> _Centering | None:
+    return _Centering(op) if op.is_integer and 1 in op.stored else None
+
+
 def _rounding(op: Quantizable, *_: Shape) -> _Rounding | None:
     return _Rounding(op) if op.term else None
 
@@ -59,15 +80,16 @@ def _convolution(op: Convolving, x: Shape, *_: Shape) -> Any:
     return _winograd(op, (*x[1:], x[0]), kernel, op.padding(x[1:], op.window))
 
 
-def _conv_2d(op: CONV_2D, *shapes: Shape) -> _Winograd | None:
+def _conv_2d(op: CONV_2D, *shapes: Shape) -> Any:
     if 1 not in op.stored or (kernel := op.ins[1]).quantized:
-        return None
+        return _centering(op)
     x = shapes[0][1 - len(kernel.shape) :]
     return _winograd(op, x, kernel.shape, op.pads(x, spans(kernel.shape[:-2], op.dilation)))
 
 
 _preparation: Callable[..., Any] = rules(
-    lambda *_: None, {Quantizable: _rounding, Convolving: _convolution, CONV_2D: _conv_2d}
+    lambda *_: None,
+    {Quantizable: _rounding, Convolving: _convolution, Filter: _centering, CONV_2D: _conv_2d},
 )
 """For an op and its input shapes, a hashable function of its weights, or None."""
 

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from jaxnn import image
+from jaxnn.cli import process
 from jaxnn.layers.boxes import iou
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn, write_model
@@ -86,3 +87,12 @@ def test_a_detector_boxes_the_person(jaxnn_command, name):
     (report,) = json.loads(jaxnn_command("run", corpus.path(name), photo, *options).out)
     assert iou(np.array(report["detections"][0]["box"]), ASTRONAUT) > 0.7
     assert (image.load(report["saved"]) != image.load(photo)).any()
+
+
+def test_a_long_compilation_is_announced_on_stderr(tmp_path, jaxnn_command, monkeypatch):
+    monkeypatch.setattr(process, "PATIENCE_SECONDS", 0)
+    path = write_model(tmp_path, "Input x 0 1 x", "Mish y 1 1 x y")
+    np.save(tmp_path / "x.npy", np.ones(7, np.float32))
+    result = jaxnn_command("run", path, "x.npy", "--json")
+    assert "compiling..." in result.err
+    assert "compiling" not in result.out.replace(str(tmp_path), "")

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_EXACT_BITS = 24
+EXACT_BITS = 24
 """float32 holds every integer up to 2**24."""
 _LIMB, _FRACTION_LIMBS = 12, 7
 
@@ -39,7 +39,7 @@ def exact_sum(
     XLA's float products are many times as fast as its integer ones. So `x` is split into digits
     that are small enough for every sum of so many terms to be exact in float32.
     """
-    width = _EXACT_BITS - (largest * terms - 1).bit_length()
+    width = EXACT_BITS - (largest * terms - 1).bit_length()
     if width < 1:
         return Sum(
             product(x, w.astype(x.dtype)), product(x.astype(jnp.float32), w.astype(jnp.float32))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -188,7 +188,9 @@ class Operator(Op):
             with jax.ensure_compile_time_eval():
                 return tuple(map(np.asarray, self._real(*self._arguments({}, inputs))))
         if self.is_integer:
-            return straight_through(self._exact, self._smooth, *self._arguments(weights, inputs))
+            prepared = {key: x for key, x in weights.items() if key == "weight_integers"}
+            exact = partial(self._exact, **prepared)
+            return straight_through(exact, self._smooth, *self._arguments(weights, inputs))
         return self._real(*self.real_arguments(weights, inputs))
 
     def real_arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:
@@ -230,14 +232,15 @@ class Operator(Op):
             clamped(t, y) if t.quantized else y for t, y in zip(self.results, self._real(*xs))
         )
 
-    def _exact(self, *xs: Any) -> tuple[Any, ...]:
+    def _exact(self, *xs: Any, **prepared: Array) -> tuple[Any, ...]:
         def on_integers(tensor: Tensor | None, x: Any) -> Any:
             if x is None or not tensor or not tensor.quantized:
                 return x
             return tensor.bias_sum(x) if tensor.bits > 16 else tensor.centered(x)
 
         def run(*xs: Any) -> tuple[Any, ...]:
-            ys = zip(self.results, several(self.integers(*map(on_integers, self.ins, xs))))
+            centered = map(on_integers, self.ins, xs)
+            ys = zip(self.results, several(self.integers(*centered, **prepared)))
             return tuple(
                 t.real(jnp.clip(y, *t.limits(*self.bounds))) if t.quantized else y for t, y in ys
             )

@@ -113,12 +113,18 @@ class Filter(Fused, abstract=True):
         y = self.product(x, kernel, *operands)
         return y if bias is None else y + bias
 
-    def integers(self, *operands: Any) -> Array:
+    def integers(self, *operands: Any, weight_integers: Array | None = None) -> Array:
+        """`weight_integers` is the kernel in floats, if it is known that no sum exceeds those."""
         (x, kernel, bias), tensors = self.parts(operands), self.parts(self.ins)
-        terms = math.prod(kernel.shape[:-1])
-        total = integer_product(
-            lambda x, w: self.product(x, w, *operands), x, kernel, tensors, terms
-        )
+
+        def product(x: Array, kernel: Array) -> Array:
+            return self.product(x, kernel, *operands)
+
+        if weight_integers is None:
+            total = integer_product(product, x, kernel, tensors, math.prod(kernel.shape[:-1]))
+        else:
+            whole = product(x.astype(jnp.float32), weight_integers)
+            total = Sum(jnp.rint(whole).astype(jnp.int32), whole)
         return self.rescaled(
             total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2]
         )

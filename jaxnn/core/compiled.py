@@ -1,6 +1,6 @@
 """The fastest way to run fixed weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 

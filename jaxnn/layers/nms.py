@@ -15,6 +15,8 @@ from jaxnn.layers.boxes import iou
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.varying import varying_like
 
+_FEW = 1024
+
 
 class _State(NamedTuple):
     remaining: Array  # The scores, with -inf for what is kept or suppressed.
@@ -61,6 +63,7 @@ def select(
         return jnp.full(max_outputs, -1, jnp.int32), jnp.int32(0)
 
     def run(corners: Array, scores: Array, limit: Array, floor: Array) -> tuple[Array, Array]:
+        n = scores.shape[1]
         # XLA finds the least of floats several times as fast as that of integers.
         places = jnp.arange(n, dtype=jnp.float32 if n < 2**24 else jnp.int32)
 
@@ -114,7 +117,22 @@ def select(
     limit = jnp.asarray(iou_threshold, jnp.float32)
     floor = jnp.full(classes, score_threshold, scores.dtype)
     arrays = lax.stop_gradient((boxes.astype(jnp.float32).mT, scores, limit, floor))
-    return cpu.one_at_a_time(run)(*arrays)
+    is_large = cpu.in_use() and n > 4 * _FEW
+    return cpu.one_at_a_time(partial(_among_few, run) if is_large else run)(*arrays)
+
+
+def _among_few(run: Any, corners: Array, scores: Array, limit: Array, floor: Array) -> Any:
+    """Where few boxes pass the threshold, runs the loop on those alone."""
+    n, passing = scores.shape[1], cpu.column_any(scores > floor[:, None])
+    ends = passing.cumsum(dtype=jnp.int32)
+
+    def narrowed() -> tuple[Array, Array]:
+        chosen = jnp.searchsorted(ends, jnp.arange(1, _FEW + 1, dtype=jnp.int32))
+        few = scores.at[:, chosen].get(mode="fill", fill_value=-jnp.inf)
+        kept, used = run(corners.at[..., chosen].get(mode="clip"), few, limit, floor)
+        return jnp.where(kept < 0, -1, kept // _FEW * n + chosen[kept % _FEW]), used
+
+    return lax.cond(ends[-1] <= _FEW, narrowed, lambda: run(corners, scores, limit, floor))
 
 
 def gather(values: Array, indices: Array, fill: ArrayLike = 0) -> Array:

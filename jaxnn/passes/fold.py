@@ -63,7 +63,7 @@ def _binary(op: BinaryOp, own: Arrays, rank: int) -> Affine | None:
 
 
 def _operator(op: Fused, own: Arrays, rank: int) -> Affine | None:
-    value = None if op.fused_activation_function or op.is_integer else own.get("input1")
+    value = None if op.is_integer else own.get("input1")
     if value is None or value.ndim > rank or op.ins[1].quantized:
         return None
     return _arithmetic(op.kind, value.reshape((1,) * (rank - value.ndim) + value.shape))
@@ -203,9 +203,12 @@ def fold(
             if others or not may_change(after) or after.inputs[0] != node.outputs[0]:
                 break
             if not (op := _with_activation(node.op, after.op)):
+                last = getattr(after.op, "fused_activation_function", 0)
+                if last and node.op.kind not in _FUSING:
+                    break
                 if not (own := scaled(node, arrays.get(node.name, {}), after)):
                     break
-                op, arrays[node.name] = _with_new_bias(node.op), own
+                op, arrays[node.name] = _with_new_bias(node.op, last), own
             absorbed.add(after.name)
             node = replace(node, op=op, outputs=after.outputs)
         return node
@@ -219,12 +222,12 @@ def fold(
     return rewrite(folded, arrays, lambda _, node: None if node.name in unused else node)
 
 
-def _with_new_bias(op: Any) -> Op:
+def _with_new_bias(op: Any, activation: int) -> Op:
     if not isinstance(op, Operator):
         return op if isinstance(op, BatchNorm) else op.edited(bias_term=1)
     for index in op.stored:
         op = op.with_operand(index, data=b"")
-    return op
+    return replace(op, fused_activation_function=activation)
 
 
 def _as_inner_product(node: Node, op: Convolution, weights: Weights) -> tuple[Node, Weights]:

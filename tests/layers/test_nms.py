@@ -167,3 +167,18 @@ def test_weighted_nms_averages_each_box_with_those_that_it_suppresses():
     kept, merged = jaxnn.weighted_nms(boxes, np.float32([0.9, 0.3, 0.5, 0.05]), **limits)
     assert kept.tolist() == [0, 2, -1]
     assert_close(merged, [[0.5, 0, 10.5, 10], [50, 50, 60, 60], [0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("passing", [0, 40, 1500])
+def test_boxes_below_the_threshold_change_nothing_however_many_they_are(passing):
+    rng = np.random.default_rng(passing)
+    corners = rng.uniform(0, 50, (1, 5000, 2))
+    boxes = np.float32(np.concatenate([corners, corners + 20], -1))
+    scores = np.float32(rng.uniform(0, 0.5, (1, 2, 5000)))
+    chosen = np.sort(rng.permutation(5000)[:1500])
+    scores[..., chosen[:passing]] = rng.uniform(0.4, 1, (2, passing)).round(2)
+    limits = {"score_threshold": 0.5, "nms_threshold": 0.4, "nms_top_k": 30, "keep_top_k": 20}
+    many = jaxnn.multiclass_nms(boxes, scores, **limits, background_label=-1)
+    few = jaxnn.multiclass_nms(boxes[:, chosen], scores[..., chosen], **limits, background_label=-1)
+    np.testing.assert_array_equal(many.rows, few.rows)
+    np.testing.assert_array_equal(many.indices, np.where(few.indices < 0, -1, chosen[few.indices]))

@@ -37,7 +37,7 @@ BLOCKS = {
         "BinaryOp m 2 1 right u y 0=2",
     ],
     "constant": ["MemoryData m 0 1 m 0=1 1=1 2=32", "BinaryOp s 2 1 a m y 0=4"],
-    "shuffle": ["ShuffleChannel s 1 1 a y 0=2"],
+    "shuffle": ["ShuffleChannel s 1 1 a b 0=2", conv("y", "b", 32, 32)],
     "upsampling": [
         "Pooling p 1 1 a b 1=2 2=2",
         "Deconvolution d 1 1 b c 0=32 1=2 3=2 5=1 6=4096",

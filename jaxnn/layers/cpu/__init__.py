@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import reduce
 from typing import Any
 
 import jax
@@ -51,6 +52,12 @@ def reduce_windows(x: Array, combine: Callable[..., Array], window: Shape, strid
 
 def column_sums(rows: Array) -> Array:
     return xla.column_sums(rows) if in_use() else rows.sum(0)
+
+
+def column_any(rows: Array) -> Array:
+    """XLA reduces a leading axis one element at a time, so whole rows are combined instead."""
+    is_short = in_use() and len(rows) <= xla.MOST_TAPS
+    return reduce(jnp.logical_or, list(rows)) if is_short else rows.any(0)
 
 
 def unfused(compute: Callable[[], Any]) -> Any:

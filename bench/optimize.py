@@ -30,11 +30,8 @@ def models() -> Iterator[tuple[str, jaxnn.Net, list[np.ndarray]]]:
             net = jaxnn.load(corpus() / entry["files"][0], seed=seed)
             given = {x["name"]: x for x in entry["inputs"]}
             inputs = [given[name] for name in net.inputs if name in given] or entry["inputs"]
-            yield (
-                entry["name"],
-                net,
-                [np.float32(rng.uniform(*x["range"], x["shape"])) for x in inputs],
-            )
+            xs = [rng.uniform(x["range"][0], x["range"][1], x["shape"]) for x in inputs]
+            yield entry["name"], net, [np.asarray(x, np.float32) for x in xs]
 
 
 def results(net: jaxnn.Net, path: Path, xs: list[np.ndarray]) -> Any:

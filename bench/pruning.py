@@ -102,7 +102,7 @@ if __name__ == "__main__":
         jaxnn.save(net, original := Path(folder, "original.param"))
         for name, small in pruned.items():
             tuned = jaxnn.tasks.finetune(
-                small, sys.argv[2], epochs=int((*sys.argv, 1)[3]), teacher=net
+                small, sys.argv[2], epochs=int([*sys.argv, "1"][3]), teacher=net
             )
             scores = []
             for each in (small, tuned):

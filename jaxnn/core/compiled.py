@@ -1,6 +1,6 @@
 """The fastest way to run fixed weights."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -44,7 +44,7 @@ class Compiled:
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
         if all(map(_is_native, inputs)):
-            key: Hashable = tuple([(type(x), x.shape, x.dtype) for x in inputs])
+            key: Any = tuple([(type(x), x.shape, x.dtype) for x in inputs])
             ys = self._programs.get(key, lambda: self._for_arrays(inputs))(list(inputs))
             return ys[0] if len(ys) == 1 else tuple(ys)
         arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))

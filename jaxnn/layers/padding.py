@@ -50,7 +50,7 @@ _RULES: dict[str, Callable[[int, int, int], tuple[int, int]]] = {
 
 def pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
     """A pair for each axis, from numbers or pairs. Axes that are left out get none."""
-    entries = [padding] * rank if isinstance(padding, int | np.integer) else padding
+    entries: Any = [padding] * rank if isinstance(padding, int | np.integer) else padding
     if isinstance(entries, str) or len(entries) > rank:
         raise Error(f"expects the padding of at most {rank} axes, in numbers, but got {padding!r}")
     given = (tuple(each) if np.ndim(each) else (each, each) for each in entries)

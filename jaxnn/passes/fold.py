@@ -162,7 +162,7 @@ def fold(
         if isinstance(node.op, MemoryData) and node.outputs
     }
 
-    def scaled(node: Node, own: Weights, after: Node) -> Arrays | None:
+    def scaled(node: Node, own: Any, after: Node) -> Arrays | None:
         op: Any = node.op
         rank = ranks.get(node.outputs[0]) or getattr(op, "rank", -1) + 1
         factors = "scale" if isinstance(op, BatchNorm) else "weight"

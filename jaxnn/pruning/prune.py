@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnn.core import Feeds, Graph, Model, NetWeights, calling, signatures
+from jaxnn.core import Graph, Model, NetWeights, calling, signatures
 from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.inspection.summary.tracing import trace
 from jaxnn.net import Net, derived, unpack
@@ -77,7 +77,7 @@ def prepared(net: Net) -> Model:
     return optimized(graph, weights)
 
 
-def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Feeds], share: float) -> Model:
+def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Any], share: float) -> Model:
     known = trace(
         graph, [np.shape(samples[0][n]) if n in samples[0] else None for n in graph.inputs]
     )

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxnn.core import Feeds, Graph, NetWeights
 from jaxnn.core.execution import execute
+from jaxnn.errors import require
 from jaxnn.layers import cpu
 from jaxnn.layers.linear import einsum
 from jaxnn.passes.channels import Dependencies
@@ -59,7 +60,8 @@ def ranker(
         rest = jax.device_put({layer: x for layer, x in weights.items() if layer not in own})
         keys = (jax.random.key(seed) for seed in rng.integers(2**31, size=_DRAWS).tolist())
         each = [program(own, rest, feeds, key) for key, feeds in zip(keys, pending)]
-        return np.nan_to_num(np.square(np.array(each, float)).mean(0), nan=np.finfo("f4").max)
+        require(np.isfinite(each).all(), "has gradients that are not finite on the samples")
+        return np.square(np.array(each, float)).mean(0)
 
     return worth
 

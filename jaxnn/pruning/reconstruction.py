@@ -22,7 +22,7 @@ class Moments(NamedTuple):
 
     mean: np.ndarray
     products: np.ndarray | None
-    count: int
+    rows: int
 
 
 def measure(
@@ -81,5 +81,5 @@ def _regression(moments: Moments, mean: np.ndarray, kept: Any, gone: Any) -> np.
     covariance = moments.products - np.outer(mean, mean)
     among = covariance[np.ix_(kept, kept)]
     floor = 1e-6 * np.diag(moments.products)[kept] + 1e-4 * np.diag(among).mean() + 1e-30
-    ridge = (_RIDGE + len(kept) / moments.count) * abs(np.diag(among)) + floor
+    ridge = (_RIDGE + len(kept) / moments.rows) * abs(np.diag(among)) + floor
     return np.linalg.solve(among + np.diag(ridge), covariance[np.ix_(kept, gone)])

@@ -33,7 +33,7 @@ _KINDS = {
     Role.WEIGHT_SCALE: WeightScale,
     Role.ACTIVATION_SCALE: ActivationScale,
 }
-_REASONS = {
+_REASONS: dict[Any, str] = {
     nnx.BatchStat: "it is a statistic, which training mode measures",
     Constant: "it is stored data, such as anchors or a factor, and no kernel or bias",
     WeightScale: "it is the scale of a kernel's integers",

@@ -37,23 +37,21 @@ def _sizes(op: Reshape) -> list[int]:
     return op.target([])
 
 
-rank = rules(
-    lambda *_: None,
-    {
-        Pointwise | Concat: lambda _, *ranks: None if None in ranks else max(ranks),
-        Split | Noop | Slice | Crop | Padding | Permute | ShuffleChannel: lambda _, x, *__: x,
-        BatchNorm | Scale | Bias | Softmax: lambda _, x, *__: x,
-        Spatial: lambda op, *_: op.rank + 1,
-        Pooling1D: lambda op, _: 1 if op.global_pooling else op.rank + 1,
-        Convolution: lambda op, x, *_: x if op.window == (1, 1) and x in (None, 1) else 3,
-        InnerProduct: lambda _, x: None if x in (None, 2) else 1,
-        Interp: lambda _, x, *__: x if x in (None, 2) else 3,
-        Reduction: lambda op, x: x if op.keepdims else None,
-        Flatten: lambda *_: 1,
-        Reshape: lambda op, *_: len(_sizes(op)) or None,
-        MemoryData: lambda op: len(op.shape),
-    },
-)
+_RANKS: dict[Any, Any] = {
+    Pointwise | Concat: lambda _, *ranks: None if None in ranks else max(ranks),
+    Split | Noop | Slice | Crop | Padding | Permute | ShuffleChannel: lambda _, x, *__: x,
+    BatchNorm | Scale | Bias | Softmax: lambda _, x, *__: x,
+    Spatial: lambda op, *_: op.rank + 1,
+    Pooling1D: lambda op, _: 1 if op.global_pooling else op.rank + 1,
+    Convolution: lambda op, x, *_: x if op.window == (1, 1) and x in (None, 1) else 3,
+    InnerProduct: lambda _, x: None if x in (None, 2) else 1,
+    Interp: lambda _, x, *__: x if x in (None, 2) else 3,
+    Reduction: lambda op, x: x if op.keepdims else None,
+    Flatten: lambda *_: 1,
+    Reshape: lambda op, *_: len(_sizes(op)) or None,
+    MemoryData: lambda op: len(op.shape),
+}
+rank = rules(lambda *_: None, _RANKS)
 """Of a layer's outputs, from those of its inputs. Many files declare no input shape."""
 
 

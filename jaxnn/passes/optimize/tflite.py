@@ -52,11 +52,11 @@ IDLE: dict[Any, Any] = {
 
 def _constant(known: Context, blob: str) -> np.ndarray | None:
     """The result of an operator that has only stored operands, or that gives a fixed shape."""
-    node = known.source(blob, Operator)
+    node: Any = known.source(blob, Operator)
     if not node or node.op.kind not in OPERATORS or node.op.out.variable or not node.op.operands:
         return None
     if isinstance(node.op, SHAPE) and node.inputs and node.inputs[0] in known.shapes:
-        return node.op.compute(np.broadcast_to(0, known.shapes[node.inputs[0]]))
+        return np.asarray(node.op({}, np.broadcast_to(0, known.shapes[node.inputs[0]])))
     is_stored = all(t and t.source is Source.STORED for t in node.op.operands)
     return known.evaluated(node, []) if is_stored and not isinstance(node.op, Calling) else None
 
@@ -74,7 +74,7 @@ def _with_constants(op: Operator, node: Node, known: Context) -> Node | None:
     op = replace(op, operands=tuple(operands))
     for index, spec in zip(op.stored, op.weights()):
         if index in found:
-            weights[spec.name] = np.float32(found[index]).transpose(spec.order)
+            weights[spec.name] = found[index].astype(np.float32).transpose(spec.order)
     if weights:
         known.builder.weights[node.name] = weights
     inputs = (name for index, name in zip(places, node.inputs) if index not in found)

@@ -36,6 +36,13 @@ BLOCKS = {
         "InnerProduct up 1 1 d u 0=32 1=1 2=512 9=4",
         "BinaryOp m 2 1 right u y 0=2",
     ],
+    "padding": [
+        SPLIT,
+        "Padding p 1 1 left p 8=16",
+        conv("b", "right", 32, 48),
+        "BinaryOp sum 2 1 p b c",
+        conv("y", "c", 48, 32),
+    ],
     "constant": ["MemoryData m 0 1 m 0=1 1=1 2=32", "BinaryOp s 2 1 a m y 0=4"],
     "shuffle": ["ShuffleChannel s 1 1 a b 0=2", conv("y", "b", 32, 32)],
     "upsampling": [

@@ -120,6 +120,13 @@ def test_litert_gives_the_same_from_one_operator_under_the_same_names(tmp_path):
     )
 
 
+def test_the_saved_outputs_keep_their_order(tmp_path):
+    heads = conv("p", "a", 3, 2), conv("q", "b", 3, 2), "ReLU r 1 1 q first", "ReLU s 1 1 p second"
+    path = write_model(tmp_path, "Input x 0 1 x", "Split split 1 2 x a b", *heads)
+    jaxnn.save(jaxnn.optimize(jaxnn.load(path, seed=0)), path)
+    assert jaxnn.load(path).outputs == ("first", "second")
+
+
 def test_every_signature_keeps_its_results(tmp_path):
     net = jaxnn.load(write_codec(tmp_path / "codec.tflite"))
     jaxnn.save(jaxnn.optimize(net), path := tmp_path / "tidy.tflite")

@@ -162,6 +162,13 @@ def parts(site: Site, axis: int) -> list[Channels | None]:
     return [Channels(x.axis, ids) for ids in np.split(x.ids, edges[:-1])]
 
 
+def padded(site: Site, x: Channels, before: int, after: int) -> tuple[Any, ...]:
+    """The channels, and those at each end, which can go with what they are added to."""
+    require(min(before, after) >= 0, "crops its channels")
+    first, last = site.fresh(before), site.fresh(after)
+    return Channels(x.axis, np.concatenate([first, x.ids, last])), first, last
+
+
 def reduced(site: Site, axes: Sequence[int]) -> Flow:
     if not (x := site.inputs[0]):
         return Flow([None])

@@ -28,7 +28,7 @@ from jaxnn.ops.ncnn.reshaping import (
     ShuffleChannel,
     Squeeze,
 )
-from jaxnn.ops.ncnn.slicing import Concat, Crop, Padding, Slice
+from jaxnn.ops.ncnn.slicing import Border, Concat, Crop, Padding, Slice
 from jaxnn.passes.channels import flow
 from jaxnn.passes.channels.flow import Channels, Count, Flow, Site
 
@@ -112,10 +112,13 @@ def _spatial(op: Layer, site: Site) -> Flow:
 
 
 def _padding(op: Padding, site: Site) -> Flow:
-    rank, has_values = len(site.shapes[0]), any(op.weights())
-    require(rank == 4 or (rank == 3 and not (op.front or op.behind)), "pads its channels")
-    require(not has_values, "has a value for each channel")
-    return flow.within_channels(site, 0)
+    rank = len(site.shapes[0])
+    require(rank > 2 and not any(op.weights()), "has no channels, or a value for each")
+    if rank == 4 or not (op.front or op.behind):
+        return flow.within_channels(site, 0)
+    require(op.type is Border.CONSTANT, "repeats its channels")
+    y, *ends = flow.padded(site, Channels(0, site.ids(0)), op.front, op.behind)
+    return Flow([y], lambda count: op.edited(front=count(ends[0]), behind=count(ends[1])))
 
 
 def _priors(_: PriorBox, site: Site) -> Flow:

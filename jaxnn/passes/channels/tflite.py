@@ -111,14 +111,12 @@ def _slice(op: SLICE | STRIDED_SLICE, site: Site) -> Flow:
 
 
 def _pad(op: Operator, site: Site) -> Flow:
-    """Channels of padding can go with those that they are added to."""
     _only_input(op, site)
     if not (x := site.inputs[0]):
         return Flow([None])
     widths = _values(op, 1)[x.axis]
     require(isinstance(op, shaping.PAD) or not widths.any(), "mirrors its channels")
-    before, after = map(site.fresh, widths.tolist())
-    y = Channels(x.axis, np.concatenate([before, x.ids, after]))
+    y, before, after = flow.padded(site, x, *widths.tolist())
     return Flow([y], lambda count: _with_entry(op, 1, x.axis, [count(before), count(after)]))
 
 

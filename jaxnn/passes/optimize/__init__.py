@@ -43,7 +43,23 @@ def simplified(graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -
         return _in_float32(node.op, node, changed) if changed else node
 
     graph = graph.dialect.propagate_types(map_nodes(graph, stored_exactly), original.tensors)
-    return graph.dialect.completed(graph, weights)
+    return graph.dialect.completed(_outputs_in_order(graph), weights)
+
+
+def _outputs_in_order(graph: Graph) -> Graph:
+    """An ncnn file has its outputs in the order of their layers, which fusing can change."""
+    places = {name: index for index, name in enumerate(graph.outputs)}
+
+    def place(node: Node) -> int:
+        is_last = not any(graph.consumers[name] for name in node.outputs)
+        return max((places.get(name, -1) for name in node.outputs if is_last), default=-1)
+
+    found = [index for index in map(place, graph.nodes) if index >= 0]
+    return (
+        graph
+        if found == sorted(found)
+        else replace(graph, nodes=tuple(sorted(graph.nodes, key=place)))
+    )
 
 
 def _moves_integers(node: Node, graph: Graph) -> bool:

@@ -91,7 +91,8 @@ def error(got: Any, expected: Any) -> float:
     """The largest difference, as a fraction of the largest value of its output."""
     pairs = zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True)
     return max(
-        float(np.abs(np.float64(y) - e).max() / np.abs(np.float64(e)).max()) for y, e in pairs
+        float(np.abs(np.float64(y) - e).max() / (np.abs(np.float64(e)).max() or 1))
+        for y, e in pairs
     )
 
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from harness import agreement, corpus, tabulate
+from PIL import Image
 
 import jaxnn
 from jaxnn.cli.process import cores
@@ -32,6 +33,13 @@ INT8 = [
 ]
 
 
+def photo(shape: np.ndarray, dtype: type) -> np.ndarray:
+    """In noise a segmenter finds nothing, and all-zero results would hide any difference."""
+    image = Image.open(corpus() / "images" / "astronaut.jpg").convert("RGB")
+    pixels = np.asarray(image.resize(shape[2:0:-1]), np.float32)[None]
+    return pixels / 255 if dtype == np.float32 else (pixels + np.iinfo(dtype).min).astype(dtype)
+
+
 def compare(name: str) -> dict[str, float]:
     # Up to the logits, since a saturated softmax would hide any difference.
     net = jaxnn.load(corpus() / "tflite" / f"{name}.tflite").without_softmax()
@@ -40,8 +48,7 @@ def compare(name: str) -> dict[str, float]:
         interpreter = Interpreter(model_content=path.read_bytes(), num_threads=cores())
         interpreter.allocate_tensors()
         (source,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
-        x, ours = np.random.default_rng(0).random(source["shape"], np.float32), net.compile()
-        x = x if source["dtype"] == np.float32 else (x * 127).astype(source["dtype"])
+        x, ours = photo(source["shape"], source["dtype"]), net.compile()
         # XNNPACK rounds integers otherwise than the reference kernels, whose results jaxnn gives.
         names = [output["index"] for output in outputs]
         expected = LiteRT(path, reference=name in INT8)({source["index"]: x}, names)

@@ -40,12 +40,16 @@ class Compiled:
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         self._prepare, self._blobs = prepare, graph.wanted(outputs)
         self._programs = Recent()
+        self._last: tuple[Any, Any] = None, None
 
     def __call__(self, *inputs: Any) -> Any:
         # Checking the arguments takes longer than a small net runs, so each kind is checked once.
         if all(map(_is_native, inputs)):
             key: Any = tuple([(type(x), x.shape, x.dtype) for x in inputs])
-            ys = self._programs.get(key, lambda: self._for_arrays(inputs))(list(inputs))
+            last = self._last
+            if key != last[0]:  # A loop repeats one kind, and need not wait for the lock.
+                last = self._last = key, self._programs.get(key, lambda: self._for_arrays(inputs))
+            ys = last[1](list(inputs))
             return ys[0] if len(ys) == 1 else tuple(ys)
         arrays, structure = jax.tree.flatten(inputs, lambda x: x is not inputs and _is_value(x))
         if not all(map(_is_native, arrays)):

@@ -47,17 +47,20 @@ class _Rounding:
 
 @dataclass(frozen=True)
 class _Centering:
-    """The sums of a given kernel are far smaller than its type allows, and mostly fit a float32."""
+    """Turns a kernel and its bias into integers, which XLA would do again for every output."""
 
     op: Filter
 
     def __call__(self, weights: Weights) -> Weights:
-        x, kernel, _ = self.op.parts(self.op.ins)
+        (x, kernel, bias), prepared = self.op.parts(self.op.ins), dict(weights)
+        if "bias" in weights and bias.bits == 32:
+            prepared["bias_integers"] = bias.bias_sum(weights["bias"]).low
         integers = kernel.centered(weights["weight"])
+        # The sums of a given kernel are far smaller than its type allows, and mostly fit a float32.
         sums = abs(integers).reshape(-1, integers.shape[-1]).sum(0, np.int64)
-        if sums.max() * np.abs(x.limits()).max() > 2**EXACT_BITS:
-            return weights
-        return {**weights, "weight_integers": integers.astype(np.float32)}
+        if sums.max() * np.abs(x.limits()).max() <= 2**EXACT_BITS:
+            prepared["weight_integers"] = integers.astype(np.float32)
+        return prepared
 
 
 def _centering(op: Filter, *_: Shape) -> _Centering | None:

@@ -27,6 +27,7 @@ _FEW_CHANNELS = 4
 _FEW_OUTPUTS = 32
 """With more, a product is fast enough to pay for copying a photo's patches."""
 _MOST_SPLIT = 16
+_ROWS_AT_ONCE = 16
 _WINOGRAD_TILES = 96
 """So many must share a kernel to pay for transforming it on each call."""
 
@@ -135,9 +136,10 @@ def _depthwise(x: Array, kernel: Array, g: Geometry) -> Array:
 def _depthwise_kernel(x: Array, y: Array, g: Geometry) -> Array:
     """XLA sums along a leading axis one element at a time, so whole rows are added first."""
     x, y = xla.unfused(lambda: (_for_each_output(_padded(x, g), g), y))
-    count = max(n for n in range(1, 9) if y.shape[1] % n == 0)
-    parts = (reduce(jnp.add, jnp.split(tap * y, count, 1)) for tap in _taps(x, g))
-    return jnp.stack([xla.column_sums(part) for part in parts]).reshape(g.kernel)
+    count = xla.chunk_size(y.shape[1], _ROWS_AT_ONCE)
+    # Fused with the reshape that follows, these sums take twice as long to compile.
+    parts = xla.unfused(lambda: [reduce(jnp.add, jnp.split(t * y, count, 1)) for t in _taps(x, g)])
+    return xla.column_sums(jnp.concatenate(parts, -1)).reshape(g.kernel)
 
 
 def _each_group(a: Array, b: Array, g: Geometry, part: Part) -> Array:

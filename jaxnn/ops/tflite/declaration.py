@@ -188,7 +188,7 @@ class Operator(Op):
             with jax.ensure_compile_time_eval():
                 return tuple(map(np.asarray, self._real(*self._arguments({}, inputs))))
         if self.is_integer:
-            prepared = {key: x for key, x in weights.items() if key == "weight_integers"}
+            prepared = {key: x for key, x in weights.items() if key.endswith("_integers")}
             exact = partial(self._exact, **prepared)
             return straight_through(exact, self._smooth, *self._arguments(weights, inputs))
         return self._real(*self.real_arguments(weights, inputs))

@@ -113,9 +113,15 @@ class Filter(Fused, abstract=True):
         y = self.product(x, kernel, *operands)
         return y if bias is None else y + bias
 
-    def integers(self, *operands: Any, weight_integers: Array | None = None) -> Array:
+    def integers(
+        self,
+        *operands: Any,
+        weight_integers: Array | None = None,
+        bias_integers: Array | None = None,
+    ) -> Array:
         """`weight_integers` is the kernel in floats, if it is known that no sum exceeds those."""
         (x, kernel, bias), tensors = self.parts(operands), self.parts(self.ins)
+        bias = bias if bias_integers is None else Sum.of(bias_integers)
 
         def product(x: Array, kernel: Array) -> Array:
             return self.product(x, kernel, *operands)

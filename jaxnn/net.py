@@ -202,7 +202,7 @@ class Net(nnx.Module):
         def jitted() -> Any:
             function = partial(run.step) if names is None else partial(run.forward, names)
             half = run.dtype is not None and jnp.finfo(run.dtype).bits < 32
-            options = cpu.compiler_options(half=half) if tuned else None
+            options = cpu.compiler_options(narrow=half) if tuned else None
             return jax.jit(function, compiler_options=options)
 
         shapes = tuple(map(jnp.shape, jax.tree.leaves(inputs)))

@@ -65,15 +65,18 @@ class Compiled:
         with located(self._graph.source):
             weights = self._weights_for(calling.bind(self._graph, inputs))
         leaves, layout = jax.tree.flatten(weights)
+        shapes = [w.shape for w in leaves]
+        if self._half:  # XLA would reshape each kernel on each call, by way of float32.
+            leaves = [_as_matrix(w) for w in leaves]
         compute = partial(_in_chunks, self._run) if self._batched else self._run
 
         def run(leaves: list[Array], arrays: list[Array]) -> list[Array]:
             feeds = calling.bind(self._graph, jax.tree.unflatten(structure, arrays))
-            return compute(jax.tree.unflatten(layout, leaves), feeds)
+            return compute(jax.tree.unflatten(layout, map(jnp.reshape, leaves, shapes)), feeds)
 
         if any(isinstance(x, jax.core.Tracer) for x in arrays):
             return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
-        options = partial(cpu.compiler_options, half=self._half)
+        options = partial(cpu.compiler_options, narrow=any(w.dtype.itemsize < 4 for w in leaves))
         if self._batched and len(devices := jax.local_devices()) > 1:
             mesh = Mesh(devices, "batch")
             leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
@@ -106,6 +109,11 @@ class Compiled:
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
         outputs = execute(self._graph, weights, feeds, self._blobs, self._dtype)
         return in_float32(outputs, self._dtype)
+
+
+def _as_matrix(w: Any) -> Any:
+    with jax.ensure_compile_time_eval():
+        return w.reshape(-1, w.shape[-1]) if w.ndim > 2 else w
 
 
 def _is_native(x: Any) -> bool:

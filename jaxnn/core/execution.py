@@ -138,7 +138,10 @@ def _run(
         if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
             continue  # It only declares inputs.
         inputs = [blobs[name] for name in node.inputs]
-        own = {key: w.astype(dtype) for key, w in weights.get(node.name, {}).items()}
+        own = {
+            key: w if key.endswith("_integers") else w.astype(dtype)  # Those are prepared.
+            for key, w in weights.get(node.name, {}).items()
+        }
         try:
             with jax.named_scope(node.name):
                 outputs = _apply(node.op, own, inputs, dtype)

@@ -16,7 +16,8 @@ from jaxnn.layers.windows import Sizes, per_axis, spans
 
 def _computed(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     dtype = jnp.result_type(a, b)
-    if not jnp.issubdtype(dtype, jnp.inexact):
+    is_bytes = geometry.exact and a.dtype == b.dtype == jnp.int8 and part is Part.OUTPUT
+    if not jnp.issubdtype(dtype, jnp.inexact) and not (is_bytes and cpu.suits_bytes(geometry)):
         dtype = jnp.dtype(jnp.int32 if geometry.exact else jnp.float32)
     return cpu.convolve(a.astype(dtype), b.astype(dtype), geometry, part)
 

@@ -72,6 +72,7 @@ def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
         feature_group_count=geometry.groups,
         precision=PRECISION,
+        preferred_element_type=jnp.int32 if a.dtype == jnp.int8 else None,
     )
 
 

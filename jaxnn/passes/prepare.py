@@ -15,7 +15,6 @@ from jaxnn.layers import cpu
 from jaxnn.layers.cpu import winograd
 from jaxnn.layers.definitions import Geometry
 from jaxnn.layers.integer.sums import EXACT_BITS
-from jaxnn.layers.padding import Padding
 from jaxnn.layers.windows import spans
 from jaxnn.ops.ncnn.convolution import Convolving
 from jaxnn.ops.ncnn.int8 import Quantizable
@@ -36,12 +35,16 @@ class _Winograd:
 @dataclass(frozen=True)
 class _Rounding:
     op: Op
+    in_bytes: bool = False
 
     def __call__(self, weights: Weights) -> Weights:
         rest = dict(weights)
         for spec in self.op.weights():
             if how := spec.quantization:
-                rest[f"{spec.name}_integers"] = how.integers(rest.pop(spec.name), rest[how.scale])
+                integers = how.integers(rest.pop(spec.name), rest[how.scale])
+                rest[f"{spec.name}_integers"] = (
+                    integers.astype(np.int8) if self.in_bytes else integers
+                )
         return rest
 
 
@@ -50,15 +53,21 @@ class _Centering:
     """Turns a kernel and its bias into integers, which XLA would do again for every output."""
 
     op: Filter
+    in_bytes: bool = False
 
     def __call__(self, weights: Weights) -> Weights:
         (x, kernel, bias), prepared = self.op.parts(self.op.ins), dict(weights)
-        if "bias" in weights and bias.bits == 32:
-            prepared["bias_integers"] = bias.bias_sum(weights["bias"]).low
         integers = kernel.centered(weights["weight"])
+        columns = integers.reshape(-1, integers.shape[-1])
+        if bias and bias.bits == 32 and "bias" in weights:
+            prepared["bias_integers"] = bias.bias_sum(weights["bias"]).low
+        if self.in_bytes:
+            # The product is then of the input as it is stored, so its zero point is taken off here.
+            surplus = x.zero_point * columns.sum(0, np.int32)
+            prepared["bias_integers"] = prepared.get("bias_integers", 0) - surplus
+            prepared["weight_integers"] = integers.astype(np.int8)
         # The sums of a given kernel are far smaller than its type allows, and mostly fit a float32.
-        sums = abs(integers).reshape(-1, integers.shape[-1]).sum(0, np.int64)
-        if sums.max() * np.abs(x.limits()).max() <= 2**EXACT_BITS:
+        elif abs(columns).sum(0, np.int64).max() * np.abs(x.limits()).max() <= 2**EXACT_BITS:
             prepared["weight_integers"] = integers.astype(np.float32)
         return prepared
 
@@ -71,23 +80,29 @@ def _rounding(op: Quantizable, *_: Shape) -> _Rounding | None:
     return _Rounding(op) if op.term else None
 
 
-def _winograd(op: Any, x: Shape, kernel: Shape, padding: Padding) -> _Winograd | None:
-    tile = cpu.winograd_tile(Geometry(x, kernel, op.stride, op.dilation, tuple(padding)))
+def _winograd(geometry: Geometry) -> _Winograd | None:
+    tile = cpu.winograd_tile(geometry)
     return _Winograd(tile) if tile else None
 
 
 def _convolution(op: Convolving, x: Shape, *_: Shape) -> Any:
-    if op.term or not op.suits_winograd or len(x) != 3:
+    if op.dynamic or op.groups > 1 or (op.rank, len(x)) != (2, 3):
         return _rounding(op)
-    kernel = (*op.window, x[0], op.num_output)
-    return _winograd(op, (*x[1:], x[0]), kernel, op.padding(x[1:], op.window))
+    kernel, padding = (*op.window, x[0], op.num_output), tuple(op.padding(x[1:], op.window))
+    geometry = Geometry((*x[1:], x[0]), kernel, op.stride, op.dilation, padding)
+    return _Rounding(op, cpu.suits_bytes(geometry)) if op.term else _winograd(geometry)
 
 
 def _conv_2d(op: CONV_2D, *shapes: Shape) -> Any:
-    if 1 not in op.stored or (kernel := op.ins[1]).quantized:
-        return _centering(op)
-    x = shapes[0][1 - len(kernel.shape) :]
-    return _winograd(op, x, kernel.shape, op.pads(x, spans(kernel.shape[:-2], op.dilation)))
+    if 1 not in op.stored:
+        return None
+    x = shapes[0][1 - len((kernel := op.ins[1]).shape) :]
+    padding = tuple(op.pads(x, spans(kernel.shape[:-2], op.dilation)))
+    geometry = Geometry(x, kernel.shape, op.stride, op.dilation, padding)
+    if not kernel.quantized:
+        return _winograd(geometry)
+    in_bytes = op.has_bytes and cpu.suits_bytes(geometry)
+    return _Centering(op, in_bytes) if op.is_integer else None
 
 
 _preparation: Callable[..., Any] = rules(

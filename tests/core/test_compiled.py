@@ -50,6 +50,26 @@ def test_winograd_layers_agree_with_ncnn_at_every_size(tmp_path):
         assert_close(run(x), *run_ncnn(path, {"x": x}, ["y"]))
 
 
+@pytest.mark.parametrize("format", ["ncnn", "tflite"])
+def test_wide_int8_layers_give_the_same_integers_when_compiled(tmp_path, format):
+    lines = (
+        "Convolution a 1 1 x h 0=40 1=3 4=1 5=1 6=7200 9=1",
+        "Convolution b 1 1 h y 0=8 1=1 6=320",
+    )
+    net = jaxnn.load(write_model(tmp_path, "Input x 0 1 x 0=12 1=12 2=20", *lines), seed=0)
+    xs = normal(4, 20, 12, 12) + 1
+    if format == "tflite":
+        jaxnn.save(net, tmp_path / "model.tflite")
+        net = jaxnn.load(tmp_path / "model.tflite")
+        xs = xs.reshape(4, *net.input_shapes[0])
+    net = jaxnn.quantize(net, xs, method="minmax")
+    run = net.compile()
+    assert "xi8>" in jax.jit(run).lower(xs[0]).as_text() or jax.default_backend() != "cpu"
+    np.testing.assert_array_equal(run(xs[0]), net(xs[0]))
+    np.testing.assert_array_equal(net.compile(batched=True)(xs)[1], net(xs[1]))
+    assert_close(*(jax.grad(lambda x, f=f: f(x).sum())(xs[0]) for f in (run, net)))
+
+
 def test_inputs_need_one_batch_size(tmp_path):
     net = jaxnn.load(write_model(tmp_path, "Input in 0 2 a b", "BinaryOp add 2 1 a b y"))
     with pytest.raises(jaxnn.Error, match="one batch size"):

@@ -53,6 +53,40 @@ def test_convolution(seed, transposed):
     )
 
 
+@pytest.mark.parametrize("seed", range(200 if os.environ.get("JAXNN_ALL_CASES") else 12))
+def test_convolution_of_bytes_is_exact(seed):
+    rng = np.random.default_rng(seed)
+    window, stride, dilation = rng.integers(1, [[4], [4], [3]], (3, 2)).tolist()
+    x = rng.integers(-128, 128, (2, *rng.integers(5, 30, 2), rng.integers(32, 70)), np.int8)
+    kernel = rng.integers(-128, 128, (*window, x.shape[-1], rng.integers(1, 40)), np.int8)
+    x[0], kernel[..., 0] = -128, -128  # Some instructions for bytes saturate at these.
+    settings = {"stride": stride, "dilation": dilation, "padding": seed % 3, "pad_value": seed % 2}
+
+    def convolve(x, kernel):
+        return jax.vmap(lambda x: layers.convolution(x, kernel, exact=True, **settings))(x)
+
+    actual = jax.jit(convolve, compiler_options=cpu.compiler_options(narrow=True))(x, kernel)
+    with cpu.disabled():
+        expected = jax.jit(convolve)(np.int32(x), np.int32(kernel))
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), CHANNELS[:2] + CHANNELS[5:6])
+def test_convolution_in_bfloat16_rounds_only_its_result(groups, inputs, outputs):
+    def with_gradients(x, kernel):
+        y, pullback = jax.vjp(
+            lambda *a: layers.convolution(*a, padding=1, groups=groups), x, kernel
+        )
+        return y, *pullback(jnp.ones_like(y))
+
+    arrays = normal(7, 7, groups * inputs), normal(3, 3, inputs, outputs, seed=1)
+    halves = [jnp.asarray(x, jnp.bfloat16) for x in arrays]
+    singles = jax.jit(with_gradients)(*(x.astype(jnp.float32) for x in halves))
+    for actual, expected in zip(jax.jit(with_gradients)(*halves), singles, strict=True):
+        assert actual.dtype == jnp.bfloat16
+        assert_close(actual, expected, 2**-8)
+
+
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (32, 2)])
 def test_convolution_under_every_transformation(groups, stride):
     def convolve(x, kernel):

@@ -35,8 +35,15 @@ def in_use() -> bool:
 
 
 def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
+    if a.dtype == jnp.int8:
+        return convolution.of_bytes(a, b, geometry)
     is_fast = in_use() and jnp.issubdtype(a.dtype, jnp.floating)
     return (_convolve if is_fast else definitions.convolve)(a, b, geometry, part)
+
+
+def suits_bytes(geometry: Geometry) -> bool:
+    """Whether to keep the kernel of an integer convolution in int8."""
+    return in_use() and convolution.suits_bytes(geometry)
 
 
 def winograd_tile(geometry: Geometry) -> int | None:
@@ -77,8 +84,8 @@ def samples_at_once(batch: Any) -> int:
     return CHUNK_ELEMENTS // elements if in_use() else arrays[0].shape[0]
 
 
-def compiler_options(*, half: bool = False, busy: bool = False) -> dict[str, Any]:
-    return xla.compiler_options(half=half, busy=busy) if in_use() else {}
+def compiler_options(*, narrow: bool = False, busy: bool = False) -> dict[str, Any]:
+    return xla.compiler_options(narrow=narrow, busy=busy) if in_use() else {}
 
 
 def training_options() -> dict[str, Any]:

@@ -17,7 +17,6 @@ from jax.typing import DTypeLike
 from jaxnn.layers import definitions
 from jaxnn.layers.cpu import winograd, xla
 from jaxnn.layers.definitions import Geometry, Part
-from jaxnn.layers.linear import matmul
 from jaxnn.layers.padding import pad
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import spans, taps
@@ -26,6 +25,7 @@ _FEW_CHANNELS = 4
 """With a photo's, XLA's own convolution leaves most of each vector unused."""
 _FEW_OUTPUTS = 32
 """With more, a product is fast enough to pay for copying a photo's patches."""
+_FEW_POSITIONS = 100
 _MOST_SPLIT = 16
 _ROWS_AT_ONCE = 16
 _WINOGRAD_TILES = 96
@@ -39,6 +39,9 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         return definitions.convolve(a, b, g, part)
     if part is Part.INPUT:
         return _spread(b, a, g)
+    thin, half = g.input[-1] <= _FEW_CHANNELS, a.dtype.itemsize < 4
+    if half and (thin or g.groups > 1):  # XLA would round after each term of a written-out sum.
+        return form(a.astype(jnp.float32), b.astype(jnp.float32), g, part).astype(a.dtype)
     if g.groups > 1:
         if g.kernel[-2] == 1:
             return (_depthwise if part is Part.OUTPUT else _depthwise_kernel)(a, b, g)
@@ -53,13 +56,29 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
             return winograd.kernel_gradient(x, b, tile)
         return winograd.convolution(x, winograd.transform_kernel(b, tile))
     if part is Part.KERNEL:
-        return matmul(_patches(a, g).T, b.reshape(-1, b.shape[-1])).reshape(g.kernel)
-    thin = g.input[-1] <= _FEW_CHANNELS
+        return xla.product(_patches(a, g).T, b.reshape(-1, b.shape[-1])).reshape(g.kernel)
     if thin and 1 < elements <= 9 and g.kernel[-1] <= _FEW_OUTPUTS and a.dtype == jnp.float32:
         return _term_by_term(a, b, g)
-    if elements == 1 or (thin and elements <= 25):
+    if elements == 1 or ((thin or a.dtype == jnp.bfloat16) and elements <= 25):
         return _product(_patches(a, g), b.reshape(-1, b.shape[-1])).reshape(len(a), *g.output)
     return definitions.convolve(_padded(a, g), b, _unpadded(g), part)
+
+
+def suits_bytes(g: Geometry) -> bool:
+    """Whether a product of int8 beats one of float32. Short sums are bound by memory."""
+    *window, inputs, outputs = g.kernel
+    # XLA gives YNNPACK no vectors and no thin convolutions, and its own integer loops are slow.
+    is_taken = max(inputs, outputs) > 16 and min(outputs, math.prod(g.output[:-1])) > 1
+    is_long = inputs > _FEW_CHANNELS and inputs * math.prod(window) >= 32
+    return len(window) == 2 and g.groups == 1 and is_taken and is_long
+
+
+def of_bytes(x: Array, kernel: Array, g: Geometry) -> Array:
+    """From int8 to int32, by YNNPACK. Its convolution is slow to start, and its product is not."""
+    if g.window == (1, 1) or (math.prod(g.output[:-1]) <= _FEW_POSITIONS and max(g.window) <= 5):
+        rows, columns = _patches(x, g), kernel.reshape(-1, kernel.shape[-1])
+        return jnp.matmul(rows, columns, preferred_element_type=jnp.int32).reshape(-1, *g.output)
+    return definitions.convolve(_padded(x, g), kernel, _unpadded(g), Part.OUTPUT)
 
 
 def winograd_tile(
@@ -97,6 +116,9 @@ def _patches(x: Array, g: Geometry) -> Array:
         )
         return jnp.concatenate(list(taps(x, window, stride, dilation)), -1)
 
+    if x.dtype == jnp.bfloat16 and math.prod(g.window) > 1:  # XLA would copy it by way of float32.
+        bits = xla.unfused(lambda: _padded(lax.bitcast_convert_type(x, jnp.uint16), g))
+        return lax.bitcast_convert_type(_patches(bits, _unpadded(g)), x.dtype)
     x, axes = _padded(x, g), range(len(g.window))
     if g.input[-1] <= _FEW_CHANNELS and math.prod(g.window) > 9:
         # Each copy is of so few numbers that it pays to join the taps of a row first.
@@ -107,7 +129,7 @@ def _patches(x: Array, g: Geometry) -> Array:
 def _product(rows: Array, kernel: Array) -> Array:
     """As a 1-D convolution it goes to Eigen, which shares it among cores better than YNNPACK."""
     if rows.dtype != jnp.float32 or len(rows) == 1:
-        return matmul(rows, kernel)
+        return xla.product(rows, kernel)
     plain = Geometry(rows.shape, (1, *kernel.shape), (1,), (1,), ((0, 0),))
     return definitions.convolve(rows[None], kernel[None], plain, Part.OUTPUT)[0]
 

@@ -14,13 +14,15 @@ MOST_TAPS = 81
 """Beyond this, an expression with a term for each tap takes too long to compile."""
 
 
-def compiler_options(*, half: bool, busy: bool) -> dict[str, Any]:
-    """For an outermost `jit`, which may compute in half precision, or have a device per core."""
+def compiler_options(*, narrow: bool, busy: bool) -> dict[str, Any]:
+    """For an outermost `jit`, which may multiply int8 or half floats, or have a device per core."""
     kinds = ["REDUCE"]
     # Eigen's convolutions beat YNNPACK's. So do its float32 products, until YNNPACK learns to
     # share a batch of them among cores, and where each device has only one.
-    if half or (jax.__version_info__ >= (0, 11) and not busy):
+    if narrow or (jax.__version_info__ >= (0, 11) and not busy):
         kinds.append("INDIVIDUAL_DOT")
+    if narrow:
+        kinds.append("INDIVIDUAL_CONVOLUTION")
     options = {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{x}" for x in kinds),
@@ -29,7 +31,7 @@ def compiler_options(*, half: bool, busy: bool) -> dict[str, Any]:
 
 
 def training_options() -> dict[str, Any]:
-    options = compiler_options(half=False, busy=jax.local_device_count() > 1)
+    options = compiler_options(narrow=False, busy=jax.local_device_count() > 1)
     # The older code generator needs a third of the memory, for code as fast. jax 0.12 lacks it.
     older = jax.__version_info__ < (0, 11)
     return options | ({"xla_cpu_use_fusion_emitters": False} if older else {})
@@ -40,6 +42,12 @@ def unfused(compute: Callable[[], Any]) -> Any:
     traced = jax.jit(compute)  # So that it is traced once.
     zeros = partial(jax.tree.map, jnp.zeros_like, traced.eval_shape())
     return jax.lax.cond(jax.lax.optimization_barrier(jnp.bool(True)), traced, zeros)
+
+
+def product(a: Array, b: Array) -> Array:
+    """XLA multiplies in bfloat16 only for a float32 result. Else it widens both factors first."""
+    wide = jnp.promote_types(a.dtype, jnp.float32)
+    return matmul(a, b, preferred_element_type=wide).astype(a.dtype)
 
 
 def column_sums(x: Array) -> Array:

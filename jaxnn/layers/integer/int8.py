@@ -49,6 +49,8 @@ def exact(product: Callable[[Array, Array], Array], x: Array, w: Array, terms: i
     """A bilinear `product` of integers with so many terms in each sum, rounded only at the end."""
 
     def summed(x: Array, w: Array) -> Array:
+        if w.dtype == jnp.int8:  # The kernel was prepared for a product that sums bytes in int32.
+            return product(x.astype(w.dtype), w).astype(x.dtype)
         total = exact_sum(product, x.astype(jnp.int32), w, terms, bits=7, largest=LARGEST + 1)
         return total.low.astype(x.dtype)
 

@@ -1,5 +1,6 @@
 """Rounding as C does it, with gradients that pass straight through."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,12 @@ from jaxnn.layers.promotion import standard_promotion
 
 def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs: Any) -> Any:
     """`exact(*xs)` with the derivative of `smooth`, which is computed only for a derivative."""
-    real = [isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating) for x in xs]
+    # Sizes and indices must stay known, and a custom derivative must not close over a tracer.
+    passed = [isinstance(x, jax.core.Tracer) or _is_real(x) for x in xs]
 
     def merged(values: tuple[Array, ...]) -> list[Any]:
         pending = iter(values)
-        return [next(pending) if is_real else x for x, is_real in zip(xs, real)]
+        return [next(pending) if is_passed else x for x, is_passed in zip(xs, passed)]
 
     function = jax.custom_jvp(lambda *values: exact(*merged(values)))
 
@@ -26,7 +28,11 @@ def straight_through(exact: Callable[..., Any], smooth: Callable[..., Any], *xs:
     def derivative(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
         return function(*values), jax.jvp(lambda *v: smooth(*merged(v)), values, tangents)[1]
 
-    return function(*(x for x, is_real in zip(xs, real) if is_real))
+    return function(*itertools.compress(xs, passed))
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating)
 
 
 def round_half_away(x: Any) -> Any:

@@ -63,6 +63,13 @@ class CONV_2D(Strided, Filter):
         super().check()
         require(min(self.dilation) > 0, "needs positive dilations")
 
+    @property
+    def has_bytes(self) -> bool:
+        """Whether it is a product of int8 with no zero point in the kernel, plus a stored bias."""
+        x, kernel, bias = self.parts(self.ins)
+        is_stored = not bias or (bias.bits == 32 and 2 in self.stored)
+        return x.dtype == kernel.dtype == "int8" and not any(kernel.zero_points) and is_stored
+
     def hybrid(self, x: Array) -> Array:
         is_plain = len(set(self.ins[1].scales)) == 1 and x.shape[-1:] == self.ins[1].shape[-2:-1]
         return rounded_to_bytes(x, range(1, x.ndim), symmetric=is_plain)
@@ -82,6 +89,8 @@ class CONV_2D(Strided, Filter):
             if kernel.shape[:-2] != window:  # It has been prepared.
                 return winograd.convolution(layers.pad(x, padding)[None], kernel)[0]
             geometry: Any = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
+            if x.dtype == jnp.int8:  # It is as stored, and not centred.
+                geometry["pad_value"] = int(self.ins[0].zero_point)
             return layers.convolution(
                 x, kernel, groups=groups, exact=self.out.quantized, **geometry
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -189,8 +189,13 @@ class Operator(Op):
                 return tuple(map(np.asarray, self._real(*self._arguments({}, inputs))))
         if self.is_integer:
             prepared = {key: x for key, x in weights.items() if key.endswith("_integers")}
-            exact = partial(self._exact, **prepared)
-            return straight_through(exact, self._smooth, *self._arguments(weights, inputs))
+            count = len(xs := self._arguments(weights, inputs))
+            return straight_through(
+                lambda *xs: self._exact(*xs[:count], **dict(zip(prepared, xs[count:]))),
+                lambda *xs: self._smooth(*xs[:count]),
+                *xs,
+                *prepared.values(),
+            )
         return self._real(*self.real_arguments(weights, inputs))
 
     def real_arguments(self, weights: Weights, inputs: Sequence[Any]) -> list[Any]:

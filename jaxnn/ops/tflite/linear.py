@@ -119,7 +119,7 @@ class Filter(Fused, abstract=True):
         weight_integers: Array | None = None,
         bias_integers: Array | None = None,
     ) -> Array:
-        """`weight_integers` is the kernel in floats, if it is known that no sum exceeds those."""
+        """A prepared kernel is in int8, or in floats if it is known that no sum exceeds those."""
         (x, kernel, bias), tensors = self.parts(operands), self.parts(self.ins)
         bias = bias if bias_integers is None else Sum.of(bias_integers)
 
@@ -128,6 +128,8 @@ class Filter(Fused, abstract=True):
 
         if weight_integers is None:
             total = integer_product(product, x, kernel, tensors, math.prod(kernel.shape[:-1]))
+        elif weight_integers.dtype == jnp.int8:
+            total = Sum.of(product((x + tensors[0].zero_point).astype(jnp.int8), weight_integers))
         else:
             whole = product(x.astype(jnp.float32), weight_integers)
             total = Sum(jnp.rint(whole).astype(jnp.int32), whole)

@@ -1,14 +1,23 @@
-"""One image in float32: `net.compile()` beside ncnn. For six classifiers, `net(x)` too.
+"""One image in float32: `net.compile()` beside ncnn, on its benchmark's graphs and real models.
+
+For six classifiers, it also times `net(x)`.
 
 Usage: python bench/latency.py [MODEL...]
 """
 
+import json
 import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
 from harness import (
     CLASSIFIERS,
     agreement,
+    corpus,
     float_graphs,
     images,
     ncnn_function,
@@ -18,13 +27,37 @@ from harness import (
 
 import jaxnn
 from jaxnn.inspection.timing import race
+from jaxnn.net import unpack
+from jaxnn.passes.cut import before_selection
 
 
-def beside_ncnn(name: str) -> dict[str, float]:
+def real_models() -> dict[str, dict[str, Any]]:
+    """The corpus's float models of one image that ncnn runs, each once."""
+    return {
+        entry["name"]: entry
+        for entry in json.loads((corpus() / "manifest.json").read_bytes())
+        if entry["format"] == "ncnn"
+        and entry["runs_in_reference"]
+        and len(entry["inputs"]) == 1
+        and not entry["name"].endswith(("_int8", "_parambin"))
+    }
+
+
+def real(name: str, folder: str) -> tuple[Path, np.ndarray]:
+    net, (source,) = jaxnn.load(corpus() / "ncnn" / name), real_models()[name]["inputs"]
+    jaxnn.save(net.cut(before_selection(unpack(net)[0])), path := Path(folder, "model.param"))
+    x = np.random.default_rng(0).uniform(*source["range"], source["shape"])
+    return path, x.astype(np.float32)
+
+
+def graph(name: str, folder: str) -> tuple[Path, np.ndarray]:
+    return with_random_weights(name, folder), images(name, 1)[0]
+
+
+def beside_ncnn(write: Callable[[str, str], Any], name: str) -> dict[str, float]:
     with TemporaryDirectory() as folder:
-        path = with_random_weights(name, folder)
+        path, x = write(name, folder)
         ours, theirs = jaxnn.load(path).compile(), ncnn_function(path)
-    (x,) = images(name, 1)
     error = agreement(ours(x), theirs(x))
     a, b = race({"jaxnn": lambda: ours(x), "ncnn": lambda: theirs(x)}).values()
     return {"jaxnn, ms": a * 1e3, "ncnn, ms": b * 1e3, "ratio": a / b, "error": error}
@@ -40,5 +73,11 @@ def called(name: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    tabulate(sys.argv[1:] or float_graphs(), beside_ncnn)
-    tabulate(sys.argv[1:] or CLASSIFIERS, called)
+    tables: list[tuple[Any, Any]] = [
+        (float_graphs(), partial(beside_ncnn, graph)),
+        (real_models(), partial(beside_ncnn, real)),
+        (CLASSIFIERS, called),
+    ]
+    for models, measure in tables:
+        if names := [name for name in models if name in (sys.argv[1:] or models)]:
+            tabulate(names, measure)

@@ -1,9 +1,10 @@
-"""One image in bf16 and in int8, beside ncnn's. Errors are from the float32 logits.
+"""One image in bf16 and int8, beside ncnn's and our float32. Errors are from float32 logits.
 
 Usage: python bench/precision.py [MODEL...]
 """
 
 import sys
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import jax.numpy as jnp
@@ -18,13 +19,14 @@ def compare(name: str, *, int8: bool) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         net = jaxnn.load(path := with_random_weights(name, folder)).without_softmax()
         jaxnn.save(net, path)
-        expected = ncnn_function(path)(x)
+        expected, single = ncnn_function(path)(x), net.compile()
         if int8:
             jaxnn.save(jaxnn.quantize(net, others, method="minmax"), path)
         ours = jaxnn.load(path).compile(dtype=None if int8 else jnp.bfloat16)
         theirs = ncnn_function(path, use_bf16_storage=not int8, use_bf16_packed=not int8)
-    a, b = race({"jaxnn": lambda: ours(x), "ncnn": lambda: theirs(x)}).values()
-    times = {"jaxnn, ms": a * 1e3, "ncnn, ms": b * 1e3, "ratio": a / b}
+    contenders = {"jaxnn": ours, "float32": single, "ncnn": theirs}
+    a, b, c = race({key: partial(run, x) for key, run in contenders.items()}).values()
+    times = {"jaxnn, ms": a * 1e3, "ratio to float32": a / b, "ratio to ncnn": a / c}
     return times | {"error": error(ours(x), expected), "ncnn's": error(theirs(x), expected)}
 
 

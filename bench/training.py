@@ -41,14 +41,14 @@ def own_gradient(net: jaxnn.Net, xs: np.ndarray) -> Callable[[], Any]:
     return lambda: gradient(net, jax.device_put((xs, LABELS), split))
 
 
-def fit(net: jaxnn.Net, xs: np.ndarray, between: Callable[[], Any]) -> tuple[float, float]:
+def fit(net: jaxnn.Net, loss: Any, batch: Any, between: Callable[[], Any]) -> tuple[float, float]:
     """The seconds of its best step, and of the best call of what runs between its steps."""
     times = []
 
     def batches() -> Iterator[Any]:
         for _ in range(STEPS):
             start = time.perf_counter()
-            yield xs, LABELS
+            yield batch
             middle = time.perf_counter()
             between()
             times.append((middle - start, time.perf_counter() - middle))
@@ -69,7 +69,7 @@ def peak(contender: str, path: Path) -> float:
     net, xs = jaxnn.load(path).without_softmax(), images(path.stem, BATCH)
     before = megabytes("VmRSS")
     if contender == "fit":
-        fit(net, xs, lambda: None)
+        fit(net, loss, (xs, LABELS), lambda: None)
     else:
         step = own_gradient(net, xs) if contender == "grad" else in_pytorch(net, xs).step
         for _ in range(2):
@@ -88,7 +88,7 @@ def compare(name: str) -> dict[str, float]:
     peer = in_pytorch(net, xs)
     agreement(jax.vmap(net)(xs[:1]), peer.model.predict(xs[:1]))
     gradient, backward = race({"jaxnn": own_gradient(net, xs), "peer": peer.gradients}, 3).values()
-    step, peer_step = fit(net, xs, peer.step)
+    step, peer_step = fit(net, loss, (xs, LABELS), peer.step)
     each = 1e3 / BATCH
     return {
         "fit, ms": step * each,

@@ -18,6 +18,7 @@ from jaxnn.tasks import readings, results, suppression, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings.reading import Reading, as_image
 from jaxnn.tasks.results import Prediction
+from jaxnn.tasks.sizes import QuickAtFirst
 
 _OVERLAP = 0.5
 _GRAY = 114
@@ -50,7 +51,8 @@ class Predictor:
         self.net, self._graph = net, unpack(net)[0]
         self._size, self._threshold, self._overlap = size, threshold, overlap
         self._readings: dict[Shape, Reading] = {}
-        self._run: Run = partial(_as_list, net.compile())
+        run, own_size = net.compile(), isinstance(size, str)
+        self._run: Run = partial(_as_list, QuickAtFirst(net, run) if own_size else run)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:

@@ -79,7 +79,7 @@ def _used(vector: Array, x: Array) -> Array:
 
 
 class BatchNorm(Layer, index=2):
-    """Normalises each channel with stored statistics, in training too."""
+    """Normalises each channel with stored statistics or, after `net.train()`, the batch's."""
 
     needs = Layout.CHANNELS_LAST
 

@@ -1,0 +1,37 @@
+"""Running a net on photos of many sizes, each of which needs a program of its own."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnn.core import Shape
+from jaxnn.core.programs import Recent
+from jaxnn.layers import cpu
+from jaxnn.net import Net
+
+QUICK_ELEMENTS = 2**21
+"""On so much input, a quick program loses about the time that it saved in compiling."""
+
+
+class QuickAtFirst:
+    """Runs the `lax` definitions, hardly optimised, until a size has earned `compiled`."""
+
+    def __init__(self, net: Net, compiled: Callable[[Any], Any]) -> None:
+        self._net, self._compiled = jax.tree.map(np.array, net), compiled
+        self._programs, self._elements = Recent(), Counter[Shape]()
+
+    def __call__(self, x: Any) -> Any:
+        if not cpu.in_use() or not isinstance(x, np.ndarray | jax.Array):
+            return self._compiled(x)
+        self._elements[x.shape] += x.size
+        if self._elements[x.shape] > QUICK_ELEMENTS:
+            return self._compiled(x)
+        options = cpu.compiler_options() | {"xla_backend_optimization_level": 0}
+        program = self._programs.get(
+            x.shape, lambda: jax.jit(lambda net, x: net(x), compiler_options=options)
+        )
+        with cpu.disabled():
+            return program(self._net, x)

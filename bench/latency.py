@@ -46,7 +46,8 @@ def real_models() -> dict[str, dict[str, Any]]:
 def real(name: str, folder: str) -> tuple[Path, np.ndarray]:
     net, (source,) = jaxnn.load(corpus() / "ncnn" / name), real_models()[name]["inputs"]
     jaxnn.save(net.cut(before_selection(unpack(net)[0])), path := Path(folder, "model.param"))
-    x = np.random.default_rng(0).uniform(*source["range"], source["shape"])
+    low, high = source["range"]
+    x = np.random.default_rng(0).uniform(low, high, source["shape"])
     return path, x.astype(np.float32)
 
 

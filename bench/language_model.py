@@ -69,7 +69,7 @@ def generate(step: Step, prompt: list[int]) -> tuple[list[int], float]:
 
 if __name__ == "__main__":
     folder, events = Path(sys.argv[1]), list[str]()
-    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompt, ours, theirs = tokenizer.encode(PROMPT).ids, jaxnn.load(folder), ncnn.Net()
     theirs.opt.num_threads = cores()
     theirs.opt.use_fp16_packed = theirs.opt.use_fp16_storage = False

@@ -79,6 +79,8 @@ if __name__ == "__main__":
         (real_models(), partial(beside_ncnn, real)),
         (CLASSIFIERS, called),
     ]
+    if unknown := set(sys.argv[1:]).difference(*(models for models, _ in tables)):
+        raise SystemExit(f"There is no model {', '.join(sorted(unknown))}.")
     for models, measure in tables:
         if names := [name for name in models if name in (sys.argv[1:] or models)]:
             tabulate(names, measure)

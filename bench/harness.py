@@ -17,7 +17,6 @@ import numpy as np
 import jaxnn
 from jaxnn.cli.process import cores
 from jaxnn.inspection.runtimes import Ncnn
-from jaxnn.net import unpack
 from jaxnn.passes.cut import before_selection
 
 CLASSIFIERS = "squeezenet mobilenet_v2 mobilenet_v3 shufflenet_v2 resnet18 resnet50".split()  # noqa: SIM905
@@ -46,7 +45,7 @@ def with_random_weights(name: str, folder: str) -> Path:
     It ends before a detection layer or a softmax, which may saturate and so hide any difference.
     """
     net = jaxnn.load(corpus() / "ncnn-graphs" / f"bench_{name}.param", seed=0)
-    net = net.cut(before_selection(unpack(net)[0])).without_softmax()
+    net = net.cut(before_selection(net.graph)).without_softmax()
     jaxnn.save(net, path := Path(folder, f"{name}.param"))
     return path
 

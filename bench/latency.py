@@ -27,7 +27,6 @@ from harness import (
 
 import jaxnn
 from jaxnn.inspection.timing import race
-from jaxnn.net import unpack
 from jaxnn.passes.cut import before_selection
 
 
@@ -45,7 +44,7 @@ def real_models() -> dict[str, dict[str, Any]]:
 
 def real(name: str, folder: str) -> tuple[Path, np.ndarray]:
     net, (source,) = jaxnn.load(corpus() / "ncnn" / name), real_models()[name]["inputs"]
-    jaxnn.save(net.cut(before_selection(unpack(net)[0])), path := Path(folder, "model.param"))
+    jaxnn.save(net.cut(before_selection(net.graph)), path := Path(folder, "model.param"))
     low, high = source["range"]
     x = np.random.default_rng(0).uniform(low, high, source["shape"])
     return path, x.astype(np.float32)

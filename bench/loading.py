@@ -64,7 +64,7 @@ def deep_tflite(path: Path, depth: int) -> Path:
         if node.op.kind == "CONV_2D"
         and graph.tensors[node.inputs[0]].shape == graph.tensors[node.outputs[0]].shape
     )
-    graph = unpack(net.cut(node.outputs, node.inputs))[0]
+    graph = net.cut(node.outputs, node.inputs).graph
     names = [*node.inputs, *map(str, range(depth))]
     nodes = [replace(node, name=y, inputs=(x,), outputs=(y,)) for x, y in pairwise(names)]
     chain = replace(graph, nodes=tuple(nodes), outputs=(names[-1],))

@@ -17,7 +17,6 @@ from harness import corpus, error, runtime_function
 
 import jaxnn
 from jaxnn.files import files_of
-from jaxnn.net import unpack
 from jaxnn.passes.cut import before_selection
 
 
@@ -36,19 +35,19 @@ def models() -> Iterator[tuple[str, jaxnn.Net, list[np.ndarray]]]:
 
 def results(net: jaxnn.Net, path: Path, xs: list[np.ndarray]) -> Any:
     """In the runtime, up to a detection layer."""
-    jaxnn.save(net.cut(before_selection(unpack(net)[0])), path)
+    jaxnn.save(net.cut(before_selection(net.graph)), path)
     return runtime_function(path)(*xs)
 
 
 def layers(path: Path) -> int:
-    return len(unpack(jaxnn.load(path))[0].nodes)
+    return len(jaxnn.load(path).graph.nodes)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print(f"{'model':32}  layers  jaxnn  ncnnoptimize  error")
     for name, net, xs in models():
-        if (graph := unpack(net)[0]).is_quantized or any(n.op.unsupported for n in graph.nodes):
+        if (graph := net.graph).is_quantized or any(n.op.unsupported for n in graph.nodes):
             continue
         with TemporaryDirectory() as folder:
             a, b, c = (Path(folder, x + graph.dialect.suffixes[0]) for x in "abc")

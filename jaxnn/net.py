@@ -65,6 +65,15 @@ class Net(nnx.Module):
             self.use_running_average = use_running_average
 
     @property
+    def graph(self) -> Graph:
+        """The layers and blobs, to read.
+
+        >>> net.graph.nodes[-1].op.kind
+        'Softmax'
+        """
+        return self._graph
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the input blobs."""
         return self._graph.inputs
@@ -453,6 +462,13 @@ def derived(graph: Graph, weights: NetWeights) -> Net:
     """A net with its own buffers, so that donating them in training leaves the original whole."""
     used = {node.name: weights[node.name] for node in graph.every_node if node.name in weights}
     return Net(ties.still_tied(graph, used), jax.device_put(used, may_alias=False))
+
+
+def derive(net: Net, graph: Graph, weights: NetWeights | None = None) -> Net:
+    """A new net with the type and the mode of an old one. Without `weights`, with its variables."""
+    if weights is None:
+        return net._derive(graph, unpack(net)[1])
+    return net._derive(graph, weights, weights)
 
 
 def dtype_of(net: Net) -> Any:

@@ -28,7 +28,7 @@ def path_of(name):
 
 
 def feeds_for(net):
-    rng, graph = np.random.default_rng(0), net._graph
+    rng, graph = np.random.default_rng(0), net.graph
     return {
         name: rng.uniform(
             0,
@@ -49,7 +49,7 @@ def test_each_signature_verifies_has_gradients_and_is_saved(name, tmp_path):
         view = net.signature(signature) if signature else net
         feeds = feeds_for(view)
         assert jaxnn.verify(view, feeds).passed
-        raw = {key: view._graph.tensor(key).quantize(x) for key, x in feeds.items()}
+        raw = {key: view.graph.tensor(key).quantize(x) for key, x in feeds.items()}
         if signature:
             np.testing.assert_equal(
                 *(each.get_signature_runner(signature)(**raw) for each in (new, old))

@@ -28,12 +28,12 @@ GRAPHS = corpus.names("ncnn-graph")
 @pytest.mark.usefixtures("_quick_compiles")
 def test_a_model_agrees_with_ncnn_at_two_sizes(name):
     net = corpus.load(name)
-    net = net.cut(before_selection(net._graph))
+    net = net.cut(before_selection(net.graph))
     runs = [(net, 0), (net.compile(), 0 if name in FIXED_SIZE else 32)]
     for run, grow in runs if all_cases else [runs[RUNNABLE.index(name) % 2]]:
         feeds = corpus.feeds(name, grow)
         # With packing, ncnn's int8 depthwise kernel divides by its scales to 12 bits only.
-        options = {"use_packing_layout": not net._graph.is_quantized}
+        options = {"use_packing_layout": not net.graph.is_quantized}
         theirs = run_ncnn(corpus.path(name), feeds, net.outputs, **options)
         for actual, expected in zip(run(feeds).values(), theirs):
             assert_close(actual, expected)
@@ -45,7 +45,7 @@ def test_an_untouched_model_is_saved_with_the_same_weights_and_layers(name, tmp_
     jaxnn.save(net, path)
     original = corpus.FOLDER / corpus.MANIFEST[name]["files"][1]
     assert (tmp_path / "model.bin").read_bytes() == original.read_bytes()
-    assert jaxnn.load(path)._graph.nodes == net._graph.nodes
+    assert jaxnn.load(path).graph.nodes == net.graph.nodes
 
 
 def test_squeezenet_has_ncnns_top_five_and_trains(tmp_path):
@@ -72,7 +72,7 @@ def test_squeezenet_has_ncnns_top_five_and_trains(tmp_path):
 @pytest.mark.usefixtures("_quick_compiles")
 def test_yolox_agrees_with_ncnn_after_its_custom_layer(tmp_path):
     net, feeds = corpus.load("yolox_nano"), corpus.feeds("yolox_nano")
-    (focused,) = next(node.outputs for node in net._graph.nodes if node.op.kind == "YoloV5Focus")
+    (focused,) = next(node.outputs for node in net.graph.nodes if node.op.kind == "YoloV5Focus")
     blobs = net.extract(feeds, [focused, "output"])
     jaxnn.save(net.cut("output", focused), tmp_path / "rest.param")
     (expected,) = run_ncnn(tmp_path / "rest.param", {focused: blobs[focused]}, ["output"])
@@ -99,7 +99,7 @@ INT8_GRAPHS = [name for name in GRAPHS if name.endswith("int8")]
 @pytest.mark.parametrize("name", INT8_GRAPHS if all_cases else ["bench_squeezenet_int8"])
 def test_an_int8_graph_agrees_with_ncnn_on_random_weights(name, tmp_path):
     net, feeds = corpus.load(name, seed=0), corpus.feeds(name)
-    jaxnn.save(net := net.cut(before_selection(net._graph)), path := tmp_path / "a.param")
+    jaxnn.save(net := net.cut(before_selection(net.graph)), path := tmp_path / "a.param")
     theirs = run_ncnn(path, feeds, net.outputs, use_packing_layout=False)
     for name, expected in zip(net.outputs, theirs):
         assert_close(net(feeds)[name], expected)
@@ -111,7 +111,7 @@ SEEDED = ["bench_resnet50", "bench_mobilenet_v3"]
 @pytest.mark.parametrize("name", GRAPHS if all_cases else SEEDED)
 def test_random_weights_keep_every_activation_of_order_one(name):
     net = corpus.load(name, seed=0)
-    weighted = [node.outputs[0] for node in net._graph.nodes if node.name in net.weights]
+    weighted = [node.outputs[0] for node in net.graph.nodes if node.name in net.weights]
     blobs = net.extract(corpus.feeds(name), weighted[:: max(len(weighted) // 8, 1)] + weighted[-1:])
     sizes = [float(np.sqrt(np.mean(np.square(blob)))) for blob in blobs.values()]
     assert min(sizes) > 0.03

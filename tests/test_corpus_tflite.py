@@ -54,8 +54,8 @@ def test_a_model_and_its_saved_copy_agree_with_litert(name, tmp_path):
     assert_same_outputs(actual, reference(name, path.read_bytes(), inputs))
     saved = jaxnn.load(path)
     assert (saved.metadata, saved.inputs, saved.outputs) == (net.metadata, net.inputs, net.outputs)
-    assert saved._graph.signatures == net._graph.signatures
-    assert saved._graph.origin.metadata == net._graph.origin.metadata
+    assert saved.graph.signatures == net.graph.signatures
+    assert saved.graph.origin.metadata == net.graph.origin.metadata
 
 
 @pytest.mark.filterwarnings("ignore:ncnn cannot clip the state")
@@ -68,12 +68,12 @@ def test_a_model_converts_to_ncnn_or_says_why_not(name, tmp_path):
             jaxnn.save(net, path)
         return
     jaxnn.save(net, path)
-    tensors, inputs = map(net._graph.tensors.get, net.inputs), corpus.tflite_inputs(name)
+    tensors, inputs = map(net.graph.tensors.get, net.inputs), corpus.tflite_inputs(name)
     real = [
         t.real(np.int32(x) - t.zero_point) if t.quantized else x for t, x in zip(tensors, inputs)
     ]
     assert_converts(net, path, real)
-    if len(net.outputs) == 1 and len(net._graph.tensors[net.outputs[0]].shape) == 2:
+    if len(net.outputs) == 1 and len(net.graph.tensors[net.outputs[0]].shape) == 2:
         assert "Permute" not in path.read_text()
 
 

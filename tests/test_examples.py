@@ -53,7 +53,7 @@ def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatc
     assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=8) <= 1
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().err))
     assert last < 0.9 * first
-    assert jaxnn.load(output)._graph.nodes[-1].op.num_class == 3
+    assert jaxnn.load(output).graph.nodes[-1].op.num_class == 3
 
 
 def test_mean_average_precision_counts_misses_and_duplicates(example):

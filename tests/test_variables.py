@@ -187,7 +187,7 @@ def test_programs_are_bounded_and_go_with_their_net(tmp_path, monkeypatch):
     net = jaxnn.load(write_model(tmp_path, "Input x 0 1 x", "TanH y 1 1 x y"))
     client = jax.devices()[0].client
     gc.collect()
-    before, graph = len(client.live_executables()), weakref.ref(net._graph)
+    before, graph = len(client.live_executables()), weakref.ref(net.graph)
     for size in range(1, 6):
         net(np.ones(size, np.float32))
     gc.collect()
@@ -206,5 +206,5 @@ def test_vmap_and_grad_without_jit_compile_the_net_once(net):
         nnx.grad(total)(net, XS)
     with compilations() as again:
         nnx.grad(total)(net, XS + 1)
-    assert len(first) < len(net._graph.nodes)
+    assert len(first) < len(net.graph.nodes)
     assert not again

@@ -41,7 +41,7 @@ def bench(
     process.use_a_device_for_each_core(batch_size)
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile time.
     net = load(model, seed=0 if random_weights else None)
-    graph = unpack(net)[0]
+    graph = net.graph
     shapes = tuple(summary_at(graph, size, shape).inputs.values())
     with located(graph.source):
         feeds, _ = random_feeds(replace(graph, input_shapes=shapes), seed=0)

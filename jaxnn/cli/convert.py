@@ -66,11 +66,11 @@ def convert(
                 print(f"baked in: {how}")
                 net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
             if optimize:
-                before, net = len(unpack(net)[0].nodes), Net(*optimized(*unpack(net)))
-                print(f"optimised: {before} layers became {len(unpack(net)[0].nodes)}")
+                before, net = len(net.graph.nodes), Net(*optimized(*unpack(net)))
+                print(f"optimised: {before} layers became {len(net.graph.nodes)}")
             files = contents(net, output, storage and storage.value, strict=True)
             if headers:
-                files = unpack(net)[0].dialect.headers(unpack(net)[0], files, output)
+                files = net.graph.dialect.headers(net.graph, files, output)
             write_together(files)
     print(f"saved {' and '.join(map(printable, sorted(files, key=lambda path: path != output)))}")
     result = load(output)

@@ -18,7 +18,7 @@ from jaxnn.files import files_of
 from jaxnn.loaders.atomic import check_local
 from jaxnn.loaders.labels import labels_paths
 from jaxnn.loaders.ncnn.table import is_table
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 
@@ -51,7 +51,7 @@ def check_table(source: Net, output: Path, table: Path) -> None:
 
 def _check_writable(source: Net, path: Path) -> None:
     check_local(path)
-    graph = unpack(source)[0]
+    graph = source.graph
     own = graph.dialect.files(Path(graph.source))
     if path.exists() and any(file.exists() and path.samefile(file) for file in own):
         raise Error(f"would overwrite {path.name} of the source model: choose another name")

@@ -12,7 +12,6 @@ from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
 from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed, checkpoints_of, introduce, save
 from jaxnn.errors import located, require, warn
 from jaxnn.files import contents, load
-from jaxnn.net import unpack
 from jaxnn.tasks.evaluation import headline, measure, predictor_for, score
 from jaxnn.tasks.finetuning import plan_for
 from jaxnn.tasks.finetuning.plan import Settings
@@ -58,7 +57,7 @@ def finetune(
     silence_orbax()
     net = described(load(model), mean, norm, bgr, task, labels)
     require(
-        in_float or not (bf16 and unpack(net)[0].is_quantized),
+        in_float or not (bf16 and net.graph.is_quantized),
         f"{model}: is quantised, so --bf16 needs --float",
     )
     dtype = jnp.dtype(jnp.bfloat16) if bf16 else None

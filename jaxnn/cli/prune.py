@@ -22,7 +22,7 @@ from jaxnn.errors import Error, located, printable, require, warn
 from jaxnn.files import contents, load
 from jaxnn.inspection import tables
 from jaxnn.inspection.timing import race
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.pruning import prune as library
 from jaxnn.tasks.evaluation import figures, measure, predictor_for
 from jaxnn.tasks.finetuning import plan_for
@@ -125,7 +125,7 @@ def _distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, fol
 
 
 def _costs(before: Net, after: Net, sample: Any) -> Sequence[tuple[str, ...]]:
-    graph = unpack(before)[0]
+    graph = before.graph
     given: Any = next(calling.each(graph, [sample]))
     shapes = {name: graph.dialect.whole_shape(graph, name, x.shape) for name, x in given.items()}
     feeds = {name: np.reshape(x, shapes[name]) for name, x in given.items()}

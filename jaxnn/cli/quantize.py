@@ -15,7 +15,7 @@ from jaxnn.cli.samples import output_error, samples_and_dataset
 from jaxnn.core import Graph
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
@@ -69,7 +69,7 @@ def quantize(
     options: Any = {"method": method.value, "keep_float": keep_float or (), "table": table}
     options |= {"scheme": scheme.value, "io_type": io_type.value}
     with located(model):
-        library.checked_options(graph := unpack(net)[0], **options)
+        library.checked_options(graph := net.graph, **options)
         if save_table:
             library.checked_options(graph, **options | {"table": save_table})
     with located(output):
@@ -88,7 +88,7 @@ def quantize(
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
         result = library.quantize(net, None if table else samples, **options)
-        print(_counts(unpack(result)[0], scheme), flush=True)
+        print(_counts(result.graph, scheme), flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
             indices = held_out(len(samples))

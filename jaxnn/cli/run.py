@@ -30,7 +30,6 @@ from jaxnn.core import Names, Shape, calling, state
 from jaxnn.errors import Error, located, printable
 from jaxnn.loaders import arrays, sounds
 from jaxnn.loaders.labels import Labels
-from jaxnn.net import unpack
 from jaxnn.tasks import pictures, streams
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.prediction import Predictor
@@ -133,7 +132,7 @@ class _Runner:
         if str(reading) not in self.shown:
             self.shown.add(str(reading))
             print(f"task: {reading}", file=sys.stderr)
-        labels = unpack(predictor.net)[0].labels
+        labels = predictor.net.graph.labels
         names = ("",) * reading.first_class + fitted_labels(labels, reading)
         if reading.task == "classify":
             best = range(len(found.classes))[: self.top]
@@ -153,7 +152,7 @@ class _Runner:
         return report
 
     def of_arrays(self, data: Any) -> tuple[Reading, Prediction]:
-        graph = unpack(net := self.predictor.net)[0]
+        graph = (net := self.predictor.net).graph
         if isinstance(data, sounds.Sound):
             return streams.of_sound(net, data)
         with located(graph.source):

@@ -59,7 +59,7 @@ class Samples(Sequence[Any]):
                 data = read(path)
                 if arrays.holds_arrays(path):
                     with located(path):
-                        jax.eval_shape(net, calling.bind(unpack(net)[0], [data]))
+                        jax.eval_shape(net, calling.bind(net.graph, [data]))
             except Error as error:
                 warn(f"{error}; it is skipped")
             else:

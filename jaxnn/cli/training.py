@@ -12,7 +12,7 @@ from jaxnn.files import contents
 from jaxnn.loaders.atomic import write_together
 from jaxnn.loaders.labels import format_labels
 from jaxnn.loaders.sidecars import labels_destination
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Plan
 from jaxnn.training.checkpoints import Checkpoints
 
@@ -38,7 +38,7 @@ def introduce(plan: Plan) -> None:
     source = "" if validation.path == training.path else f" from {printable(validation.path)}"
     counts = f"{len(training.examples)} images to train on, {len(validation.examples)} to validate"
     print(classes + counts + source, *map(printable, plan.notes), sep="\n")
-    if unpack(plan.net)[0].is_quantized:
+    if plan.net.graph.is_quantized:
         print("it is trained as int8: --float is faster, and gives a float model")
 
 
@@ -46,7 +46,7 @@ def save(net: Net, output: Path) -> str:
     """Gives the names to tell the user."""
     with located(output):
         files, shown = contents(net, output, strict=True), [output]
-        if labels := unpack(net)[0].labels:
+        if labels := net.graph.labels:
             shown.append(labels_destination(output))
             files[shown[-1]] = [format_labels(labels)]
         write_together(files)

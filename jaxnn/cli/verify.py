@@ -14,7 +14,7 @@ from jaxnn.core import state
 from jaxnn.errors import Error
 from jaxnn.inspection.verification import verify as library
 from jaxnn.loaders import arrays, sounds
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.tasks import streams
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.preprocessing import Preprocessing
@@ -74,7 +74,7 @@ def verify(
 
 def _sound(net: Net, path: Path) -> np.ndarray:
     """All of its frames for a streaming model, and otherwise the loudest."""
-    frames, _ = streams.frames(graph := unpack(net)[0], sounds.read_sound(path))
+    frames, _ = streams.frames(graph := net.graph, sounds.read_sound(path))
     if state.types(graph):
         return frames
     loudest = int(np.square(frames).reshape(len(frames), -1).sum(1).argmax())

@@ -94,17 +94,12 @@ class WeightSpec:
     std: float = 0.1
     fan_in: float | None = None
     """For a kernel, the number of terms in each sum. It replaces `std` for random weights."""
-    grid: KernelQuantization | None = None
-    """The released name of `quantization`."""
+    quantization: KernelQuantization | None = None
     in_bytes: bool = False
     """Whether the file has it as bare int8, with no tag and no scale."""
 
-    @property
-    def quantization(self) -> KernelQuantization | None:
-        return self.grid
-
     def with_quantization(self, quantization: KernelQuantization) -> Self:
-        return replace(self, grid=quantization)
+        return replace(self, quantization=quantization)
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -45,7 +45,7 @@ def prune(net: Net, samples: Iterable[Any], *, flops: float = 0.5) -> Net:
     """
     if not isinstance(net, Net):
         raise Error(f"can only prune a jaxnn.Net, not {type(net).__name__}")
-    with located((graph := unpack(net)[0]).source):
+    with located((graph := net.graph).source):
         check_share(flops)
         feeds = list(itertools.islice(calling.each(graph, samples), MOST_SAMPLES))
         for index, each in enumerate(feeds):

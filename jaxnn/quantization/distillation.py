@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.quantization.quantize import check_int8
 from jaxnn.training import distillation
 from jaxnn.training.distillation import BATCH_SIZE, STEPS
@@ -34,6 +34,6 @@ def distill(
     >>> distill(int8, net, xs, steps=1, progress=False).outputs
     ('prob',)
     """
-    check_int8(unpack(net)[0])
+    check_int8(net.graph)
     options: Any = {"steps": steps, "batch_size": batch_size, "rate": rate, "seed": seed}
     return distillation.distill(net, teacher, samples, **options, progress=progress)

@@ -62,7 +62,7 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     >>> sorted(each.layer for each in losses)
     ['conv1', 'conv2', 'hidden', 'logits']
     """
-    check_int8(unpack(net)[0])
+    check_int8(net.graph)
     int8, weights = unpack(net)
     with located(int8.source):
         (graph, arrays), gates = _with_twins(

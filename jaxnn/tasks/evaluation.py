@@ -86,7 +86,7 @@ def predictor_for(
 
 def dataset_for(predictor: Predictor, data: Path, split: str) -> Dataset:
     if (reading := predictor.reading()).task not in _MEASURES:
-        source = unpack(predictor.net)[0].source
+        source = predictor.net.graph.source
         raise Error(f"{source}: jaxnn has no metric for its task: {reading}")
     return datasets.read(reading.task, data, split)
 
@@ -156,7 +156,7 @@ def _in_runtime(net: Net) -> Callable[[Any], list[np.ndarray]]:
 
 def _numbers(predictor: Predictor, dataset: Dataset) -> np.ndarray:
     """The model's number for each of a dataset's classes."""
-    graph, reading, names = unpack(predictor.net)[0], predictor.reading(), dataset.names
+    graph, reading, names = predictor.net.graph, predictor.reading(), dataset.names
     labels = fitted_labels(graph.labels, reading)
     if labels:
         found = [find_class(name, labels) for name in names]
@@ -231,7 +231,7 @@ def _miou(predictor: Predictor, dataset: Dataset) -> Report:
         table += metrics.confusion(truth[known], guess[known].clip(0, count - 1), count)
     require(table.any(), f"{dataset.path}: has no labelled pixel")
     unions = table.sum(0) + table.sum(1) - table.diagonal()
-    names = dataset.names or fitted_labels(unpack(predictor.net)[0].labels, predictor.reading())
+    names = dataset.names or fitted_labels(predictor.net.graph.labels, predictor.reading())
     each = {
         caption(n, names): {"miou": float(table[n, n] / unions[n])}
         for n in np.flatnonzero(unions).tolist()
@@ -256,7 +256,7 @@ def _psnr(predictor: Predictor, dataset: Dataset) -> Report:
 
 def upscaling(predictor: Predictor) -> Tiling:
     if not (tiling := predictor.tiling) or tiling.scale == 1:
-        source = unpack(predictor.net)[0].source
+        source = predictor.net.graph.source
         raise Error(f"{source}: does not enlarge by a whole factor, so photos alone tell nothing")
     return tiling
 

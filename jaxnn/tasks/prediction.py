@@ -13,7 +13,7 @@ from flax import nnx
 from jaxnn.core import Shape
 from jaxnn.errors import Error, located, warn
 from jaxnn.image import Placement
-from jaxnn.net import Net, is_measuring, unpack
+from jaxnn.net import Net, is_measuring
 from jaxnn.tasks import readings, results, suppression, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings.reading import Reading, as_image
@@ -48,7 +48,7 @@ class Predictor:
         overlap: float = _OVERLAP,
     ) -> None:
         net = nnx.view(net, use_running_average=True) if is_measuring(net) else net
-        self.net, self._graph = net, unpack(net)[0]
+        self.net, self._graph = net, net.graph
         self._size, self._threshold, self._overlap = size, threshold, overlap
         self._readings: dict[Shape, Reading] = {}
         run, own_size = net.compile(), isinstance(size, str)

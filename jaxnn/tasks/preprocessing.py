@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxnn import image
 from jaxnn.errors import Error, quoted
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 
 OWN_SIZE = "photo"
 
@@ -42,7 +42,7 @@ class Preprocessing:
                 f"a photo is one input, but the model takes {quoted(net.inputs)}: pass an .npz "
                 "file with an array for each"
             )
-        graph, (name,), (shape,) = unpack(net)[0], net.inputs, net.input_shapes
+        graph, (name,), (shape,) = net.graph, net.inputs, net.input_shapes
         known = graph.dialect.conventions(graph) | net.metadata
         shape = shape or ()
         if size is None and len(shape) != len(graph.dialect.batch_shape) + 3:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxnn.core import Graph, state
 from jaxnn.errors import Error, located, warn
 from jaxnn.loaders.sounds import Sound
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.results import Prediction
 
@@ -61,7 +61,7 @@ def over_frames(net: Net, frames: Any) -> list[np.ndarray]:
 
 
 def of_sound(net: Net, sound: Sound) -> tuple[Reading, Prediction]:
-    graph = unpack(net)[0]
+    graph = net.graph
     xs, shares = frames(graph, sound)
     outputs, count = over_frames(net, xs), f"{len(xs)} frame{'s' * (len(xs) > 1)}"
     scores = [y for y in outputs if y.ndim > 1 and y.shape[-1] == len(graph.labels)]

@@ -95,7 +95,7 @@ def distill(
     graph, weights = unpack(net)
     student = derived(smooth_part(graph), weights)
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
-    teacher = derived(smooth_part(unpack(teacher)[0]), unpack(teacher)[1])
+    teacher = derived(smooth_part(teacher.graph), unpack(teacher)[1])
     with located(graph.source):
         if teacher.inputs != net.inputs or not (ends or teacher.outputs == student.outputs):
             raise Error("has other inputs or outputs than its teacher")

@@ -87,7 +87,7 @@ def test_the_headers_hold_the_model_and_its_numbers(jaxnn_command, model, tmp_pa
 )
 def test_a_real_model_agrees_with_ncnn_in_litert(name, tmp_path):
     net, feeds = corpus.load(name).dequantized(), corpus.feeds(name)
-    graph, weights = unpack(net.cut(before_selection(unpack(net)[0]), feeds))
+    graph, weights = unpack(net.cut(before_selection(net.graph), feeds))
     graph = replace(graph, input_shapes=tuple(x.shape for x in feeds.values()))
     jaxnn.save(part := jaxnn.Net(graph, weights), tmp_path / "model.tflite")
     try:

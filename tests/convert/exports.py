@@ -7,7 +7,6 @@ import pytest
 from flax import nnx
 
 import jaxnn
-from jaxnn.net import unpack
 from tests.litert import run_litert
 from tests.oracle import assert_close, open_ncnn, run_ncnn
 
@@ -17,7 +16,7 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 
 def in_runtime(net, folder, *xs):
     """The outputs of the saved file, in the order in which the runtime lists them."""
-    if unpack(net)[0].dialect.name == "tflite":
+    if net.graph.dialect.name == "tflite":
         jaxnn.save(net, path := folder / "net.tflite")
         return run_litert(path.read_bytes(), xs)
     jaxnn.save(net, path := folder / "net.param")
@@ -37,7 +36,7 @@ def exported(function, folder, *xs, format):
 
 
 def kinds(net):
-    return [node.op.kind for node in unpack(net)[0].nodes if node.op.kind not in ("Input", "Split")]
+    return [node.op.kind for node in net.graph.nodes if node.op.kind not in ("Input", "Split")]
 
 
 def seeded(make, **options):

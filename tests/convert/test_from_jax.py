@@ -11,7 +11,6 @@ from jax import lax, nn
 
 import jaxnn
 from jaxnn import layers
-from jaxnn.net import unpack
 from tests.convert.exports import each_format, exported, in_runtime, kinds, seeded
 from tests.convert.programs import ACTIVATIONS
 from tests.loaders.tflite_models import classifier
@@ -151,7 +150,7 @@ def test_an_ncnn_net_keeps_its_layers_and_its_current_weights(net, quantized, tm
         for n in (model.backbone, jaxnn.load(tmp_path / "net.param"))
     )
     assert own < kept
-    assert unpack(result)[0].is_quantized == quantized
+    assert result.graph.is_quantized == quantized
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -69,6 +69,6 @@ def test_a_rewrite_drops_the_weights_of_what_it_removes(net):
 
 
 def test_a_copied_graph_has_the_same_dialect(net):
-    graph = unpack(net)[0]
+    graph = net.graph
     assert copy.deepcopy(graph) == pickle.loads(pickle.dumps(graph)) == graph
     assert graph.dialect == NCNN != TFLITE

@@ -288,7 +288,7 @@ def test_scales_that_must_be_equal_stay_so_when_a_head_widens_one(tmp_path, afte
     net = jaxnn.load(model.write(tmp_path / "a.tflite"))
     net = net.replace_head(6, layers="t3", samples=[normal(1, 4, 4, 3)])
     jaxnn.save(net, path := tmp_path / "b.tflite")
-    tensors = unpack(jaxnn.load(path))[0].tensors
+    tensors = jaxnn.load(path).graph.tensors
     (scale,) = {tensor.scales[0] for name, tensor in tensors.items() if name != "t0"}
     assert scale > 2 * narrow[0]
     assert_same_outputs(net(x.values), run_litert(path.read_bytes(), [x.values]))

@@ -204,7 +204,7 @@ def test_ncnns_int8_may_rarely_be_one_step_off(tmp_path, cells, steps, passes):
     net = jaxnn.load(write_model(tmp_path, "Input in 0 1 x", "Quantize q 1 1 x y"), seed=0)
     theirs = np.full(2000, 100, np.float32)
     ours = theirs + steps * (np.arange(2000) < cells)
-    assert (differences.problem(net._graph, "y", ours, theirs, 1e-4, True) is None) == passes
+    assert (differences.problem(net.graph, "y", ours, theirs, 1e-4, True) is None) == passes
 
 
 def test_an_int8_net_passes_with_integers_between_its_layers(tmp_path):
@@ -215,7 +215,7 @@ def test_an_int8_net_passes_with_integers_between_its_layers(tmp_path):
         "Convolution b 1 1 r b 0=4 1=1 5=1 6=32 8=1",
     ]
     net, x = jaxnn.load(write_model(tmp_path, *lines), seed=0), normal(3, 8, 8)
-    assert net._graph.int8_blobs == {"a", "r"}
+    assert net.graph.int8_blobs == {"a", "r"}
     assert jaxnn.verify(net, x, fp16=True)
     assert jaxnn.verify(net.cut("b", "a"), net.extract({"x": x}, "a"))
 

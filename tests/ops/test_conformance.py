@@ -56,7 +56,7 @@ def test_a_case_gives_the_recorded_outputs_and_survives_saving(kind, number, tmp
         assert (tmp_path / "saved.bin").read_bytes() == case["bin"].tobytes()
         # Equal layers with equal weights compute the same, so they need not be compiled again.
         reloaded = jaxnn.load(tmp_path / name)
-        assert [n.op for n in reloaded._graph.nodes] == [n.op for n in net._graph.nodes]
+        assert [n.op for n in reloaded.graph.nodes] == [n.op for n in net.graph.nodes]
 
 
 def test_every_type_has_its_index():

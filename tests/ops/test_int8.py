@@ -35,7 +35,7 @@ def assert_agrees(net, path, feeds):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_random_layer_is_quantised_for_ncnn_and_has_its_float_gradients(kind, seed, tmp_path):
     net, path, feeds = build(kind, seed, tmp_path)
-    if getattr(net._graph.nodes[-1].op, "dynamic", False):
+    if getattr(net.graph.nodes[-1].op, "dynamic", False):
         with pytest.raises(jaxnn.Error, match="no layer left"):
             jaxnn.quantize(net, [feeds], method="kl")
         return
@@ -50,7 +50,7 @@ def test_a_random_layer_is_quantised_for_ncnn_and_has_its_float_gradients(kind, 
         gradients.append(gradient_of(function)(*arguments))
         zeros = jax.tree.map(np.zeros_like, arguments[1])
         assert is_finite(gradient_of(function)(arguments[0], zeros))
-    if not getattr(net._graph.nodes[-1].op, "activation_type", 0):  # A kink may be crossed.
+    if not getattr(net.graph.nodes[-1].op, "activation_type", 0):  # A kink may be crossed.
         for name, expected in gradients[1][1].items():
             assert_close(gradients[0][1][name], expected, 0.1)
         if "bias" in net.weights.get("op", ()):

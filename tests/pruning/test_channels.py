@@ -108,12 +108,12 @@ REAL = [n for n, entry in corpus.MANIFEST.items() if entry["format"] != "ncnn-gr
 @pytest.mark.parametrize("name", REAL if all_cases else SAMPLE)
 def test_a_real_model_loses_channels_as_if_they_were_zero(name, tmp_path):
     net = corpus.load(name)
-    if any(node.op.unsupported for node in unpack(net)[0].nodes):
+    if any(node.op.unsupported for node in net.graph.nodes):
         with pytest.raises(jaxnn.Error, match="cannot run"):
             jaxnn.prune(net, [corpus.feeds(name)])
         return
     net, feeds = jaxnn.optimize(net.dequantized()), corpus.feeds(name)
-    net = derived(smooth_part(unpack(net)[0]), unpack(net)[1])
+    net = derived(smooth_part(net.graph), unpack(net)[1])
     small, zeroed = randomly_pruned(net, [np.shape(feeds[n]) for n in net.inputs])
     for ours, expected in zip(small(feeds).values(), zeroed(feeds).values()):
         assert_close(ours, expected)

@@ -6,7 +6,6 @@ import pytest
 import jaxnn
 from jaxnn.core import Builder, Graph, Tensor
 from jaxnn.formats.tflite import TFLITE
-from jaxnn.net import unpack
 from jaxnn.ops.tflite import OPERATORS
 from tests import corpus
 from tests.formats.test_signatures import write_codec
@@ -155,6 +154,6 @@ def test_convert_has_a_flag_for_it(model, jaxnn_command):
 def test_a_real_model_has_no_more_layers_than_from_ncnns_own_tool(name, by_ncnnoptimize, tmp_path):
     net, feeds = corpus.load(name), corpus.feeds(name)
     jaxnn.save(tidy := jaxnn.optimize(net), path := tmp_path / "tidy.param")
-    assert len(unpack(tidy)[0].nodes) <= by_ncnnoptimize
+    assert len(tidy.graph.nodes) <= by_ncnnoptimize
     for ours, theirs in zip(*(run_ncnn(p, feeds, net.outputs) for p in (path, corpus.path(name)))):
         assert_close(ours, theirs)

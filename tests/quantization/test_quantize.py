@@ -26,7 +26,7 @@ def seeded(folder, *lines):
 
 
 def terms(net):
-    return {node.name: node.op.term for node in net._graph.nodes if is_quantized(node.op)}
+    return {node.name: node.op.term for node in net.graph.nodes if is_quantized(node.op)}
 
 
 @pytest.fixture(scope="module")
@@ -219,9 +219,9 @@ def test_an_int8_net_learns_a_new_head_and_its_scales_only_when_asked(digits, tm
     giver = next(name for name, term in terms(tuned).items() if term > 100)
     (taker,) = (
         node.name
-        for node in tuned._graph.nodes
+        for node in tuned.graph.nodes
         if is_quantized(node.op)
-        and node.inputs == next(n.outputs for n in tuned._graph.nodes if n.name == giver)
+        and node.inputs == next(n.outputs for n in tuned.graph.nodes if n.name == giver)
     )
     assert tuned.weights[giver]["output_scale"][0] == tuned.weights[taker]["input_scale"][0]
     assert np.mean(jax.vmap(tuned)(xs[480:]).argmax(1) == labels[480:] % 2) > 0.9

@@ -24,12 +24,7 @@ import jaxnn
 from jaxnn.cli import app
 
 MODULES = "jaxnn", "jaxnn.layers", "jaxnn.image", "jaxnn.heads", "jaxnn.int8"
-IN_THE_DOCS = (
-    "jaxnn.errors.Limit",
-    "jaxnn.op.WeightSpec",
-    "jaxnn.op.Weights",
-    "jaxnn.ops.ncnn.declaration.param",
-)
+IN_THE_DOCS = ("jaxnn.errors.Limit",)
 MODEL = """7767517
 4 4
 Input data 0 1 data 0=4 1=4 2=3

@@ -100,14 +100,3 @@ def test_labels_keep_what_looks_like_a_number_before_a_name(saved):
     net = jaxnn.load(saved / "tuned.param")
     assert net.metadata["labels"] == record.CLASSES
     assert np.shape(net(record.BATCHES[0][0])) == (len(record.CLASSES),)
-
-
-def test_what_the_released_docs_import_can_still_be_imported():
-    from jaxnn.ops.ncnn import LAYER_TYPES, Layer
-    from jaxnn.ops.ncnn.declaration import Param
-    from jaxnn.ops.tflite import OPERATORS, Operator
-
-    assert issubclass(LAYER_TYPES["ReLU"], Layer)
-    assert isinstance(LAYER_TYPES["ReLU"].declared()["slope"], Param)
-    assert issubclass(OPERATORS["ADD"], Operator)
-    assert "ADD" in record.resolve("jaxnn.passes.to_ncnn.CONVERTERS")

@@ -64,7 +64,7 @@ def test_the_anchors_of_a_real_yolov5_are_read_from_its_last_layers():
 def test_a_tflite_detector_takes_a_new_head_that_litert_runs(name, old, new, shape, tmp_path):
     net, sizes = corpus.load(name).dequantized(), dict(zip(old, new))
     widths = {key: own["weight"].shape[-1] for key, own in net.weights.items() if "weight" in own}
-    layers = [key for key in heads(net._graph) if widths[key] in sizes]
+    layers = [key for key in heads(net.graph) if widths[key] in sizes]
     net = net.replace_head([sizes[widths[key]] for key in layers], layers=layers)
     jaxnn.save(net, tmp_path / "a.tflite")
     x = np.float32(corpus.tflite_inputs(name)[0]) / 255

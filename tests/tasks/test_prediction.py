@@ -26,7 +26,7 @@ FACE = [178, 80, 274, 176]  # Model-labelled, from the picture.
 @pytest.fixture
 def graph(tmp_path):
     """Its layers tell nothing."""
-    return jaxnn.load(write_model(tmp_path, "Input x 0 1 x"))._graph
+    return jaxnn.load(write_model(tmp_path, "Input x 0 1 x")).graph
 
 
 def found_in(graph, outputs, task=None):

@@ -7,7 +7,7 @@ from pathlib import Path
 from jax.typing import DTypeLike
 
 from jaxnn.errors import Error, require
-from jaxnn.net import Net, dtype_of, unpack
+from jaxnn.net import Net, dtype_of
 from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
@@ -72,7 +72,7 @@ def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     reading = predictor.reading()
     if reading.task not in _PLANS or (reading.decode and reading.decoder not in detector.DECODERS):
         raise Error(
-            f"{unpack(predictor.net)[0].source}: jaxnn fine-tunes classifiers, YOLOv5, v8 and 11 "
+            f"{predictor.net.graph.source}: jaxnn fine-tunes classifiers, YOLOv5, v8 and 11 "
             f"detectors, semantic segmenters and upscalers, but its task is {reading}: {OWN_LOSS}"
         )
     return _PLANS[reading.task](predictor, data, settings)

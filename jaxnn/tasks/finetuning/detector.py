@@ -16,7 +16,7 @@ from jaxnn.core import Graph
 from jaxnn.core.execution import infer_shapes
 from jaxnn.errors import Error, quoted
 from jaxnn.loaders.photos import load_reduced
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.passes.head.sizes import features
 from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets.dataset import Dataset
@@ -50,7 +50,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     with _trainable(net):
         head = yolo_head.find(net, reading.decoder, blank, size)
     training, validation = datasets.for_training("detect", data, settings.val, settings.seed)
-    known = fitted_labels(unpack(net)[0].labels, reading)[: reading.classes]
+    known = fitted_labels(net.graph.labels, reading)[: reading.classes]
     if not training.is_numbered and sorted(known) == training.names:  # The app's order stays.
         training = _renumbered(training, list(known))
     sources = [find_class(name, known) for name in training.names]
@@ -94,7 +94,7 @@ def _trainable(net: Net) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        source = unpack(net)[0].source
+        source = net.graph.source
         raise Error(f"{source}: {str(error).removeprefix(f'{source}: ')}: {OWN_LOSS}") from None
 
 
@@ -121,7 +121,7 @@ def _canvas(net: Net, dataset: Dataset, how: Preprocessing, stride: int) -> tupl
 
 def _stem(net: Net, x: Any) -> list[str]:
     """The layers before a stride of 8. Edges suit any photo, and cost most to learn."""
-    graph = unpack(net)[0]
+    graph = net.graph
     feed = jax.ShapeDtypeStruct((*graph.dialect.batch_shape, *x.shape), np.float32)
     shapes = infer_shapes(graph, {graph.inputs[0]: feed}, graph.outputs)
     layers = [node for node in graph.nodes if features(node.op)]

@@ -75,7 +75,7 @@ class Objective:
         return jax.vmap(self.feed)(batch[0])
 
     def of_outputs(self, net: Net, outputs: Any, batch: Any) -> tuple[Array, Metrics]:
-        result = jax.vmap(partial(self.judge, unpack(net)[0]))(outputs, batch)
+        result = jax.vmap(partial(self.judge, net.graph))(outputs, batch)
         losses, metrics = result if isinstance(result, tuple) else (result, {})
         return losses.mean(), metrics
 
@@ -115,9 +115,9 @@ class Plan:
         """`other` is the teacher's own plan. Nothing is frozen, as pruning changes all layers."""
         old, new = (unpack(net)[1] for net in (teacher, other.net))
         is_same = jax.tree.all(jax.tree.map(np.array_equal, old, new))
-        labels, source = unpack(teacher)[0].labels, unpack(teacher)[0].source
+        labels, source = teacher.graph.labels, teacher.graph.source
         if not is_same or (
-            labels and other.training.names and list(labels) != list(unpack(other.net)[0].labels)
+            labels and other.training.names and list(labels) != list(other.net.graph.labels)
         ):
             raise Error(f"{source}: has other classes than {self.training.path}")
         return replace(self, teacher=other.trained, frozen=(), heads=())

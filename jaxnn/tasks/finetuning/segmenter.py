@@ -15,7 +15,7 @@ from PIL import Image
 from jaxnn.core import Graph
 from jaxnn.errors import Error, quoted
 from jaxnn.loaders.photos import load_reduced
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net
 from jaxnn.ops.ncnn.reduction import ArgMax
 from jaxnn.ops.tflite.reduction import ARG_MAX
 from jaxnn.passes.head import heads
@@ -48,14 +48,14 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     net, how = predictor.net, fixed_size(predictor)
     training, validation = datasets.for_training("semantic", data, settings.val, settings.seed)
     samples, scores = classes.samples_of(training, how), _scores(net)
-    y = as_image(unpack(scores)[0], np.asarray(scores(samples[0])))
+    y = as_image(scores.graph, np.asarray(scores(samples[0])))
     old = max(y.shape[-1], 2)
     count = _class_count(training, validation, old)
-    known, names = fitted_labels(unpack(net)[0].labels, predictor.reading())[:old], training.names
+    known, names = fitted_labels(net.graph.labels, predictor.reading())[:old], training.names
     sources = [find_class(name, known) for name in names] or [None] * count
     if count == old and not (names and known):
         sources, names = list(range(count)), names or list(known)
-    layers, notes = heads(unpack(net)[0]), []
+    layers, notes = heads(net.graph), []
     if sources != list(range(old)) and (count > 2 or y.shape[-1] > 1):
         notes.append(f"the head is replaced, as its number of outputs is {y.shape[-1]}")
         net = _with_classes(net, layers, sources, y.shape[-1], samples)
@@ -77,7 +77,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
 
 def _scores(net: Net) -> Net:
     """The net up to its logits or, where a sigmoid follows them, its probabilities."""
-    picks = [node for node in unpack(net)[0].nodes if isinstance(node.op, ArgMax | ARG_MAX)]
+    picks = [node for node in net.graph.nodes if isinstance(node.op, ArgMax | ARG_MAX)]
     return (net.cut(picks[-1].inputs[0]) if picks else net).without_softmax()
 
 
@@ -99,7 +99,7 @@ def _class_count(training: Dataset, validation: Dataset, old: int) -> int:
 def _with_classes(
     net: Net, layers: Sequence[str], sources: Sequence[int | None], old: int, samples: Any
 ) -> Net:
-    graph = unpack(net)[0]
+    graph = net.graph
     if [features(node.op) for node in graph.nodes if node.name in layers] != [old]:
         raise Error(
             f"{graph.source}: its last layer cannot take {len(sources)} classes: {OWN_LOSS}"

@@ -58,7 +58,7 @@ class Head:
     def cut(self, net: Net) -> Net:
         """The net up to the raw outputs."""
         net = _with_raw_outputs(net)
-        return net.cut(_blobs(unpack(net)[0], self.layers))
+        return net.cut(_blobs(net.graph, self.layers))
 
     def rows(self, graph: Graph, outputs: Sequence[Any]) -> Rows:
         """From the outputs of the `cut` net, whose graph that is."""
@@ -98,7 +98,7 @@ def _rows(level: Level, maps: dict[str, Any]) -> Rows:
 
 def _with_raw_outputs(net: Net) -> Net:
     """ncnn's optimiser fuses a sigmoid into the layer before it, whose logits a loss needs."""
-    layers = heads(unpack(net)[0])
+    layers = heads(net.graph)
 
     def unfused(builder: Builder, node: Node) -> Node:
         op = node.op
@@ -134,13 +134,13 @@ class _Probe:
 
     def __init__(self, net: Net, decoder: str | None, x: np.ndarray, size: Shape) -> None:
         self.net, self.size, self._x = net, size, x
-        layers = heads(unpack(net)[0])
-        raw = net.cut(blobs := _blobs(unpack(net)[0], layers))
-        self._graph, self._blobs = unpack(raw)[0], dict(zip(layers, blobs))
+        layers = heads(net.graph)
+        raw = net.cut(blobs := _blobs(net.graph, layers))
+        self._graph, self._blobs = raw.graph, dict(zip(layers, blobs))
         ys = jax.tree.leaves(jax.eval_shape(raw, x))
         require(all(y.ndim == 3 for y in ys), "its last layers are not convolutions")
         self.zeros = {layer: np.zeros(y.shape, np.float32) for layer, y in zip(layers, ys)}
-        self.reading = readings.read(unpack(net)[0], self._run(self.zeros), size, decoder)
+        self.reading = readings.read(net.graph, self._run(self.zeros), size, decoder)
 
     def view(self, layer: str, y: np.ndarray) -> np.ndarray:
         return as_image(self._graph, y, self._blobs[layer])

@@ -18,6 +18,7 @@ from jaxnn.passes.logits import smooth_part
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.evaluation import dataset_for, measure
 from jaxnn.tasks.finetuning.augmentation import cropped
+from jaxnn.tasks.matching import matched
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.training.distillation import Varied
@@ -115,7 +116,7 @@ def samples_and_dataset(
     try:
         letterbox = bool(predictor.reading().decode and predictor.reading().letterbox)
         require(val or not inputs[1:], "the photos are not one dataset")
-        validation = dataset_for(predictor, val or inputs[0], "val")
+        validation = matched(predictor, dataset_for(predictor, val or inputs[0], "val"))
         measure(predictor, validation.thinned(1))
         if is_index or not val:
             training = dataset_for(predictor, inputs[0], "train").thinned(_MOST_OF_A_DATASET)

@@ -15,12 +15,13 @@ from PIL import Image
 
 from jaxnn import image
 from jaxnn.core import Job, Shape
-from jaxnn.errors import Error, quoted, require, warn
+from jaxnn.errors import Error, quoted, require
 from jaxnn.net import Net, unpack
 from jaxnn.tasks import datasets, metrics
 from jaxnn.tasks.datasets import masks
 from jaxnn.tasks.datasets.dataset import SPLITS, Dataset
 from jaxnn.tasks.description import fitted_labels
+from jaxnn.tasks.matching import class_numbers
 from jaxnn.tasks.pictures import caption
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
@@ -154,43 +155,13 @@ def _in_runtime(net: Net) -> Callable[[Any], list[np.ndarray]]:
     return run
 
 
-def _numbers(predictor: Predictor, dataset: Dataset) -> np.ndarray:
-    """The model's number for each of a dataset's classes."""
-    graph, reading, names = predictor.net.graph, predictor.reading(), dataset.names
-    labels = fitted_labels(graph.labels, reading)
-    if labels:
-        found = [find_class(name, labels) for name in names]
-        if unknown := [name for name, number in zip(names, found) if number is None]:
-            raise Error(
-                f"{dataset.path}: has the class {quoted(unknown)}, which is not among the labels "
-                f"of {graph.source}: give others with --labels"
-            )
-        return reading.first_class + np.array(found)
-    if reading.classes not in (None, len(names)):
-        raise Error(
-            f"{dataset.path}: has {len(names)} classes, and {graph.source} has {reading.classes}: "
-            "name those with --labels"
-        )
-    if not dataset.is_numbered and len(names) > 1:
-        warn(f"{graph.source}: has no labels, so its classes are taken to be {quoted(names)}")
-    return reading.first_class + np.arange(len(names))
-
-
-def find_class(name: str, labels: Sequence[str]) -> int | None:
-    """The label that is the name, or else the one that differs from it in case only."""
-    folded = [label.casefold() for label in labels]
-    if name in labels:
-        return labels.index(name)
-    return folded.index(name.casefold()) if name.casefold() in folded else None
-
-
 def _overall(classes: dict[str, dict[str, float]], *keys: str) -> Report:
     means = {key: float(np.mean([each[key] for each in classes.values()] or 0)) for key in keys}
     return {**means, "classes": classes}
 
 
 def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
-    own = {number: index for index, number in enumerate(_numbers(predictor, dataset).tolist())}
+    own = {number: index for index, number in enumerate(class_numbers(predictor, dataset))}
     photos, truths = zip(*dataset.examples)
     other = len(dataset.names)  # The last column is for any class that the dataset lacks.
     guesses = [own.get(predictor(image.load(photo)).classes[0], other) for photo in photos]
@@ -208,7 +179,7 @@ def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
 
 
 def _map(predictor: Predictor, dataset: Dataset) -> Report:
-    numbers, total = _numbers(predictor, dataset), metrics.AveragePrecision()
+    numbers, total = class_numbers(predictor, dataset), metrics.AveragePrecision()
     for path, truth in dataset.examples:
         found = predictor(photo := image.load(path))
         boxes, classes = found.boxes / np.tile(photo.shape[1::-1], 2), numbers[truth.classes]
@@ -223,17 +194,20 @@ def _map(predictor: Predictor, dataset: Dataset) -> Report:
 
 
 def _miou(predictor: Predictor, dataset: Dataset) -> Report:
-    masks.check_classes(dataset, count := predictor.reading().classes or masks.UNLABELLED)
+    count = predictor.reading().classes or masks.UNLABELLED
+    masks.check_classes(dataset, len(dataset.names) or count)
+    numbers = class_numbers(predictor, dataset) if dataset.names else np.arange(count)
     table = np.zeros((count, count), int)
     for path, mask in dataset.examples:
         truth, guess = mask.load(), predictor(image.load(path)).class_map
         known = truth != masks.UNLABELLED
-        table += metrics.confusion(truth[known], guess[known].clip(0, count - 1), count)
+        table += metrics.confusion(numbers[truth[known]], guess[known].clip(0, count - 1), count)
     require(table.any(), f"{dataset.path}: has no labelled pixel")
     unions = table.sum(0) + table.sum(1) - table.diagonal()
-    names = dataset.names or fitted_labels(predictor.net.graph.labels, predictor.reading())
+    names = dict(zip(numbers.tolist(), dataset.names))
+    labels = fitted_labels(predictor.net.graph.labels, predictor.reading())
     each = {
-        caption(n, names): {"miou": float(table[n, n] / unions[n])}
+        names.get(n) or caption(n, labels): {"miou": float(table[n, n] / unions[n])}
         for n in np.flatnonzero(unions).tolist()
     }
     return _overall(each, "miou")

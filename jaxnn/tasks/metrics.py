@@ -50,19 +50,21 @@ class AveragePrecision:
         return result
 
 
+def overlaps(boxes: np.ndarray, truths: np.ndarray, crowds: np.ndarray) -> np.ndarray:
+    """The IoU of each box with each truth. With a crowd, it is the share of the box within it."""
+    low, high = np.maximum(boxes[:, None], truths), np.minimum(boxes[:, None], truths)
+    shared = (high[..., 2:] - low[..., :2]).clip(0).prod(-1)
+    own, theirs = ((each[:, 2:] - each[:, :2]).prod(-1) for each in (boxes, truths))
+    return shared / np.maximum(own[:, None] + np.where(crowds, 0, theirs - shared), 1e-12)
+
+
 def _verdicts(boxes: np.ndarray, truths: np.ndarray, crowds: np.ndarray) -> np.ndarray:
     """For each box and overlap: 1 if it finds an object, 0 if it lies in a crowd, and else -1."""
-    sides = np.minimum(boxes[:, None, 2:], truths[:, 2:]) - np.maximum(
-        boxes[:, None, :2], truths[:, :2]
-    )
-    shared, own = sides.clip(0).prod(-1), (boxes[:, 2:] - boxes[:, :2]).prod(-1)[:, None]
-    overlaps = shared / np.maximum(
-        np.where(crowds, own, own + (truths[:, 2:] - truths[:, :2]).prod(-1) - shared), 1e-12
-    )
-    verdicts = np.where(overlaps[:, crowds].max(1, initial=0)[:, None] >= _OVERLAPS, 0, -1)
+    table = overlaps(boxes, truths, crowds)
+    verdicts = np.where(table[:, crowds].max(1, initial=0)[:, None] >= _OVERLAPS, 0, -1)
     free, levels = np.tile(~crowds, (len(_OVERLAPS), 1)), np.arange(len(_OVERLAPS))
-    for index in np.flatnonzero(overlaps.max(1, initial=0) >= _OVERLAPS[0]):
-        best = (open_overlaps := overlaps[index] * free).argmax(1)
+    for index in np.flatnonzero(table.max(1, initial=0) >= _OVERLAPS[0]):
+        best = (open_overlaps := table[index] * free).argmax(1)
         hit = open_overlaps[levels, best] >= _OVERLAPS
         verdicts[index, hit], free[levels[hit], best[hit]] = 1, False
     return verdicts

@@ -7,7 +7,14 @@ import numpy as np
 
 from jaxnn import image
 from jaxnn.errors import Error, located, printable, quoted, require, warn
-from jaxnn.tasks.datasets.dataset import Dataset, Example, readable, split_folder, subfolders
+from jaxnn.tasks.datasets.dataset import (
+    Dataset,
+    Example,
+    in_order,
+    readable,
+    split_folder,
+    subfolders,
+)
 
 _TRAINING = "train", "training"
 _VALIDATION = "val", "valid", "validation", "dev", "test", "testing"
@@ -39,7 +46,8 @@ def for_training(folder: Path, val: Path | None, order: Sequence[str], seed: int
         if not held_out and all(len(paths) == 1 for paths in classes.values()):
             raise Error("needs more than one image of a class, to have one for validation")
     if not held_out:
-        return [Dataset(folder, list(classes), each) for each in _split([*classes.values()], seed)]
+        parts = _split([*classes.values()], seed)
+        return [Dataset(folder, list(classes), each, is_numbered=False) for each in parts]
     others = _scan(held_out, ())
     if unknown := [name for name in others if name not in classes]:
         raise Error(f"{held_out}: has the class {quoted(unknown)}, which {source} lacks")
@@ -49,7 +57,8 @@ def for_training(folder: Path, val: Path | None, order: Sequence[str], seed: int
     )
     if not validation:
         raise Error(f"{held_out}: needs a folder of images for each class, as in {source}")
-    return [Dataset(folder, list(classes), training), Dataset(held_out, list(classes), validation)]
+    pairs = (folder, training), (held_out, validation)
+    return [Dataset(path, list(classes), each, is_numbered=False) for path, each in pairs]
 
 
 def _splits(folder: Path) -> tuple[Path, Path | None]:
@@ -69,10 +78,10 @@ def _splits(folder: Path) -> tuple[Path, Path | None]:
 
 def _scan(folder: Path, order: Sequence[str]) -> dict[str, list[Path]]:
     """Each class's readable images."""
-    names = [path.name for path in subfolders(folder)]
+    names = in_order(path.name for path in subfolders(folder))
     return {
         printable(name): readable(image.files_in(folder / name))
-        for name in (order if sorted(order) == names else names)
+        for name in (order if in_order(order) == names else names)
     }
 
 

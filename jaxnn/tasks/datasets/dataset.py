@@ -1,10 +1,11 @@
 """Photos with the truth about each, and the ways in which datasets name their splits."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, SupportsBytes
 
 from jaxnn.errors import Error, located, warn
 from jaxnn.loaders.photos import load_reduced
@@ -27,10 +28,34 @@ class Dataset:
     examples: list[Example]
     is_numbered: bool = True
     """Whether the dataset gives its classes an order."""
+    numbers: tuple[int, ...] | None = None
+    """A model's number for each class, once the two have been matched."""
+
+    def fingerprint(self) -> bytes:
+        """It changes with the names, the photos and the truth about them, but not their place."""
+        found = hashlib.sha256(repr(self.names).encode())
+        for photo, truth in self.examples:
+            found.update(photo.read_bytes())
+            found.update(bytes(truth) if isinstance(truth, SupportsBytes) else b"%r" % (truth,))
+        return found.digest()
 
     def thinned(self, most: int) -> Self:
         """With at most so many examples, spread evenly."""
         return replace(self, examples=self.examples[:: -(-len(self.examples) // most)])
+
+
+def classes_of(truth: Any) -> set[int]:
+    return {truth} if isinstance(truth, int) else set(map(int, truth.classes))
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted, and by their values if they are all numbers.
+
+    >>> in_order(["10", "2", "1"])
+    ['1', '2', '10']
+    """
+    ordered = sorted(names)
+    return sorted(ordered, key=float) if all(map(str.isdecimal, ordered)) else ordered
 
 
 def subfolders(folder: Path) -> list[Path]:

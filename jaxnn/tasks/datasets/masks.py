@@ -27,6 +27,9 @@ class Mask:
         pixels = _pixels(self.path)
         return pixels.clip(max=1) if self.white_is_one else pixels
 
+    def __bytes__(self) -> bytes:
+        return self.path.read_bytes()
+
 
 def read(path: Path, split: str) -> Dataset:
     """Its names are those of a `labels.txt` or `classes.txt` in it, if it has one."""
@@ -41,9 +44,15 @@ def read(path: Path, split: str) -> Dataset:
             raise Error(f"{photo}: has no mask in {masks}")
         pixels, size = _pixels(file), image.load(photo).shape[:2]
         require(pixels.shape == size, f"{file}: has the size {pixels.shape}, and its photo {size}")
-        examples.append((photo, Mask(file, tuple(np.unique(pixels).tolist()))))
+        examples.append((photo, Mask(file, tuple(np.setdiff1d(pixels, UNLABELLED).tolist()))))
     if all(set(mask.classes) <= {0, UNLABELLED} for _, mask in examples):  # Black and white.
-        examples = [(photo, Mask(mask.path, (0, 1), white_is_one=True)) for photo, mask in examples]
+        examples = [
+            (
+                photo,
+                Mask(mask.path, tuple(np.unique(_pixels(mask.path).clip(max=1)).tolist()), True),
+            )
+            for photo, mask in examples
+        ]
     lists = [file for name in ("labels.txt", "classes.txt") if (file := path / name).exists()]
     with located(lists[0] if lists else path):
         return Dataset(path, list(read_labels(lists[0])) if lists else [], examples)

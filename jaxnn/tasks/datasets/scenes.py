@@ -24,6 +24,9 @@ class Boxes:
     crowds: np.ndarray
     """Whether each is a region of many objects, in which detections count neither way."""
 
+    def __bytes__(self) -> bytes:
+        return self.corners.tobytes() + self.classes.tobytes() + self.crowds.tobytes()
+
 
 @dataclass
 class Scenes:

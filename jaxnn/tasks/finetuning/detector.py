@@ -21,7 +21,6 @@ from jaxnn.passes.head.sizes import features
 from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.description import fitted_labels
-from jaxnn.tasks.evaluation import find_class
 from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
 from jaxnn.tasks.finetuning.augmentation import Mosaics
 from jaxnn.tasks.finetuning.plan import (
@@ -33,6 +32,7 @@ from jaxnn.tasks.finetuning.plan import (
     Settings,
     fixed_size,
 )
+from jaxnn.tasks.matching import find_class
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 

@@ -24,7 +24,6 @@ from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets import masks
 from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.description import fitted_labels
-from jaxnn.tasks.evaluation import find_class
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import placed, recolored
 from jaxnn.tasks.finetuning.plan import (
@@ -36,6 +35,7 @@ from jaxnn.tasks.finetuning.plan import (
     Settings,
     fixed_size,
 )
+from jaxnn.tasks.matching import find_class
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.readings.reading import as_image
 

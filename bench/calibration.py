@@ -18,7 +18,7 @@ import numpy as np
 from harness import corpus, runtime_function, tabulate
 
 import jaxnn
-from jaxnn.net import derived, unpack
+from jaxnn.net import derive
 from jaxnn.passes.logits import smooth_part
 from jaxnn.quantization.calibration import METHODS
 
@@ -43,8 +43,8 @@ def sample(entry: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray,
 
 def measure(name: str) -> dict[str, float]:
     entry, rng = MANIFEST[name], np.random.default_rng(0)
-    graph, weights = unpack(jaxnn.load(corpus() / entry["files"][0]))
-    net = derived(smooth_part(graph), weights)
+    net = jaxnn.load(corpus() / entry["files"][0])
+    net = derive(net, smooth_part(net.graph))
     calibration, tests = ([sample(entry, rng) for _ in range(SAMPLES)] for _ in range(2))
     if sum(y.size for y in jax.tree.leaves(jax.eval_shape(net, *tests[0]))) < FEW_OUTPUTS:
         tests += [sample(entry, rng) for _ in range(MORE_SAMPLES - SAMPLES)]
@@ -52,7 +52,7 @@ def measure(name: str) -> dict[str, float]:
     def outputs(model: jaxnn.Net) -> list[np.ndarray]:
         with tempfile.TemporaryDirectory() as folder:
             jaxnn.save(
-                model, path := Path(folder, "model" + graph.dialect.suffixes[0]), storage="fp32"
+                model, path := Path(folder, "model" + net.graph.dialect.suffixes[0]), storage="fp32"
             )
             run = runtime_function(path)
             return [np.stack(ys) for ys in zip(*(run(*xs) for xs in tests))]

@@ -17,17 +17,21 @@ from jaxnn.core import state as stateful
 from jaxnn.core.compiled import Compiled
 from jaxnn.core.execution import check_dtype
 from jaxnn.core.programs import programs_of
-from jaxnn.errors import Error, located, quoted, require
+from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.inspection.summary import overview_html, summarize
 from jaxnn.inspection.summary.report import Summary
 from jaxnn.layers import cpu
 from jaxnn.passes import caches, head
 from jaxnn.passes.cut import cut
+from jaxnn.passes.implied import with_implied
 from jaxnn.passes.logits import without_softmax
 from jaxnn.passes.prepare import Preparer
 from jaxnn.variables import batch_norm, kinds, lora
+from jaxnn.variables.inheritance import inherited
 from jaxnn.variables.kinds import Listing, Selection
 from jaxnn.variables.running import Run, weights_of
+
+_OF_THE_INPUT = "mean", "norm", "order", "input_size", "sample_rate"
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
@@ -250,15 +254,15 @@ class Net(nnx.Module):
         >>> net.cut("pool").outputs
         ('pool',)
         """
-        graph, weights = unpack(self)
+        graph = self._graph
         given = None if inputs is None else calling.names_of(inputs)
         with located(graph.source):
             part = cut(graph, graph.wanted(calling.names_of(outputs)), given)
-        # A part claims neither the file's other entry points nor, with new outputs, its task.
-        kept = (
-            item for item in part.metadata if item[0] != "task" or part.outputs == graph.outputs
-        )
-        return self._derive(replace(part, siblings=(), metadata=tuple(kept)), weights)
+        # A part claims neither the other entry points, nor what was said of the ends that it lacks.
+        stale: tuple[str, ...] = ("task",) * (part.outputs != graph.outputs)
+        stale += _OF_THE_INPUT * set(part.inputs).isdisjoint(graph.inputs)
+        kept = tuple(item for item in part.metadata if item[0] not in stale)
+        return derive(self, replace(part, siblings=(), metadata=kept))
 
     def replace_head(
         self,
@@ -287,16 +291,17 @@ class Net(nnx.Module):
             if graph.is_quantized and samples is not None:
                 feeds = calling.each(graph, samples)
                 new = graph.dialect.quantizer.calibrate_head(new, weights, sizes, feeds)
-            return self._derive(*new, {n for n, own in new[1].items() if own is not weights[n]})
+            return derive(self, *new, plain=sizes)
 
     def dequantized(self) -> "Net":
-        """A new, plain float net.
+        """A new net in floats, which takes the same real values.
 
         >>> jaxnn.quantize(net, xs, method="minmax").dequantized().weights["logits"].keys()
         dict_keys(['weight', 'bias'])
         """
         with located(self._graph.source):
-            return derived(*self._graph.dialect.quantizer.dequantize(*unpack(self)))
+            floats = self._graph.dialect.quantizer.dequantize(*unpack(self))
+        return derive(self, *floats)
 
     def without_softmax(self) -> "Net":
         """A new net that ends at the logits. One that does so already is just copied.
@@ -304,8 +309,7 @@ class Net(nnx.Module):
         >>> net.without_softmax().outputs
         ('logits',)
         """
-        graph, weights = unpack(self)
-        return self._derive(without_softmax(graph), weights)
+        return derive(self, without_softmax(self._graph))
 
     def with_dtype(self, dtype: DTypeLike) -> "Net":
         """A new net that computes in that type, with float32 variables, gradients and results.
@@ -313,7 +317,7 @@ class Net(nnx.Module):
         >>> net.with_dtype(jnp.bfloat16)(x).dtype
         dtype('float32')
         """
-        set_dtype(net := self._derive(*unpack(self)), dtype)
+        set_dtype(net := derive(self, self._graph), dtype)
         return net
 
     def with_lora(
@@ -332,7 +336,7 @@ class Net(nnx.Module):
         >>> sorted(nnx.state(adapted, nnx.LoRAParam)["weights"]["logits"])
         ['weight_lora_a', 'weight_lora_b']
         """
-        net, layers = self._derive(*unpack(self)), self._layers(patterns)
+        net, layers = derive(self, self._graph), self._layers(patterns)
         with located(self._graph.source):
             lora.attach(
                 net._graph, net.weights, layers, rank, rank if alpha is None else alpha, seed
@@ -353,7 +357,7 @@ class Net(nnx.Module):
         >>> bool(jnp.allclose(normed(x), net(x), atol=1e-5))
         True
         """
-        net, layers = self._derive(*unpack(self)), self._layers(patterns)
+        net, layers = derive(self, self._graph), self._layers(patterns)
         with located((graph := net._graph).source):
             feeds = calling.each(graph, samples)
             batch_norm.put_back(*unpack(net), net.weights, feeds, layers)
@@ -365,7 +369,7 @@ class Net(nnx.Module):
         >>> net.with_lora("logits").merged().weights["logits"].keys()
         dict_keys(['weight', 'bias'])
         """
-        return self._derive(*unpack(self), self.weights)
+        return derive(self, self._graph, plain=self.weights)
 
     def variables(self) -> Listing:
         """Every variable, with whether it trains and why not. It prints as a table.
@@ -387,23 +391,13 @@ class Net(nnx.Module):
         >>> type(int8.with_trainable("logits", name="input_scale").weights["logits"]["input_scale"])
         <class 'flax.nnx.variablelib.Param'>
         """
-        net, layers = self._derive(*unpack(self)), self.select(*patterns).layers
+        net, layers = derive(self, self._graph), self.select(*patterns).layers
         with located(self._graph.source):
             kinds.make_trainable(net.weights, layers, name)
         return net
 
     def _layers(self, patterns: Sequence[str]) -> frozenset[str] | None:
         return self.select(*patterns).layers if patterns else None
-
-    def _derive(self, graph: Graph, weights: NetWeights, changed: Container[str] = ()) -> "Net":
-        """`derived`, with this net's settings, and its very kinds of variable where unchanged."""
-        used = {n.name: weights[n.name] for n in graph.every_node if n.name in weights}
-        net = Net(ties.still_tied(graph, used), used)
-        for layer, own in net.weights.items():
-            if layer not in changed:
-                own |= self.weights.get(layer, {})
-        net.weights = nnx.data(kinds.copied(net.weights))
-        return self._with_my_settings(net)
 
     def _with_my_settings(self, net: "Net") -> "Net":
         net._dtype, net.momentum = nnx.static(self._dtype), self.momentum
@@ -458,17 +452,53 @@ def unpack(net: Net) -> tuple[Graph, NetWeights]:
     return net._graph, weights_of(net._graph, net.weights)
 
 
-def derived(graph: Graph, weights: NetWeights) -> Net:
-    """A net with its own buffers, so that donating them in training leaves the original whole."""
+def derive(
+    net: Net,
+    graph: Graph,
+    weights: NetWeights | None = None,
+    *,
+    plain: Container[str] = (),
+    samples: Iterable[Feeds] | None = None,
+) -> Net:
+    """The one way to make a net of another. The two share no variable and no buffer.
+
+    It keeps the type, the mode, the adapters, the BatchNorm that was put back and which variables
+    train, or warns of what it cannot keep. Preprocessing that only the old graph implied is stated.
+
+    Args:
+        graph: A pass's result, which has the description of the graph that the pass got.
+        weights: Merged, as `unpack` gives them. By default, the net's own. What an adapter has
+            learnt becomes part of a kernel that differs here, so to take the variables of a part
+            that was trained, use `nnx.update`.
+        plain: The layers that are to have no adapter and no BatchNorm.
+        samples: Inputs from which BatchNorm is put back after a kernel that has changed.
+    """
+    old, before = unpack(net)
+    weights = before if weights is None else weights
+    if graph.inputs == old.inputs:
+        graph = with_implied(graph, old)
     used = {node.name: weights[node.name] for node in graph.every_node if node.name in weights}
-    return Net(ties.still_tied(graph, used), jax.device_put(used, may_alias=False))
-
-
-def derive(net: Net, graph: Graph, weights: NetWeights | None = None) -> Net:
-    """A new net with the type and the mode of an old one. Without `weights`, with its variables."""
-    if weights is None:
-        return net._derive(graph, unpack(net)[1])
-    return net._derive(graph, weights, weights)
+    new = net._with_my_settings(Net(ties.still_tied(graph, used), used))
+    variables, folded = {}, []
+    for layer, own in new.weights.items():
+        had = net.weights.get(layer, {})
+        if layer in plain:
+            had = {name: x for name, x in had.items() if name in own}
+        variables[layer] = inherited(
+            own, had, before.get(layer, {}), in_floats=not graph.is_quantized
+        )
+        if batch_norm.is_put_back(had) and not batch_norm.is_put_back(variables[layer]):
+            folded.append(layer)
+    new.weights = nnx.data(kinds.copied(variables))
+    if folded and samples is not None:
+        batch_norm.put_back(*unpack(new), new.weights, samples, folded)
+    elif folded:
+        why = "int8 cannot normalise" if graph.is_quantized else "those have new kernels"
+        warn(f"{graph.source}: has the BatchNorm of {quoted(folded, 3)} folded in, as {why}")
+    if graph.is_quantized and net._dtype is not None and jnp.finfo(net._dtype).bits < 32:
+        warn(f"{graph.source}: computes in integers now, and no longer in {net._dtype}")
+        new._dtype = nnx.static(None)
+    return new
 
 
 def dtype_of(net: Net) -> Any:
@@ -479,6 +509,12 @@ def set_dtype(net: Net, dtype: DTypeLike) -> None:
     with located(net._graph.source):
         check_dtype(net._graph, dtype)
     net._dtype = nnx.static(jnp.dtype(dtype))
+
+
+def live_layers(net: Net) -> set[str]:
+    """The layers that training needs as they are, though a file could do without them."""
+    normalizing = set() if net.use_running_average else batch_norm.in_file(net._graph)
+    return normalizing | kinds.made_trainable(net._graph, net.weights)
 
 
 def is_measuring(net: Net) -> bool:

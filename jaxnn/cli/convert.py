@@ -14,8 +14,8 @@ from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.errors import located, printable
 from jaxnn.files import contents, in_format_of, load
 from jaxnn.loaders.atomic import write_together
-from jaxnn.net import Net, unpack
-from jaxnn.pruning.optimize import optimized
+from jaxnn.net import derive, unpack
+from jaxnn.pruning.optimize import optimize as optimized
 from jaxnn.tasks.preprocessing import Preprocessing
 
 Storage = StrEnum("Storage", ["fp32", "fp16", "bf16"])
@@ -54,19 +54,18 @@ def convert(
     """Convert a model between ncnn and TFLite, or change how it is stored."""
     net = described(load(model), mean, norm, bgr, task, labels)
     with destination(net, output, same_weights=True):
-        graph, weights = unpack(net.cut(end) if end else net)
+        net = net.cut(end) if end else net
         if size or shape:
-            graph = replace(
-                graph, input_shapes=tuple(summary_at(graph, size, shape).inputs.values())
-            )
-        how = Preprocessing.of(Net(graph, weights), None) if bake else None
+            shapes = tuple(summary_at(net.graph, size, shape).inputs.values())
+            net = derive(net, replace(net.graph, input_shapes=shapes))
+        how = Preprocessing.of(net, None) if bake else None
         with located(output):
-            net = Net(*in_format_of(output, graph, weights))
+            net = derive(net, *in_format_of(output, *unpack(net)))
             if how:
                 print(f"baked in: {how}")
                 net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
             if optimize:
-                before, net = len(net.graph.nodes), Net(*optimized(*unpack(net)))
+                before, net = len(net.graph.nodes), optimized(net)
                 print(f"optimised: {before} layers became {len(net.graph.nodes)}")
             files = contents(net, output, storage and storage.value, strict=True)
             if headers:

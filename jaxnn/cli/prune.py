@@ -65,7 +65,7 @@ def prune(
     net = described(load(model), mean, norm, bgr, task, labels)
     settings = Settings(val, epochs, None, rate, batch_size, mirror, seed)
     with destination(net, output), training.checkpoints_of(output) as checkpoints:
-        teacher = Net(*library.prepared(net))
+        teacher = library.prepared(net)
         with located(output):
             contents(teacher, output)  # What cannot be saved is refused before the work.
         samples, validation = samples_and_dataset(predictor_for(teacher, size), [data], val)

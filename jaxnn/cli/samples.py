@@ -13,7 +13,7 @@ from jaxnn import image
 from jaxnn.core import calling
 from jaxnn.errors import Error, located, printable, require, warn
 from jaxnn.loaders import arrays
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net, derive
 from jaxnn.passes.logits import smooth_part
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.evaluation import dataset_for, measure
@@ -133,9 +133,8 @@ def output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
     """The root mean square, as a fraction of the deviation of the logits or the like."""
 
     def outputs(model: Net) -> list[Any]:
-        graph, weights = unpack(model)
-        run = Net(smooth_part(graph), weights).compile()
-        feeds = calling.each(graph, samples)
+        run = derive(model, smooth_part(model.graph)).compile()
+        feeds = calling.each(model.graph, samples)
         return [[np.float32(y) for y in run(each).values()] for each in feeds]
 
     errors = []

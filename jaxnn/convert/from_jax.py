@@ -25,7 +25,7 @@ from jaxnn.errors import Error, located, quoted, require
 from jaxnn.formats.ncnn import NCNN
 from jaxnn.formats.tflite import TFLITE
 from jaxnn.layers import cpu
-from jaxnn.net import Net, derived
+from jaxnn.net import Net
 
 _EMITTERS: dict[Dialect, type[NcnnEmitter | TfliteEmitter]] = {
     NCNN: NcnnEmitter,
@@ -65,11 +65,10 @@ def from_jax(
         raise Error(f"can only export a function or a module, not {type(function).__name__}")
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     with located(name):
-        return derived(
-            *traced(
-                function, examples, Graph(name, dialects[format]), channels_first=channels_first
-            )
-        )
+        empty = Graph(name, dialects[format])
+        graph, weights = traced(function, examples, empty, channels_first=channels_first)
+    # With buffers of its own, so that donating them in training leaves the function's whole.
+    return Net(graph, jax.device_put(weights, may_alias=False))
 
 
 def traced(

@@ -11,7 +11,7 @@ from jaxnn.core import Graph, Model, NetWeights
 from jaxnn.core.execution import declared_feeds, execute
 from jaxnn.errors import Error, printable, quoted
 from jaxnn.formats.tflite import TFLITE
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.passes.cut import before_selection
 
 
@@ -56,6 +56,7 @@ def with_preprocessing(net: Net, mean: Sequence[float], norm: Sequence[float], *
         return net({name: jnp.moveaxis(x, -1, axis)})
 
     plain = graph.with_metadata(mean=(0.0,), norm=(1.0,), order="rgb").metadata
-    return derived(
-        *traced(function, [{name: example}], Graph(graph.source, graph.dialect, metadata=plain))
+    return derive(
+        net,
+        *traced(function, [{name: example}], Graph(graph.source, graph.dialect, metadata=plain)),
     )

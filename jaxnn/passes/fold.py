@@ -159,7 +159,7 @@ def fold(
     stored = {
         node.outputs[0]: node
         for node in graph.nodes
-        if isinstance(node.op, MemoryData) and node.outputs
+        if isinstance(node.op, MemoryData) and node.outputs and may_change(node)
     }
 
     def scaled(node: Node, own: Any, after: Node) -> Arrays | None:

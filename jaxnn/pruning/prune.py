@@ -13,11 +13,11 @@ import numpy as np
 from jaxnn.core import Graph, Model, NetWeights, calling, signatures
 from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.inspection.summary.tracing import trace
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.passes import channels
 from jaxnn.pruning import ranking, reconstruction
 from jaxnn.pruning.budget import Budget
-from jaxnn.pruning.optimize import optimized
+from jaxnn.pruning.optimize import optimize
 
 MOST_SAMPLES = 128
 _ROUNDS = 4
@@ -52,9 +52,9 @@ def prune(net: Net, samples: Iterable[Any], *, flops: float = 0.5) -> Net:
             is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves(each))
             require(is_finite, f"sample {index} has NaN or an infinity")
         reals = [{n: graph.tensor(n).dequantize(x) for n, x in each.items()} for each in feeds]
-    model = prepared(net)
+    net = prepared(net)
     with located(graph.source):
-        return derived(*_pruned(*model, reals, flops))
+        return derive(net, *_pruned(*unpack(net), reals, flops), samples=reals)
 
 
 def check_share(flops: Any) -> None:
@@ -62,19 +62,18 @@ def check_share(flops: Any) -> None:
         raise Error(f"the share of the FLOPs to keep must be above 0 and at most 1, not {flops!r}")
 
 
-def prepared(net: Net) -> Model:
-    """The optimised float model that is pruned."""
-    graph, weights = unpack(net)
-    with located(graph.source):
+def prepared(net: Net) -> Net:
+    """The optimised float net that is pruned."""
+    with located((graph := net.graph).source):
         require(
             not graph.siblings,
             f"has the other entry points {quoted(signatures.other_names(graph))}, which would "
             "keep the old weights: prune net.cut(net.outputs), which has only this one",
         )
-        if any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes):
-            warn(f"{graph.source}: is quantised, so it is pruned in floats: quantize can follow")
-            graph, weights = graph.dialect.quantizer.dequantize(graph, weights)
-    return optimized(graph, weights)
+    if any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes):
+        warn(f"{graph.source}: is quantised, so it is pruned in floats: quantize can follow")
+        net = net.dequantized()
+    return optimize(net)
 
 
 def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Any], share: float) -> Model:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from jaxnn.core import Graph, QuantizationOptions, calling
 from jaxnn.errors import Error, located, quoted, require
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.quantization.calibration import METHODS
 
 SCHEMES, IO_TYPES = ("int8", "dynamic", "weights"), ("float32", "int8", "uint8")
@@ -47,7 +47,7 @@ def quantize(
         if scheme == "int8" and (samples is None) == (table is None):
             raise Error("needs either samples to calibrate on, or a `table`")
     feeds = None if samples is None else calling.each(graph, samples)
-    return derived(*graph.dialect.quantizer.quantize((graph, weights), feeds, options))
+    return derive(net, *graph.dialect.quantizer.quantize((graph, weights), feeds, options))
 
 
 def checked_options(

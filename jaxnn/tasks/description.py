@@ -8,7 +8,7 @@ import numpy as np
 from jaxnn.errors import require, warn
 from jaxnn.loaders.labels import Labels, for_classes, without_background
 from jaxnn.loaders.sounds import RATES
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive
 from jaxnn.tasks import readings
 from jaxnn.tasks.readings.reading import Reading
 
@@ -45,8 +45,7 @@ def describe(
         "order": order,
         "sample_rate": sample_rate and int(sample_rate),
     }
-    graph, weights = unpack(net)
-    return derived(graph.with_metadata(**{key: x for key, x in given.items() if x}), weights)
+    return derive(net, net.graph.with_metadata(**{key: x for key, x in given.items() if x}))
 
 
 def _numbers(name: str, values: Any) -> tuple[float, ...]:

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxnn.core import Feeds, calling
 from jaxnn.errors import Error, located
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive
 from jaxnn.passes.logits import smooth_part
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
@@ -81,7 +81,8 @@ def distill(
     """A new net, tuned to give the teacher's outputs. It wins back what `prune` costs.
 
     It compares logits, and the inputs of a detection layer. Every eighth sample is held out, and
-    the result is the net that does best on those, which may be `net` as it was.
+    the result is the net that does best on those, which may be `net` as it was. Of a net with
+    LoRA, only the adapters train.
 
     Args:
         teacher: The net that it was made from.
@@ -92,10 +93,12 @@ def distill(
     >>> jaxnn.distill(jaxnn.prune(net, xs), net, xs, steps=1, progress=False).outputs
     ('prob',)
     """
-    graph, weights = unpack(net)
-    student = derived(smooth_part(graph), weights)
+    graph = net.graph
+    student = derive(net, smooth_part(graph))
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
-    teacher = derived(smooth_part(teacher.graph), unpack(teacher)[1])
+    teacher = derive(teacher, smooth_part(teacher.graph))
+    student.eval()  # The statistics of a small batch would only add noise.
+    teacher.eval()
     with located(graph.source):
         if teacher.inputs != net.inputs or not (ends or teacher.outputs == student.outputs):
             raise Error("has other inputs or outputs than its teacher")
@@ -128,6 +131,7 @@ def distill(
     validation = list(batches(whole, pool.__getitem__))
     pair, measure = Pair(student, teacher, validation[0]), jax.jit(_loss)
     before = np.mean([measure(pair, batch) for batch in validation])
+    has_adapters = bool(nnx.state(student, nnx.LoRAParam))
     history = fit(
         pair,
         of_round,
@@ -135,11 +139,12 @@ def distill(
         relative_adam(rate, steps),
         epochs=rounds,
         validation=validation,
-        trainable=STUDENT,
+        trainable=nnx.All(STUDENT, nnx.LoRAParam) if has_adapters else STUDENT,
         checkpoints=checkpoints,
         chunked=True,
         progress=progress,
     )
+    tuned = derive(net, graph)
     if min(epoch["val_loss"] for epoch in history.epochs) < before:
-        weights = {**weights, **unpack(student)[1]}
-    return derived(graph, weights)
+        nnx.update(tuned, nnx.state(student))
+    return tuned

@@ -76,9 +76,12 @@ def is_put_back(own: Mapping[str, Any]) -> bool:
     return f"{_PREFIX}mean" in own
 
 
+def in_file(graph: Graph) -> set[str]:
+    return {node.name for node in graph.nodes if isinstance(node.op, BatchNorm)}
+
+
 def has_layers(graph: Graph, variables: Variables) -> bool:
-    is_in_file = any(isinstance(node.op, BatchNorm) for node in graph.nodes)
-    return is_in_file or any(map(is_put_back, variables.values()))
+    return bool(in_file(graph)) or any(map(is_put_back, variables.values()))
 
 
 def folded(weights: Weights, own: Mapping[str, Any]) -> Weights:
@@ -86,6 +89,12 @@ def folded(weights: Weights, own: Mapping[str, Any]) -> Weights:
     scale, bias, mean, var = (value_of(own[_PREFIX + name]) for name in _NAMES)
     factor = scale / jnp.sqrt(var + _EPS)
     return {"weight": weights["weight"] * factor, "bias": (weights["bias"] - mean) * factor + bias}
+
+
+def followed_by(own: Mapping[str, Any], factor: Any, shift: Any) -> dict[str, nnx.Variable]:
+    """The scale and the bias of one that was put back, once they take in an affine function."""
+    scale, bias = (value_of(own[_PREFIX + name]) * factor for name in _NAMES[:2])
+    return {f"{_PREFIX}scale": nnx.Param(scale), f"{_PREFIX}bias": nnx.Param(bias + shift)}
 
 
 def run(

@@ -82,6 +82,17 @@ def make_trainable(variables: Variables, layers: Collection[str], name: str | No
         own[key] = nnx.Param(value_of(own[key]))
 
 
+def made_trainable(graph: Graph, variables: Variables) -> set[str]:
+    """The layers in which `make_trainable` has changed something."""
+    return {
+        node.name
+        for node in graph.every_node
+        for spec in node.op.weights()
+        if isinstance(variables.get(node.name, {}).get(spec.name), nnx.Param)
+        and (node.constant or spec.role is not Role.TRAINABLE)
+    }
+
+
 @dataclass(frozen=True)
 class Selection:
     """The Flax filter that `Net.select` gives. It also finds a net within another module."""

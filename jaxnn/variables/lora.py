@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxnn.core import Graph, Role, WeightSpec
+from jaxnn.core import Graph, Role, Shape, WeightSpec
 from jaxnn.errors import Error, quoted, require
 from jaxnn.layers.linear import matmul
 from jaxnn.variables.kinds import Constant, Variables, value_of
@@ -45,13 +45,36 @@ def attach(
         raise Error(f"has no dense or convolution layer{among}")
     rng = np.random.default_rng(seed)
     for layer, spec in kernels:
-        (a, b, scale), own = _keys(spec.name), variables[layer]
-        require(a not in own, f"has an adapter on {layer!r} already: start from net.merged()")
-        inputs, outputs = math.prod(spec.shape[:-1]), spec.shape[-1]
-        down = rng.standard_normal((inputs, rank), np.float32) / math.sqrt(inputs)
-        own[a] = nnx.LoRAParam(jnp.asarray(down))
-        own[b] = nnx.LoRAParam(jnp.asarray(np.zeros((rank, outputs), np.float32)))
-        own[scale] = Constant(jnp.asarray(np.float32(alpha / rank)))
+        is_free = spec.name not in adapted_kernels(variables[layer])
+        require(is_free, f"has an adapter on {layer!r} already: start from net.merged()")
+        variables[layer] |= _adapter(spec.name, spec.shape, rank, alpha / rank, rng)
+
+
+def _adapter(
+    kernel: str, shape: Shape, rank: int, scale: Any, rng: np.random.Generator
+) -> dict[str, nnx.Variable]:
+    inputs = math.prod(shape[:-1])
+    a = rng.standard_normal((inputs, rank), np.float32) / math.sqrt(inputs)
+    arrays = (jnp.asarray(x, jnp.float32) for x in (a, np.zeros((rank, shape[-1])), scale))
+    kinds = nnx.LoRAParam, nnx.LoRAParam, Constant
+    return {key: kind(x) for key, kind, x in zip(_keys(kernel), kinds, arrays)}
+
+
+def adapted_kernels(own: Mapping[str, Any]) -> list[str]:
+    return [name for name in own if _keys(name)[0] in own]
+
+
+def restarted(own: Mapping[str, Any], kernel: str, shape: Shape) -> dict[str, nnx.Variable]:
+    """An adapter of the same rank and scale, without any effect, for a kernel of a new shape."""
+    _, b, scale = (value_of(own[key]) for key in _keys(kernel))
+    return _adapter(kernel, shape, len(b), scale, np.random.default_rng(0))
+
+
+def scaled(own: Mapping[str, Any], kernel: str, factor: Any) -> dict[str, nnx.Variable]:
+    """A kernel and its adapter, with a factor on each output."""
+    a, b, scale = _keys(kernel)
+    changed = {key: type(own[key])(value_of(own[key]) * factor) for key in (kernel, b)}
+    return {a: own[a], **changed, scale: own[scale]}
 
 
 def adapted(kernel: Array, name: str, own: Mapping[str, Any]) -> Array:

@@ -5,7 +5,7 @@ import pytest
 
 import jaxnn
 from jaxnn.inspection.summary.tracing import trace
-from jaxnn.net import derived, unpack
+from jaxnn.net import derive, unpack
 from jaxnn.passes import channels
 from jaxnn.passes.logits import smooth_part
 from jaxnn.pruning.budget import Budget
@@ -75,7 +75,7 @@ def randomly_pruned(net, shapes):
         if flow.reading:
             stays = kept[found.groups[flow.slices["weight"][-2]]]
             zeroed[layer] = {**weights[layer], "weight": weights[layer]["weight"] * stays[:, None]}
-    return derived(*channels.without(graph, weights, found, kept)), derived(graph, zeroed)
+    return derive(net, *channels.without(graph, weights, found, kept)), derive(net, graph, zeroed)
 
 
 @pytest.mark.parametrize("suffix", [".param", ".tflite"])
@@ -113,7 +113,7 @@ def test_a_real_model_loses_channels_as_if_they_were_zero(name, tmp_path):
             jaxnn.prune(net, [corpus.feeds(name)])
         return
     net, feeds = jaxnn.optimize(net.dequantized()), corpus.feeds(name)
-    net = derived(smooth_part(net.graph), unpack(net)[1])
+    net = derive(net, smooth_part(net.graph))
     small, zeroed = randomly_pruned(net, [np.shape(feeds[n]) for n in net.inputs])
     for ours, expected in zip(small(feeds).values(), zeroed(feeds).values()):
         assert_close(ours, expected)

@@ -1,6 +1,6 @@
 """The same results from fewer layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -20,15 +20,17 @@ _in_float32 = rules(lambda _, node, __: node, ncnn.IN_FLOAT32 | tflite.IN_FLOAT3
 """Has the named weights of a node saved without rounding."""
 
 
-def simplified(graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -> Model:
-    """One entry point. `shapes` has those of its blobs that the file fixes."""
+def simplified(
+    graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape], kept: Container[str] = ()
+) -> Model:
+    """One entry point. `shapes` has those of its blobs that the file fixes. `kept` layers stay."""
     original, start, quantizer = graph, weights, graph.dialect.quantizer
 
     def may_change(node: Node) -> bool:
         """Integers round, so that the same arithmetic in another order gives other results."""
         is_exact = not quantizer.rounds(node.op) or _moves_integers(node, original)
         in_floats = original.int8_blobs.isdisjoint((*node.inputs, *node.outputs))
-        return is_exact and in_floats and not node.op.unsupported
+        return is_exact and in_floats and not node.op.unsupported and node.name not in kept
 
     ranks, before = _ranks(graph, shapes), None
     while graph.nodes != before:

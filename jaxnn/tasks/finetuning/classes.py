@@ -9,7 +9,7 @@ import numpy as np
 from jaxnn import image
 from jaxnn.core import Role, calling
 from jaxnn.errors import located
-from jaxnn.net import Net, derived, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.passes import head
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.preprocessing import Preprocessing
@@ -43,15 +43,14 @@ def with_outputs(net: Net, mixtures: Mapping[str, np.ndarray], samples: Sequence
                 old = np.asarray(weights[node.name][spec.name])
                 arrays[node.name][spec.name] = old @ mixtures[node.name]
         if not graph.is_quantized:
-            return derived(new, arrays)
+            return derive(net, new, arrays)
         feeds = calling.each(graph, samples)
-        return derived(
-            *graph.dialect.quantizer.calibrate_head((new, arrays), weights, sizes, feeds)
+        return derive(
+            net, *graph.dialect.quantizer.calibrate_head((new, arrays), weights, sizes, feeds)
         )
 
 
 def declaring(net: Net, sample: Any, **metadata: Any) -> Net:
     """The net, saying at which size it is trained, and whatever else."""
-    graph, weights = unpack(net)
-    graph = replace(graph, input_shapes=((*graph.dialect.batch_shape, *sample.shape),))
-    return Net(graph.with_metadata(**metadata), weights)
+    graph = replace(net.graph, input_shapes=((*net.graph.dialect.batch_shape, *sample.shape),))
+    return derive(net, graph.with_metadata(**metadata))

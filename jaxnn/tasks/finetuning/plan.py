@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxnn.core import Graph
 from jaxnn.errors import Error, require
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.finetuning.batches import Batches, Sampler
 from jaxnn.tasks.prediction import Predictor
@@ -160,8 +160,9 @@ class Plan:
             chunked=True,
             dtype=settings.dtype,
         )
-        graph, weights = unpack(self.net)
-        return Net(graph, {**weights, **unpack(self.trained)[1]})
+        tuned = derive(self.net, self.net.graph)
+        nnx.update(tuned, nnx.state(self.trained))
+        return tuned
 
     def _optimizer(self, rate: float, steps: int) -> optax.GradientTransformation:
         if not self.heads:

@@ -15,7 +15,7 @@ from jax import Array
 from jaxnn.core import Builder, Graph, Node, Shape, rewrite
 from jaxnn.errors import Error, require
 from jaxnn.layers.boxes import from_centers
-from jaxnn.net import Net, unpack
+from jaxnn.net import Net, derive, unpack
 from jaxnn.ops.ncnn.activation import Activation, Projection, Sigmoid
 from jaxnn.passes.head import heads
 from jaxnn.tasks import readings
@@ -112,7 +112,7 @@ def _with_raw_outputs(net: Net) -> Net:
         builder.append(replace(node, op=op.edited(activation_type=0), outputs=(logits,)))
         return Node(builder.names.fresh(node.name), Sigmoid.of(), (logits,), node.outputs)
 
-    return Net(*rewrite(*unpack(net), unfused))
+    return derive(net, *rewrite(*unpack(net), unfused))
 
 
 def _blobs(graph: Graph, layers: Sequence[str]) -> list[str]:

@@ -54,10 +54,11 @@ def test_a_changed_table_becomes_fp16(tmp_path):
     assert_close(net(X), *run_ncnn(tmp_path / "saved.param", {"x": X}, ["y"]), 1e-3)
 
 
-def test_overflow_in_half_precision_warns(tmp_path):
+def test_what_overflows_half_precision_stays_in_float32(tmp_path):
     net = jaxnn.load(dense(tmp_path, tag(0) + (KERNEL * 1e6).tobytes()))
     with pytest.warns(UserWarning, match="'fc' are too large"):
         jaxnn.save(net, tmp_path / "saved.param", storage="fp16")
+    assert_close(net(X), *run_ncnn(tmp_path / "saved.param", {"x": X}, ["y"]))
 
 
 def test_a_short_file_names_the_layer_and_a_long_one_warns(model):
@@ -77,10 +78,23 @@ def test_a_huge_declared_size_is_refused_without_allocating_it(tmp_path):
         jaxnn.load(write_model(tmp_path, *lines, weights=bytes(8)))
 
 
-def test_an_update_that_half_precision_would_lose_warns(tmp_path):
-    net = jaxnn.load(dense(tmp_path, STORED["fp16"]))
-    net.weights["fc"]["weight"][...] *= 1.0001
+@pytest.mark.parametrize("name", ["half.param", "half.tflite"])
+def test_an_update_that_half_precision_would_lose_is_saved_in_float32(name, tmp_path):
+    def saved(net, **options):
+        jaxnn.save(net, path, **options)
+        return jaxnn.load(path)
+
+    def kernel(net):
+        return next(iter(net.weights.values()))["weight"]
+
+    path, format = tmp_path / name, "ncnn" if name.endswith("param") else "tflite"
+    wide = jaxnn.from_jax(lambda x: x @ normal(40, 30), normal(1, 40), format=format)
+    half = saved(wide, storage="fp16")
+    for where, factor in [(..., 1.0001), (..., 1.003), ((7, 1), 1.0001)]:
+        kernel(net := half.merged())[where] *= factor
+        np.testing.assert_array_equal(kernel(saved(net))[...], kernel(net)[...])
+    kernel(net := half.merged())[...] *= 1.0001
     with pytest.warns(UserWarning, match="loses about 100% of the change"):
-        jaxnn.save(net, tmp_path / "saved.param")
-    net.weights["fc"]["weight"][...] *= 1.01
-    jaxnn.save(net, tmp_path / "saved.param")
+        saved(net, storage="fp16")
+    kernel(net)[...] *= 1.1
+    assert "fp16" in {layer.storage for layer in saved(net).summary().layers}

@@ -1,7 +1,7 @@
 """How one array is stored in a `.bin`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 import ml_dtypes
@@ -40,7 +40,7 @@ class Storage:
     table: bytes = b""
     codes: bytes = b""
     sample: bytes = b""
-    """Some of the values in half precision, by which saving judges what training has changed."""
+    """Some of the values, if they are rounded, by which saving judges what training has changed."""
 
     def decoded(self) -> np.ndarray:
         return np.frombuffer(self.table, "<f4")[np.frombuffer(self.codes, np.uint8)]
@@ -92,7 +92,7 @@ def read(file: BinaryIO, extent: Extent) -> tuple[np.ndarray, Storage]:
         sample = sampled(values).tobytes() if values.itemsize == 2 else b""
         return values, Storage(tag, padding, sample=sample)
     storage = Storage(tag, padding, table=data[:_TABLE_BYTES], codes=data[_TABLE_BYTES:])
-    return storage.decoded(), storage
+    return (values := storage.decoded()), replace(storage, sample=sampled(values).tobytes())
 
 
 def encode(values: np.ndarray, storage: Storage) -> tuple[bytes, np.ndarray]:

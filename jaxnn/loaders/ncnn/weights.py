@@ -15,7 +15,7 @@ from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import storage
 from jaxnn.loaders.ncnn.storage import BYTES, INT8, PACKED, TAGS, Extent, Storage
 from jaxnn.loaders.ncnn.wiring import Origin
-from jaxnn.loaders.rounding import RoundingWatch
+from jaxnn.loaders.rounding import Rounding
 from jaxnn.ops.ncnn.custom import Custom
 from jaxnn.ops.ncnn.int8 import Quantizable
 
@@ -101,7 +101,8 @@ def _encode(
     array, order = np.asarray(weights[spec.name], np.float32), np.argsort(spec.order)
     values = array.transpose(order).ravel()
     if spec.in_bytes:
-        return *storage.encode(values.round().clip(-128, 127), how or Storage(BYTES)), values
+        integers = values.round().clip(-128, 127)
+        return *storage.encode(integers, how or Storage(BYTES)), integers
     if not (quantization := spec.quantization):
         if not how or how.tag in (INT8, PACKED):
             how = Storage(TAGS["fp32"] if spec.tagged else None)
@@ -121,7 +122,7 @@ def _encode(
 
 def serialize(graph: Graph, weights: NetWeights, wanted: str | None) -> Iterator[bytes]:
     """The file, an array at a time, with tagged arrays in the wanted storage or their own."""
-    watch = RoundingWatch()
+    rounding = Rounding(is_asked_for=wanted is not None)
     for node in graph.nodes:
         stored = dict(node.origin.storages) if isinstance(node.origin, Origin) else {}
         for spec in node.op.weights():
@@ -135,11 +136,10 @@ def serialize(graph: Graph, weights: NetWeights, wanted: str | None) -> Iterator
                 how = Storage(TAGS[wanted])
             with located(f"the {spec.name} of {node}"):
                 data, written, values = _encode(spec, weights[node.name], how)
-            watch.see(
-                node.name, values, written, how.sample if how and not spec.quantization else b""
-            )
+                if how and not rounding.allows(node.name, values, written, how.sample):
+                    data = _encode(spec, weights[node.name], None)[0]
             yield data
-    watch.warn()
+    rounding.report()
 
 
 def storage_name(node: Node, spec: WeightSpec) -> str | None:

@@ -1,6 +1,7 @@
 """What a TFLite file has besides its graph, kept in order to write it back, or made anew."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ class OperatorOrigin:
     """The name of its table of options. It is None for one that is newer than the schema."""
     options: tuple[tuple[str, Any], ...] = ()
     custom_options: bytes = b""
+    basis: Hashable = None
+    """What the version goes with, as `versions.basis` gives it."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,4 @@ def new_operator(op: Operator) -> OperatorOrigin:
         values["depth_multiplier"] = op.ins[1].shape[-1] // (op.ins[0].shape or op.ins[1].shape)[-1]
     known = schema.fields(table) if table else ()
     options = tuple((name, values[name]) for name in known if name in values)
-    return OperatorOrigin(
-        2 if op.kind == "BROADCAST_TO" else 1, table, options, op.custom_options()
-    )
-
-
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "DEQUANTIZE": 2}
-_HYBRID_VERSIONS = {"CONV_2D": 5, "FULLY_CONNECTED": 12}
-
-
-def least_version(op: Operator) -> int:
-    """It makes a runtime that is too old for the types refuse the file, and not misread it."""
-    if op.is_integer:
-        return _INT8_VERSIONS.get(op.kind, 1) if op.operand(0) and op.ins[0].dtype == "int8" else 1
-    kernel = op.operand(1)
-    is_per_channel = kernel and len(kernel.scales) > 1 and not kernel.dequantized
-    return _HYBRID_VERSIONS.get(op.kind, 1) if is_per_channel else 1
+    return OperatorOrigin(1, table, options, op.custom_options())

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from jaxnn.core import Graph, Names, Node, Source, Tensor
 from jaxnn.errors import Error, Limit, require
-from jaxnn.loaders.tflite import schema
+from jaxnn.loaders.tflite import schema, versions
 from jaxnn.loaders.tflite.contents import Contents
 from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin
 from jaxnn.loaders.tflite.schema import Vector, children
 from jaxnn.loaders.tflite.subgraph_tensors import Stored, SubgraphTensors
 from jaxnn.loaders.tflite.tensors import OBJECT_COST
 from jaxnn.loaders.tflite.variables import Variables
-from jaxnn.ops.tflite import OPERATORS, custom
+from jaxnn.ops.tflite import OPERATORS, Operator, custom
 from jaxnn.ops.tflite.control_flow import Calling, Literal, subgraph_options
 
 _UNPACKERS = ("DENSIFY", "DEQUANTIZE")
@@ -138,7 +138,6 @@ class SubgraphReader:
             custom.instead(kind, fields, data) or self._declared(kind, fields, options, data),
             tensors.names(computed),
             tensors.names(targets),
-            OperatorOrigin(version, name, tuple(options.items()), data),
         )
         try:
             node.op.check()  # type: ignore[attr-defined]
@@ -146,6 +145,9 @@ class SubgraphReader:
             if not self._index:
                 raise Error(f"{node} {error}") from None
             node = replace(node, op=custom.Opaque(**fields, type_name=kind, reason=f"it {error}"))
+        basis = versions.basis(op := cast(Operator, node.op), op.operands)
+        origin = OperatorOrigin(version, name, tuple(options.items()), data, basis)
+        node = replace(node, origin=origin)
         self._append(self._variables.threaded(node), sources, [each for _, each in called])
         return node
 

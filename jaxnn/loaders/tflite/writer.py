@@ -13,13 +13,12 @@ from flatbuffers import Builder
 from jaxnn.core import Graph, NetWeights, Node, Shape, Signature, Source, Tensor, Weights
 from jaxnn.core.signatures import current, file_ends
 from jaxnn.errors import Error, Limit
-from jaxnn.loaders.rounding import RoundingWatch
-from jaxnn.loaders.tflite import metadata, schema
+from jaxnn.loaders.rounding import Rounding
+from jaxnn.loaders.tflite import metadata, schema, versions
 from jaxnn.loaders.tflite.origin import (
     NEW_MODEL,
     ModelOrigin,
     OperatorOrigin,
-    least_version,
     new_operator,
     position,
 )
@@ -42,7 +41,9 @@ class Writer:
     def __init__(self, storage: str | None, shapes: Callable[[Graph], Mapping[str, Shape]]) -> None:
         if storage is not None and storage not in _STORAGES:
             raise Error(f"TFLite stores floats as 'fp32' or 'fp16', not {storage!r}")
-        self.storage, self._shapes, self.watch = storage, shapes, RoundingWatch()
+        self.storage, self._shapes = storage, shapes
+        self.rounding = Rounding(is_asked_for=storage is not None)
+        self.has_new_versions = False
         self._buffers: dict[Any, int] = {None: 0}
         self._codes: dict[tuple[str, int], int] = {}
         self._subgraphs: list[Table | None] = []
@@ -64,6 +65,8 @@ class Writer:
             n.op.unsupported for n in first.nodes
         ):
             raise Error("would lose the plan of memory that the model was compiled with")
+        if self.has_new_versions:  # It is only a note, which would now be wrong.
+            described.pop(b"min_runtime_version", None)
         listed = [
             Table("Metadata", {"name": n, "buffer": self.buffer(x)}) for n, x in described.items()
         ]
@@ -81,7 +84,7 @@ class Writer:
         }
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
-        self.watch.warn()
+        self.rounding.report()
         classes = max(shapes[0].get(first.outputs[0], ()), default=0) if first.outputs else 0
         return metadata.with_files(bytes(builder.Output()), origin, first.labels or None, classes)
 
@@ -186,17 +189,16 @@ class SubgraphWriter:
                 if values.size > 1
                 else tensor.dtype
             )
-            tensor = replace(tensor, dtype=dtype, dequantized=dtype == "float16")
             with np.errstate(over="ignore"):
                 stored = values.astype(dtype)
-            self._file.watch.see(
-                layer, values.ravel(), stored.ravel(), tensor.sample if dtype == "float16" else b""
-            )
+            if not self._file.rounding.allows(layer, values.ravel(), stored.ravel(), tensor.sample):
+                dtype, stored = "float32", values
+            tensor = replace(tensor, dtype=dtype, dequantized=dtype == "float16")
         index = self._tensor(tensor, packed(stored, tensor))
         if not tensor.dequantized:
             return index
         unpacked = self._tensor(Tensor(tensor.shape, name=tensor.name + b"_dequantize"))
-        version = 5 if len(tensor.scales) > 1 else 2 + (tensor.dtype == "float16")
+        version = versions.of_dequantizing(tensor)
         self._operator("DEQUANTIZE", version, inputs=(index,), outputs=(unpacked,))
         return unpacked
 
@@ -236,13 +238,25 @@ class SubgraphWriter:
         outputs = (name for name, tensor in zip(node.outputs, op.results) if not tensor.variable)
         self._operator(
             op.kind,
-            max(origin.version, least_version(op)),
+            self._version(node, origin),
             inputs=tuple(inputs),
             outputs=tuple(map(self._blob, outputs)),
             intermediates=tuple(map(self._tensor, op.intermediates)) or None,
             custom_options=np.frombuffer(custom, np.uint8) if custom else None,
             **schema.options_fields(origin.table, self._options(op, origin, weights)),
         )
+
+    def _version(self, node: Node, origin: OperatorOrigin) -> int:
+        op: Any = node.op
+        shapes = (self._shapes.get(name, self._graph.tensor(name).shape) for name in node.inputs)
+        operands = [
+            replace(t, shape=next(shapes)) if t and t.source is Source.COMPUTED else t
+            for t in op.operands
+        ]
+        if origin.basis == versions.basis(op, op.operands):
+            return origin.version
+        self._file.has_new_versions = True
+        return versions.least(op, operands)
 
     def _options(self, op: Any, origin: OperatorOrigin, weights: Weights) -> dict[str, Any]:
         options = dict(origin.options)

@@ -13,6 +13,8 @@ _LARGEST_BIAS = 2**30
 TABLES = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 _HYBRID = "CONV_2D", "FULLY_CONNECTED"
 """Those whose dynamic-range form XNNPACK runs."""
+_MOST_SPREAD = 4
+"""With one scale for a whole kernel, the usual channel then loses up to two of its bits."""
 
 
 def _values(op: Any, weights: Weights, index: int) -> np.ndarray:
@@ -81,7 +83,11 @@ def for_floats(op: Any, weights: Weights, *, dynamic: bool) -> Any:
         axes = {1: len(op.operands[1].shape) - 1 - op.adj_y}
     is_hybrid = dynamic and op.kind in _HYBRID
     for index in (index for index in axes if index in op.stored and len(op.ins[index].shape) > 1):
-        encoding = _symmetric(_values(op, weights, index), axes[index])
+        encoding = _symmetric(kernel := _values(op, weights, index), axes[index])
+        if is_hybrid and op.kind == "FULLY_CONNECTED":
+            # TFLite 2.14 takes only one scale. If that is too coarse, the product is of floats.
+            is_hybrid = max(encoding.scales) <= _MOST_SPREAD * float(np.median(encoding.scales))
+            encoding = _symmetric(kernel, None) if is_hybrid else encoding
         op = _with_encoding(op, weights, index, encoding, dequantized=not is_hybrid)
     if is_hybrid and "asymmetric_quantize_inputs" in op.options():
         return replace(op, asymmetric_quantize_inputs=True)

@@ -1,6 +1,7 @@
 """How jaxnn reports trouble."""
 
 import inspect
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -64,6 +65,11 @@ def warn(message: str) -> None:
     while frame and Path(frame.f_code.co_filename).is_relative_to(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
+
+
+def note(message: str) -> None:
+    """Says what was found or chosen. The command line shows it, and Python's `logging` has it."""
+    logging.getLogger("jaxnn").info(message)
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

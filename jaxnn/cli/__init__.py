@@ -38,7 +38,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_programs()
     try:
-        with process.CompileNotice():
+        with process.CompileNotice(), process.Notes():
             app(prog_name="jaxnn")
     except (Error, OSError) as error:
         sys.exit(f"error: {printable(error)}")

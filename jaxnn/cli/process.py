@@ -12,6 +12,8 @@ import jax
 from joblib import cpu_count
 from platformdirs import user_cache_path
 
+from jaxnn.errors import printable
+
 CACHE_BYTES = 2**30
 PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
 _COMPILING = "/jax/core/compile/"
@@ -50,6 +52,26 @@ def silence_orbax() -> None:
             report(failure)
 
     sys.unraisablehook = unless_late
+
+
+class Notes(logging.Handler):
+    """Shows each of the library's notes on stderr, once."""
+
+    def __enter__(self) -> None:
+        self._logger, self._shown = logging.getLogger("jaxnn"), set[str]()
+        self._logger.setLevel(logging.INFO)
+        self._logger.addHandler(self)
+        self._logger.propagate = False  # Orbax gives the root logger a handler of its own.
+
+    def __exit__(self, *_: object) -> None:
+        self._logger.setLevel(logging.NOTSET)
+        self._logger.removeHandler(self)
+        self._logger.propagate = True
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            print(printable(message), file=sys.stderr, flush=True)
 
 
 class CompileNotice:

@@ -16,7 +16,7 @@ from jaxnn.files import contents, in_format_of, load
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import derive, unpack
 from jaxnn.pruning.optimize import optimize as optimized
-from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.prediction import Predictor
 
 Storage = StrEnum("Storage", ["fp32", "fp16", "bf16"])
 
@@ -58,21 +58,21 @@ def convert(
         if size or shape:
             shapes = tuple(summary_at(net.graph, size, shape).inputs.values())
             net = derive(net, replace(net.graph, input_shapes=shapes))
-        how = Preprocessing.of(net, None) if bake else None
+        how = Predictor(net).preprocessing if bake else None
         with located(output):
             net = derive(net, *in_format_of(output, *unpack(net)))
             if how:
                 print(f"baked in: {how}")
                 net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
-            if optimize:
-                before, net = len(net.graph.nodes), optimized(net)
-                print(f"optimised: {before} layers became {len(net.graph.nodes)}")
+            before, net = len(net.graph.nodes), optimized(net) if optimize else net
             files = contents(net, output, storage and storage.value, strict=True)
             if headers:
                 files = net.graph.dialect.headers(net.graph, files, output)
             write_together(files)
-    print(f"saved {' and '.join(map(printable, sorted(files, key=lambda path: path != output)))}")
     result = load(output)
+    if optimize:
+        print(f"optimised: {before} layers became {len(result.graph.nodes)}")
+    print(f"saved {' and '.join(map(printable, sorted(files, key=lambda path: path != output)))}")
     for name, declared in zip(result.inputs, result.input_shapes):
         print(f"input {printable(name)}", declared or "")
     for name in result.outputs:

@@ -1,6 +1,7 @@
 """Conversions that trace a net: to TFLite, and to the same format with its preprocessing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +47,7 @@ def to_tflite(graph: Graph, weights: NetWeights) -> Model:
 
 def with_preprocessing(net: Net, mean: Sequence[float], norm: Sequence[float], *, bgr: bool) -> Net:
     """A net that takes RGB pixels from 0 to 255, in floats, and does the rest itself."""
-    graph, _ = unpack(net)
+    graph, weights = unpack(net)
     (name,), (example,) = graph.inputs, declared_feeds(graph).values()
     axis = -3 if graph.dialect.is_channels_first(graph, name) else -1
 
@@ -56,7 +57,7 @@ def with_preprocessing(net: Net, mean: Sequence[float], norm: Sequence[float], *
         return net({name: jnp.moveaxis(x, -1, axis)})
 
     plain = graph.with_metadata(mean=(0.0,), norm=(1.0,), order="rgb").metadata
-    return derive(
-        net,
-        *traced(function, [{name: example}], Graph(graph.source, graph.dialect, metadata=plain)),
-    )
+    empty = Graph(graph.source, graph.dialect, metadata=plain)
+    baked, arrays = traced(function, [{name: example}], empty)
+    rest = {key: getattr(graph, key) for key in ("origin", "signatures", "siblings", "ties")}
+    return derive(net, replace(baked, **rest), {**weights, **arrays})

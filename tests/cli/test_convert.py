@@ -10,6 +10,7 @@ import pytest
 import jaxnn
 from jaxnn.net import unpack
 from jaxnn.passes.cut import before_selection
+from jaxnn.tasks.evaluation import predictor_for
 from tests import corpus
 from tests.litert import run_litert
 from tests.oracle import assert_close, needs_data, normal, run_ncnn, write_model
@@ -100,3 +101,16 @@ def test_a_real_model_agrees_with_ncnn_in_litert(name, tmp_path):
         in_litert(tmp_path / "model.tflite", feeds.values()), expected, strict=True
     ):
         assert_close(ours, theirs, 1e-3)
+
+
+@needs_data
+@pytest.mark.filterwarnings("ignore:.*usual 1/255")
+def test_baking_a_yolov8_keeps_the_scaling_that_was_only_implied(jaxnn_command):
+    graph, weights = unpack(stated := corpus.load("yolov8n_192_int8").dequantized())
+    jaxnn.save(jaxnn.Net(replace(graph, metadata=()), weights), "a.tflite")
+    assert not jaxnn_command("convert", "a.tflite", "b.tflite", "--bake").failed
+    photo = jaxnn.image.load(corpus.FOLDER / "images/astronaut.jpg")
+    nets = stated, jaxnn.load("b.tflite")
+    expected, actual = (predictor_for(net, None, runtime=True)(photo) for net in nets)
+    assert expected.scores[0] > 0.5
+    assert_close(actual.boxes[0], expected.boxes[0], 1e-3)

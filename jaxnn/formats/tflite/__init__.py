@@ -67,8 +67,9 @@ class TfliteDialect(Dialect):
 
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
         first = min([model[0], *model[0].siblings], key=origin.position)
-        labels = labels_files(first, path, embedded=metadata.holds_labels(first.origin))
-        return {path: [tflite.serialize(*model, storage)], **labels}
+        data = tflite.serialize(*model, storage)
+        embedded = bool(metadata.labels(first.origin)) and tflite.labels_in(data) == first.labels
+        return {path: [data], **labels_files(first, path, embedded=embedded)}
 
     def storage_name(self, node: Node, spec: WeightSpec) -> str:
         op: Any = node.op

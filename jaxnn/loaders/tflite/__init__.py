@@ -3,7 +3,7 @@
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 import tflite
@@ -12,6 +12,7 @@ from jaxnn.core import Graph, NetWeights, Shape, signatures
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, quoted, warn
 from jaxnn.loaders import identify
+from jaxnn.loaders.tflite import metadata
 from jaxnn.loaders.tflite.archives import Unzipper
 from jaxnn.loaders.tflite.reader import Reader
 from jaxnn.loaders.tflite.writer import Writer
@@ -81,6 +82,10 @@ def serialize(graph: Graph, weights: NetWeights, storage: str | None) -> bytes:
     return Writer(storage, lambda entry: blob_shapes(entry, entry.outputs)).serialize(
         graph, weights
     )
+
+
+def labels_in(data: bytes) -> Hashable:
+    return metadata.labels(Reader(data).origin())
 
 
 def blob_shapes(graph: Graph, names: Sequence[str]) -> dict[str, Shape]:

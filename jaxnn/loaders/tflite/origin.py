@@ -33,6 +33,9 @@ class ModelOrigin:
     files: tuple[tuple[str, bytes], ...] = field(repr=False)
     """The labels and other files in the zip that follows the flatbuffer."""
     subgraph: int = 0
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """The blobs that the metadata describes."""
 
 
 def position(graph: Graph) -> int:

@@ -28,7 +28,7 @@ class Reader:
         for index in range(count):
             if index not in self._called:
                 self._subgraph(empty, index)
-        origin, entries, uses = self._origin(), [], Uses()
+        origin, entries, uses = self.origin(), [], Uses()
         for index in (i for i in range(count) if not i or i in signatures or i not in self._called):
             (graph, own, _), keys = self._subgraph(empty, index), self._read[index, ()][1]
             named = tuple(self._signature(*each, keys) for each in signatures.get(index, ()))
@@ -43,9 +43,10 @@ class Reader:
                     )
             name = self._contents.subgraphs[index].Name() or b""
             graph = _prefixed(graph, prefix) if prefix else graph
-            entries.append(
-                replace(graph, signatures=named, origin=replace(origin, name=name, subgraph=index))
+            own_origin = replace(
+                origin, name=name, subgraph=index, inputs=graph.inputs, outputs=graph.outputs
             )
+            entries.append(replace(graph, signatures=named, origin=own_origin))
         Limit.LAYERS.check(sum(len(entry.nodes) for entry in entries))
         first, *others = entries
         found = metadata.understood(origin, first.tensor(first.inputs[0]) if first.inputs else None)
@@ -100,7 +101,7 @@ class Reader:
         )
         return Signature(name(table.SignatureKey()), position, *sides)
 
-    def _origin(self) -> ModelOrigin:
+    def origin(self) -> ModelOrigin:
         contents = self._contents
         buffers = [
             (contents.text(entry.Name()), contents.buffer(entry.Buffer()))

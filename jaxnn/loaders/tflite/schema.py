@@ -122,21 +122,32 @@ def options_fields(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Slots:
-    """A table to write that the `tflite` package lacks: int32s and vectors, in their order."""
+class Written:
+    """What the builder holds already."""
 
-    values: Sequence[int | Vector]
+    offset: int
+
+    def write(self, _: Builder) -> int:
+        return self.offset
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A table to write that the `tflite` package lacks, with its fields in their order.
+
+    They are as for a `Table`. A number takes 32 bits, which also read as a narrower type.
+    """
+
+    values: Sequence[Any]
 
     def write(self, builder: Builder) -> int:
         written = [_written(builder, value) for value in self.values]
         builder.StartObject(len(written))
         for slot, (value, x) in enumerate(zip(self.values, written)):
-            add = (
-                builder.PrependInt32Slot
-                if isinstance(value, int)
-                else builder.PrependUOffsetTRelativeSlot
-            )
-            add(slot, x, 0)
+            if isinstance(value, int):
+                builder.PrependInt32Slot(slot, x, 0)
+            elif value is not None:
+                builder.PrependUOffsetTRelativeSlot(slot, x, 0)
         return builder.EndObject()
 
 
@@ -157,7 +168,7 @@ class Table:
 
 def _written(builder: Builder, value: Any) -> Any:
     match value:
-        case Table() | Slots():
+        case Table() | Slots() | Written():
             return value.write(builder)
         case Vector():
             return builder.CreateNumpyVector(value.values)

@@ -14,7 +14,7 @@ from jaxnn.core import Graph, NetWeights, Node, Shape, Signature, Source, Tensor
 from jaxnn.core.signatures import current, file_ends
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders.rounding import Rounding
-from jaxnn.loaders.tflite import metadata, schema, versions
+from jaxnn.loaders.tflite import archives, describing, schema, versions
 from jaxnn.loaders.tflite.origin import (
     NEW_MODEL,
     ModelOrigin,
@@ -50,7 +50,6 @@ class Writer:
         self._called: dict[Hashable, int] = {}
 
     def serialize(self, graph: Graph, weights: NetWeights) -> bytes:
-        origin = graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
         entries, signatures = sorted([graph, *graph.siblings], key=position), []
         shapes = list(map(self._shapes, entries))
         self._subgraphs = [None] * len(entries)
@@ -59,7 +58,9 @@ class Writer:
             self._subgraphs[index] = writer.table(weights)
             for each in entry.signatures if entry.origin else [_NEW_SIGNATURE]:
                 signatures.append((each.position, writer.signature(each, index)))
-        described = metadata.entries(origin, first := entries[0])
+        first = entries[0]
+        origin = first.origin if isinstance(first.origin, ModelOrigin) else NEW_MODEL
+        described = dict((origin := describing.updated(origin, first, shapes[0])).metadata)
         # It places tensors by their old indices. Without it, TFLite Micro makes a plan of its own.
         if described.pop(b"OfflineMemoryAllocation", None) and any(
             n.op.unsupported for n in first.nodes
@@ -85,8 +86,8 @@ class Writer:
         builder = Builder(2**20)
         builder.Finish(Table("Model", model).write(builder), b"TFL3")
         self.rounding.report()
-        classes = max(shapes[0].get(first.outputs[0], ()), default=0) if first.outputs else 0
-        return metadata.with_files(bytes(builder.Output()), origin, first.labels or None, classes)
+        data = bytes(builder.Output())
+        return archives.append(data, dict(origin.files)) if origin.files else data
 
     def buffer(self, data: bytes) -> int:
         """Equal bytes are stored once, which is how subgraphs share weights."""
@@ -169,7 +170,7 @@ class SubgraphWriter:
     def _blob(self, name: str) -> int:
         if name not in self._blobs:
             tensor = self._graph.tensor(name)
-            if not self._graph.origin or name not in self._graph.tensors:
+            if not (self._graph.origin and tensor.name):
                 tensor = replace(tensor, name=name.encode())
             self._blobs[name] = self._tensor(
                 replace(tensor, shape=self._shapes.get(name, tensor.shape))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxnn.convert.tracing.emitter import Emitter
 from jaxnn.convert.tracing.expressions import COMPARISONS, MOVES, Axes, Expr, arranged, constant
 from jaxnn.convert.tracing.tflite import lowering
-from jaxnn.core import Graph, Shape, Tensor
+from jaxnn.core import Graph, Node, Shape, Tensor
 from jaxnn.errors import Error, require
 from jaxnn.ops.tflite import OPERATORS
 from jaxnn.ops.tflite.convolution import SAME, VALID
@@ -118,6 +118,13 @@ class TfliteEmitter(Emitter):
             y.dtype.name in ("float32", "int32", "bool")
             or (is_moved and y.dtype.name in ("uint8", "int8", "int16")),
             f"{y.kind} in {y.dtype}",
+        )
+
+    def adopted(self, node: Node) -> Node:
+        """Its results go by the names that their blobs have now."""
+        op: Any = node.op
+        return replace(
+            node, op=replace(op, results=tuple(replace(t, name=b"") for t in op.results))
         )
 
     def into_net(self, blob: Any, tensor: Tensor) -> str:

@@ -1,5 +1,7 @@
 """A new net keeps what the old one had: its description, adapters, type and mode."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from flax import nnx
 
 import jaxnn
 from jaxnn import tasks
+from jaxnn.net import unpack
 from tests.oracle import assert_close, normal, write_model
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
@@ -112,3 +115,23 @@ def test_distilling_a_net_with_lora_trains_the_adapters_alone(plain, tmp_path):
 def test_a_part_that_starts_within_the_net_claims_no_preprocessing(plain):
     assert "norm" in plain.cut("logits").metadata
     assert "norm" not in plain.cut("prob", "c").metadata
+
+
+@pytest.mark.filterwarnings("ignore:.*pruned in floats")
+@pytest.mark.parametrize("step", ["dequantized", "prune", "bake"])
+def test_the_scaling_that_an_int8_input_implied_is_kept(plain, step, jaxnn_command):
+    photos = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
+    xs = np.float32(photos[:, None] / 255)
+    jaxnn.save(plain.without_softmax(), "float.tflite")
+    graph, weights = unpack(jaxnn.load("float.tflite"))
+    bare = jaxnn.Net(replace(graph, metadata=(), origin=None), weights)
+    jaxnn.save(jaxnn.quantize(bare, xs, method="minmax", io_type="int8"), "int8.tflite")
+    int8 = jaxnn.load("int8.tflite")
+    assert not int8.metadata
+    if step == "bake":
+        assert not jaxnn_command("convert", "int8.tflite", "new.tflite", "--bake").failed
+    else:
+        new = int8.dequantized() if step == "dequantized" else jaxnn.prune(int8, xs, flops=1)
+        jaxnn.save(new, "new.tflite")
+    (actual,) = tasks.Predictor(jaxnn.load("new.tflite"))(photos[0]).outputs
+    assert_close(actual.ravel(), int8(xs[0]).ravel(), 0.03)

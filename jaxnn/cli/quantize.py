@@ -1,6 +1,7 @@
 """`jaxnn quantize`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +12,17 @@ from jaxnn import formats, int8
 from jaxnn.cli.destination import Output, check_table, destination
 from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
 from jaxnn.cli.process import use_a_device_for_each_core
-from jaxnn.cli.samples import output_error, samples_and_dataset
+from jaxnn.cli.samples import Samples, output_error, samples_and_dataset
+from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
+from jaxnn.loaders.arrays import holds_arrays
 from jaxnn.net import Net
 from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library
+from jaxnn.quantization.tflite.pixels import needs_baking
+from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
 from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
 
@@ -87,24 +92,46 @@ def quantize(
         )
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
+        if samples and samples.preprocessing:
+            net, samples = _taking(net, samples, as_bytes=io_type == "uint8")
         result = library.quantize(net, None if table else samples, **options)
         print(_counts(result.graph, scheme), flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
-            indices = held_out(len(samples))
-            shown = [samples[index] for index in indices[:_REPORT_SAMPLES]]
+            indices = held_out(len(samples))[:_REPORT_SAMPLES]
+            shown = replace(samples, paths=[samples.paths[index] for index in indices])
             _list_losses(result, shown)
-            print(f"output error: {output_error(result, net, shown):.2%}", flush=True)
             if distill:
+                print(f"output error: {output_error(result, net, shown):.2%}", flush=True)
                 result = int8.distill(result, net, samples, steps=steps)
-                print(f"output error after distilling: {output_error(result, net, shown):.2%}")
         save(result, output)
         if save_table:
             int8.save_table(result, save_table)
+        saved = predictor_for(load(output), size)
+        if samples:
+            fed = replace(shown, preprocessing=shown.preprocessing and saved.preprocessing)
+            error = output_error(saved.net, net, shown, fed)
+            print(f"output error{' after distilling' * distill}: {error:.2%}, from the saved file")
         if validation:
-            after = measure(predictor_for(load(output), size), validation)
-            print(f"{headline(after, 'after')}, from the saved file")
+            print(f"{headline(measure(saved, validation), 'after')}, from the saved file")
         print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+
+
+def _taking(net: Net, samples: Samples, *, as_bytes: bool) -> tuple[Net, Samples]:
+    """The net states the preprocessing that it is calibrated for, or for bytes does it itself."""
+    how = samples.preprocessing
+    assert how
+    if net.metadata.keys().isdisjoint({"mean", "norm"}):
+        net = describe(
+            net, mean=how.mean, norm=how.norm, order="bgr" if how.order == "bgr" else None
+        )
+    if not (as_bytes and needs_baking(net.graph)) or any(map(holds_arrays, samples.paths)):
+        return net, samples
+    print(f"baked in, so that the input is RGB pixels: {how}")
+    baked = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
+    order: Any = "gray" if how.order == "gray" else "rgb"
+    raw = replace(how, mean=(0.0,), norm=(1.0,), order=order)
+    return baked, replace(samples, preprocessing=raw)
 
 
 def _counts(graph: Graph, scheme: str) -> str:

@@ -129,16 +129,21 @@ def samples_and_dataset(
     return Samples(paths, how, letterbox), validation
 
 
-def output_error(net: Net, reference: Net, samples: Sequence[Any]) -> float:
-    """The root mean square, as a fraction of the deviation of the logits or the like."""
+def output_error(
+    net: Net, reference: Net, samples: Sequence[Any], own: Sequence[Any] | None = None
+) -> float:
+    """The root mean square, as a fraction of the deviation of the logits or the like.
 
-    def outputs(model: Net) -> list[Any]:
+    `own` has the same samples as the net takes them, if the reference takes them otherwise.
+    """
+
+    def outputs(model: Net, samples: Sequence[Any]) -> list[Any]:
         run = derive(model, smooth_part(model.graph)).compile()
         feeds = calling.each(model.graph, samples)
         return [[np.float32(y) for y in run(each).values()] for each in feeds]
 
     errors = []
-    for ours, theirs in zip(zip(*outputs(net)), zip(*outputs(reference))):
+    for ours, theirs in zip(zip(*outputs(net, own or samples)), zip(*outputs(reference, samples))):
         y, expected = (np.concatenate([np.ravel(x) for x in each]) for each in (ours, theirs))
         errors.append(np.mean((y - expected) ** 2) / (expected.var() + 1e-12))
     return float(np.sqrt(np.mean(errors)))

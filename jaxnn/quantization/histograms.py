@@ -11,6 +11,13 @@ _BINS = 2048
 _COVERED = 0.9999
 _KL_FLOOR = 1e-4
 """Added to each bin, as in ncnn2table, so that empty ones do not decide."""
+_OVERFLOWED = 1e30
+"""TFLite's operators end at the largest float instead of infinity, and later ones scale that."""
+
+
+def check_finite(largest: float) -> None:
+    if not largest < _OVERFLOWED:
+        raise Error(f"has values that are not finite, or have overflowed: {largest:g}")
 
 
 class Histogram:
@@ -22,8 +29,7 @@ class Histogram:
 
     def add(self, values: np.ndarray) -> None:
         sizes = abs(values[values != 0]).astype(float)
-        if not np.isfinite(largest := sizes.max(initial=0)):
-            raise Error("has values that are not finite")
+        check_finite(largest := sizes.max(initial=0))
         self.largest = max(self.largest, largest)
         self.low, self.high = (
             float(values.min(initial=self.low)),

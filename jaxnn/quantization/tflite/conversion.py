@@ -25,45 +25,73 @@ from jaxnn.core import (
 from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.ops.tflite.arithmetic import DEQUANTIZE, QUANTIZE
 from jaxnn.quantization.calibration import activation_ranges
-from jaxnn.quantization.tflite import planning
+from jaxnn.quantization.tflite import planning, scores
 from jaxnn.quantization.tflite import specification as spec
 from jaxnn.quantization.tflite import weights as stored
+from jaxnn.quantization.tflite.pixels import Pixels, needs_baking
 from jaxnn.quantization.tflite.types import dequantize
 
 
 def quantize(model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions) -> Model:
     graph, weights = dequantize(*model)  # Its weights may be int8 already.
     with located(graph.source):
-        if bad := [
-            n
-            for n, own in weights.items()
-            if any(np.isnan(np.asarray(x)).any() for x in own.values())
-        ]:
+        if bad := [node.name for node in graph.nodes if _is_not_finite(node, weights)]:
             raise Error(f"has weights that are not finite in {quoted(bad)}")
         if options.scheme != "int8":
             result = _weights_only(graph, weights, options)
             require(result != graph, "has no layer left to quantise")
             return result, weights
-        plan = planning.plan(
-            graph, weights, options.keep_float, float_ends=options.io_type == "float32"
-        )
-        require(plan.layers, "has no layer left to quantise")
-        feeds = _streamed(graph, weights, samples or ())
-        ranges = activation_ranges(
-            graph, weights, feeds, plan.measured, options.method, symmetric=False
-        )
+        graph, layers, encodings = _calibrated(graph, weights, samples or (), options)
     if others := signatures.other_names(graph):
         warn(
             f"{graph.source}: the samples are for one signature, so {quoted(others)} stay in float"
         )
-    sources = {blob: plan.source(blob) for blob in plan.sources}
-    encodings = {
-        n: spec.covering(*ranges[x]) if isinstance(x, str) else x for n, x in sources.items()
-    }
     graph = map_nodes(
         graph, lambda n: _rounded(n, weights, options) if n.op.kind in stored.TABLES else n
     )
-    return _Converter(graph, weights, encodings, options.io_type).convert(plan.layers)
+    return _Converter(graph, weights, encodings, options.io_type).convert(layers)
+
+
+def _calibrated(
+    graph: Graph, weights: NetWeights, samples: Iterable[Feeds], options: QuantizationOptions
+) -> tuple[Graph, set[str], dict[str, Tensor]]:
+    """The graph with its new description, the layers to make int8, and their blobs' encodings."""
+    if options.io_type == "uint8" and needs_baking(graph):
+        raise Error(
+            "a uint8 input is RGB pixels, and one scale cannot give this model's mean, norm and "
+            "order: start from the file of `jaxnn convert --bake`"
+        )
+    float_ends, mixed = options.io_type == "float32", scores.mixed_blobs(graph, weights)
+    mixing = {node.name for node in graph.nodes if not mixed.isdisjoint(node.outputs)}
+    # The samples go by once, so both plans are measured: that which may lose scores, and the other.
+    plans = [
+        planning.plan(graph, weights, {*options.keep_float, *more}, float_ends=float_ends)
+        for more in ((), mixing)
+    ]
+    require(plans[0].layers, "has no layer left to quantise")
+    measured, pixels = list(dict.fromkeys(plans[0].measured + plans[1].measured)), Pixels(graph)
+    feeds = _streamed(graph, weights, samples if float_ends else pixels.watching(samples))
+    ranges = activation_ranges(graph, weights, feeds, measured, options.method, symmetric=False)
+    known = {name: spec.covering(*found) for name, found in ranges.items()}
+    if not float_ends:
+        graph, of_pixels = pixels.settled()
+        known |= of_pixels
+    plan = plans[bool(scores.lost_in(mixed, plans[0].encodings(known)))]
+    if not float_ends and (lost := scores.lost_in(mixed & {*graph.outputs}, plan.encodings(known))):
+        raise Error(
+            f"the output {quoted(sorted(lost))} holds scores from 0 to 1 beside larger numbers, "
+            "and 256 steps cannot hold both: leave the inputs and outputs in float32, or first "
+            "cut the model where the two are still apart"
+        )
+    return graph, plan.layers, plan.encodings(known)
+
+
+def _is_not_finite(node: Node, weights: NetWeights) -> bool:
+    """Outside a kernel, infinity may be a mask, and its operator stays in float."""
+    arrays = [np.asarray(x) for x in weights.get(node.name, {}).values()]
+    if any(each.fan_in for each in node.op.weights()):
+        return not all(np.isfinite(x).all() for x in arrays)
+    return any(np.isnan(x).any() for x in arrays)
 
 
 def _rounded(node: Node, weights: NetWeights, options: QuantizationOptions) -> Node:

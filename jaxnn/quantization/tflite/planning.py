@@ -1,12 +1,13 @@
 """Which operators of a float graph become int8, and which blobs must then share an encoding."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from jaxnn.core import Graph, NetWeights, Node, Tensor
+from jaxnn.passes.cut import before_selection
 from jaxnn.quantization.tflite import specification as spec
 
 _HUGE = 1e6
@@ -23,6 +24,10 @@ class Plan:
         while isinstance(found := self.sources[blob], str) and found != blob:
             blob = found
         return found
+
+    def encodings(self, measured: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        sources = {blob: self.source(blob) for blob in self.sources}
+        return {blob: measured[x] if isinstance(x, str) else x for blob, x in sources.items()}
 
     @property
     def measured(self) -> list[str]:
@@ -64,7 +69,9 @@ def plan(
             result.sources |= {name: node.outputs[0] for name in own if name not in graph.outputs}
         if kind in spec.RESCALING:
             rescaled.update(node.outputs)
-    for name in () if float_ends else (*graph.inputs, *graph.outputs):
+    # A detection layer's classes and count must stay exact, and its readers expect floats.
+    smooth = [name for name in before_selection(graph) if name in graph.outputs]
+    for name in () if float_ends else (*graph.inputs, *smooth):
         if graph.tensor(name).is_real:
             result.sources.setdefault(name, name)
     return result

@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxnn.core import Feeds, Graph, Model, NetWeights, Node, Tensor, map_nodes
 from jaxnn.core.execution import execute
-from jaxnn.errors import Error, warn
+from jaxnn.errors import Error, located
 from jaxnn.ops.tflite import pooling, resampling
 from jaxnn.ops.tflite.declaration import Movement
+from jaxnn.quantization.histograms import check_finite
 from jaxnn.quantization.tflite.specification import FIXED
 from jaxnn.quantization.tflite.types import dequantize, propagate_types
 
@@ -52,10 +53,10 @@ def _reencoded(graph: Graph, name: str, encoding: Tensor) -> Graph:
         group.update(*more)
     fixed = [node for node in graph.nodes if node.op.kind in FIXED]
     if not group.isdisjoint([*graph.inputs, *(node.outputs[0] for node in fixed)]):
-        warn(
-            f"{graph.source}: the range of {name!r} is tied to a fixed one, and clips the new head"
+        raise Error(
+            f"the range of {name!r} is tied to a fixed one, which would clip the new head: start "
+            "from net.dequantized(), or use `jaxnn finetune --float`"
         )
-        return graph
 
     def with_stored_operands(node: Node) -> Node:
         op: Any = node.op
@@ -71,8 +72,8 @@ def _reencoded(graph: Graph, name: str, encoding: Tensor) -> Graph:
 
 def _widened(tensor: Tensor, low: float, high: float) -> Tensor:
     """The encoding, with a range that also covers some observed values."""
-    if not np.isfinite([low, high]).all():
-        raise Error("the samples give values that are not finite")
+    with located("the new head"):
+        check_finite(np.abs([low, high]).max())
     least, most = map(tensor.real, tensor.limits())
     if least <= low and high <= most:
         return tensor

@@ -60,6 +60,32 @@ def test_bfloat16_is_only_what_the_net_computes_in(folded):
     assert {x.dtype for x in jax.tree.leaves(arrays)} == {np.dtype("float32")}
 
 
+@pytest.mark.parametrize("name", ["a.param", "a.tflite"])
+def test_gradients_in_bfloat16_are_summed_in_float32(name, tmp_path):
+    lines = [
+        "Input x 0 1 x 0=48 1=48 2=4",
+        "InstanceNorm instance 1 1 x a 0=4 1=1e-5",
+        "Convolution conv 1 1 a b 0=8 1=3 5=1 6=288",
+        "BatchNorm norm 1 1 b c 0=8 1=1e-5",
+        "PReLU prelu 1 1 c d 0=8",
+        "ConvolutionDepthWise deep 1 1 d e 0=8 1=3 5=1 6=72 7=8",
+        "MemoryData gain 0 1 gain 0=1 1=1 2=8",
+        "BinaryOp mul 2 1 e gain f 0=2",
+        "Scale scale 1 1 f g 0=8 1=1",
+        "Deconvolution up 1 1 g h 0=4 1=2 3=2 5=1 6=128",
+        "Reshape rows 1 1 h i 0=4 1=-1",
+        "InnerProduct dense 1 1 i y 0=3 1=1 2=12",
+    ]
+    jaxnn.save(jaxnn.load(write_model(tmp_path, *lines), seed=0), path := tmp_path / name)
+    net = jaxnn.load(path)
+    net = net.with_trainable("gain") if "gain" in net.weights else net
+    xs = normal(4, *net.input_shapes[0]) + 1
+    gradient = nnx.jit(nnx.grad(lambda net: jnp.square(jax.vmap(net)(xs) - 3).mean()))
+    ours, theirs = (jax.tree.leaves(gradient(each)) for each in (net.with_dtype(jnp.bfloat16), net))
+    for half, full in zip(ours, theirs, strict=True):
+        assert jnp.linalg.norm(half - full) < 0.02 * jnp.linalg.norm(full)
+
+
 def test_fit_computes_in_the_given_type_and_leaves_the_net_in_float32(net):
     in_half, in_full = train(half := nnx.clone(net), dtype=jnp.bfloat16), train(net)
     assert in_half.losses != in_full.losses

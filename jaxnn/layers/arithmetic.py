@@ -5,8 +5,10 @@ gradient NaN.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -24,6 +26,35 @@ def floating(x: Array) -> Array:
 def wide(x: Array) -> Array:
     """At least float32, for coordinates: half precision cannot tell a photo's pixels apart."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def widened(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, computed in float32 where it takes and gives half precision.
+
+    It is for those that broadcast. The gradient of that is a sum over all positions and samples,
+    which in half precision stops growing after a few hundred terms.
+    """
+
+    def floats_as(dtype: Any, tree: Any) -> Any:
+        return jax.tree.map(lambda x: x.astype(dtype) if _is_float(x) else x, tree)
+
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        types = {x.dtype for x in jax.tree.leaves(arguments) if _is_float(x)}
+        if len(types) != 1 or (half := types.pop()).itemsize >= 4:
+            return function(*arguments)
+        return floats_as(half, function(*floats_as(jnp.float32, arguments)))
+
+    return run
+
+
+def _is_float(x: Any) -> bool:
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
+
+
+@widened
+def biased(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + bias
 
 
 def _flat_at(singular: Function, function: Function, regular: float = 0.5) -> Function:

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
+from jaxnn.layers.arithmetic import biased
 from jaxnn.layers.definitions import Geometry, Part
 from jaxnn.layers.padding import PaddingLike, pad, pairs, window_padding
 from jaxnn.layers.shapes import expect, expect_per_channel
@@ -64,7 +65,7 @@ def convolution(
     geometry = Geometry(x.shape, kernel.shape, stride, dilation, widths, exact)
     geometry.output  # noqa: B018 (It refuses too small an input.)
     y = _computed(x[None], kernel, geometry, Part.OUTPUT)[0]
-    return y if bias is None else y + bias
+    return biased(y, bias)
 
 
 def _cuts(rule: str, sizes: Sizes, span: Sizes, stride: Sizes) -> tuple[tuple[int, int], ...]:
@@ -125,4 +126,4 @@ def deconvolution(
         Geometry((*size, outputs), back.shape, stride, dilation, cuts, exact),
         Part.INPUT,
     )[0]
-    return y if bias is None else y + bias
+    return biased(y, bias)

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.arithmetic import biased, floating
 from jaxnn.layers.shapes import expect, expect_per_channel
 
 Product = Callable[[Array, Any], Array]
@@ -34,7 +34,7 @@ def dense(x: Array, kernel: Array, bias: Array | None = None) -> Array:
     expect("x", x, "...", len(kernel))
     expect_per_channel(kernel.shape[1:], bias=bias)
     y = row_product(floating(x), kernel)
-    return y if bias is None else y + bias
+    return biased(y, bias)
 
 
 def scale(x: Array, factor: Array | None, bias: Array | None = None) -> Array:
@@ -47,7 +47,7 @@ def scale(x: Array, factor: Array | None, bias: Array | None = None) -> Array:
     """
     expect_per_channel(jnp.shape(x), factor=factor, bias=bias)
     y = floating(x) if factor is None else floating(x) * factor
-    return y if bias is None else y + bias
+    return biased(y, bias)
 
 
 def embed(ids: Array, table: Array, bias: Array | None = None) -> Array:
@@ -58,4 +58,4 @@ def embed(ids: Array, table: Array, bias: Array | None = None) -> Array:
     """
     expect_per_channel(jnp.shape(table)[1:], bias=bias)
     rows = jnp.asarray(table)[jnp.clip(ids.astype(jnp.int32), 0, len(table) - 1)]
-    return rows if bias is None else floating(rows) + bias
+    return rows if bias is None else biased(floating(rows), bias)

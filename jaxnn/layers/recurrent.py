@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import sigmoid
 
-from jaxnn.layers.arithmetic import floating
+from jaxnn.layers.arithmetic import biased, floating
 from jaxnn.layers.linear import Product, dense
 from jaxnn.layers.shapes import expect, expect_per_channel
 from jaxnn.layers.varying import varying_like
@@ -62,7 +62,7 @@ def rnn(
         hidden = jnp.tanh(drive + product(hidden, recurrent))
         return hidden, hidden
 
-    return _scan(step, hidden, product(x, kernel) + bias, recurrent, reverse)
+    return _scan(step, hidden, biased(product(x, kernel), bias), recurrent, reverse)
 
 
 def gru(
@@ -99,7 +99,7 @@ def gru(
         hidden = (1 - update) * new + update * hidden
         return hidden, hidden
 
-    return _scan(step, hidden, product(x, kernel) + bias[:-size], recurrent, reverse)
+    return _scan(step, hidden, biased(product(x, kernel), bias[:-size]), recurrent, reverse)
 
 
 def lstm(
@@ -139,4 +139,4 @@ def lstm(
             hidden = dense(hidden, projection)
         return (hidden, cell), hidden
 
-    return _scan(step, state, product(x, kernel) + bias, (recurrent, projection), reverse)
+    return _scan(step, state, biased(product(x, kernel), bias), (recurrent, projection), reverse)

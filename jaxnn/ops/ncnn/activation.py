@@ -12,6 +12,7 @@ from jaxnn import layers
 from jaxnn.core import AxisOp, Layout, Shape, Weights, WeightSpec
 from jaxnn.errors import Error
 from jaxnn.layers.activation import clip
+from jaxnn.layers.arithmetic import widened
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import Floats, Layer, param
 
@@ -91,6 +92,7 @@ class PReLU(Pointwise, index=23):
     def conform(self, x: Shape) -> Sequence[Shape]:
         return [mat.with_channels(x, self.num_slope) if self.num_slope > 1 else x]
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         return layers.relu(x, weights["slope"])
 

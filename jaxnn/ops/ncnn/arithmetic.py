@@ -11,6 +11,7 @@ from jax import Array
 from jaxnn.core import Shape, Weights
 from jaxnn.errors import Error
 from jaxnn.layers import arithmetic
+from jaxnn.layers.arithmetic import widened
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.activation import Pointwise
 from jaxnn.ops.ncnn.declaration import MANY, Floats, exactly, param
@@ -79,6 +80,7 @@ class BinaryOp(Pointwise, index=40):
             raise Error("needs shapes that broadcast together, with their first axes aligned")
         return aligned
 
+    @widened
     def __call__(self, weights: Weights, x: Array, y: Array | None = None) -> Array:
         if y is None:
             y = jnp.asarray(self.b, x.dtype)

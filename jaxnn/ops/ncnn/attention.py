@@ -9,6 +9,7 @@ from jax import Array
 from jaxnn import layers
 from jaxnn.core import Shape, Weights, WeightSpec
 from jaxnn.errors import Error, require
+from jaxnn.layers.arithmetic import biased
 from jaxnn.layers.integer import int8
 from jaxnn.layers.linear import matmul
 from jaxnn.ops.ncnn import mat
@@ -126,7 +127,7 @@ class MultiHeadAttention(Attention, BlockQuantizable, index=79):
             y = int8.matmul(integers, self.kernel(weights, kernel))
         else:
             y = matmul(x, weights[kernel])
-        return y + weights[f"{name}_bias"]
+        return biased(y, weights[f"{name}_bias"])
 
     def split(self, weights: Weights, name: str, x: Array) -> Array:
         y = self.project(weights, name, x)

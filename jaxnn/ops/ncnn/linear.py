@@ -11,6 +11,7 @@ from jax import Array
 from jaxnn import layers
 from jaxnn.core import Weights, WeightSpec
 from jaxnn.errors import Error, require
+from jaxnn.layers.arithmetic import biased
 from jaxnn.layers.integer import int8
 from jaxnn.layers.linear import einsum, matmul, row_product
 from jaxnn.layers.shapes import Shape, check_broadcasts_to, check_product
@@ -178,7 +179,7 @@ class Gemm(BlockQuantizable, index=74):
                 c = c[:, None]
             c = c.ravel()[0] if c.ndim > 2 else c  # ncnn's reading of a 3-D C.
             check_broadcasts_to(c.shape, y.shape)
-            y += self.beta * c
+            y = biased(y, self.beta * c)
         y = self.alpha * (y.T if self.output_transpose else y)
         return y[:, None] if self.output_N1M else y
 

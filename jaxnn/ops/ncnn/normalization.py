@@ -10,7 +10,7 @@ from jax import Array
 from jaxnn import layers
 from jaxnn.core import Layout, Role, Shape, Weights, WeightSpec
 from jaxnn.errors import Error
-from jaxnn.layers.arithmetic import divide, sqrt
+from jaxnn.layers.arithmetic import divide, sqrt, widened
 from jaxnn.ops.ncnn import mat
 from jaxnn.ops.ncnn.declaration import UNSET, Layer, exactly, param
 
@@ -54,6 +54,7 @@ class Scale(Layer, index=29):
             return [mat.with_channels(x, self.scale_data_size)]
         return [mat.with_channels(x, math.prod(factor)), x[:1]]
 
+    @widened
     def __call__(self, weights: Weights, x: Array, *factor: Array) -> tuple[Array, ...]:
         # ncnn works in place here, so a second output is the second input.
         return layers.scale(x, weights.get("scale", *factor), weights.get("bias")), *factor
@@ -67,6 +68,7 @@ class Bias(Layer, index=3):
     def weights(self) -> Iterator[WeightSpec]:
         yield WeightSpec("bias", (self.bias_data_size,))
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         return x + _per_channel(_used(weights["bias"], x), x)
 
@@ -95,6 +97,7 @@ class BatchNorm(Layer, index=2):
     def conform(self, x: Shape) -> Sequence[Shape]:
         return [mat.with_channels(x, self.channels)]
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         w = weights
         return layers.batch_norm(x, w["mean"], w["var"], w["scale"], w["bias"], self.eps)
@@ -117,6 +120,7 @@ class GroupNorm(Layer, index=75):
     def conform(self, x: Shape) -> Sequence[Shape]:
         return [mat.with_channels(x, self.channels)]
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         y = layers.group_norm(x, self.group, self.eps)
         return layers.scale(y, weights.get("scale"), weights.get("bias"))
@@ -131,6 +135,7 @@ class InstanceNorm(Layer, index=53):
 
     weights = GroupNorm.weights
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         y = layers.layer_norm(x, _position_axes(x), self.eps)
         affine = {name: _per_channel(_used(vector, x), x) for name, vector in weights.items()}
@@ -155,6 +160,7 @@ class RMSNorm(Layer, index=104):
     def normalize(self, rows: Array) -> Array:
         return layers.rms_norm(rows, -1, self.eps)
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         # The first axis is never normalised, unless it is the only one.
         choices = [math.prod(x.shape[axis:]) for axis in range(x.ndim > 1, x.ndim)]
@@ -213,6 +219,7 @@ class Normalize(Layer, index=46):
     def weights(self) -> Iterator[WeightSpec]:
         yield _factor(self.scale_data_size)
 
+    @widened
     def __call__(self, weights: Weights, x: Array) -> Array:
         if not (self.across_channel or self.across_spatial):
             return x

@@ -15,6 +15,7 @@ from jaxnn.core import Op, Role, Source, Tensor, Weights, WeightSpec
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.activation import clip, finite
+from jaxnn.layers.arithmetic import widened
 from jaxnn.layers.integer.rounding import straight_through
 from jaxnn.layers.shapes import broadcast
 from jaxnn.ops.tflite.operands import data_operands
@@ -46,6 +47,7 @@ class Operator(Op):
     """
 
     casts_inputs = False
+    broadcasts: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False
     """Whether its outputs are the elements of its inputs, rearranged."""
     trained: ClassVar[Mapping[int, str]] = {}
@@ -222,7 +224,7 @@ class Operator(Op):
         return xs
 
     def _real(self, *xs: Any) -> tuple[Any, ...]:
-        ys = several(self.compute(*xs))
+        ys = several((widened(self.compute) if self.broadcasts else self.compute)(*xs))
         low, high = self.bounds
         if self.saturates and high == np.inf and jnp.issubdtype(ys[0].dtype, jnp.floating):
             ys = finite(ys[0]), *ys[1:]
@@ -270,6 +272,8 @@ def _constant(tensor: Tensor) -> np.ndarray:
 
 
 class Broadcasting(Operator, abstract=True):
+    broadcasts = True
+
     def check_shapes(self, *xs: Array) -> None:
         broadcast(*(x.shape for x in xs))
 

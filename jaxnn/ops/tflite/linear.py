@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, require
+from jaxnn.layers.arithmetic import biased
 from jaxnn.layers.integer import fixed_point as fixed
 from jaxnn.layers.integer.rounding import divided, straight_through
 from jaxnn.layers.integer.sums import Sum, exact_sum, rounded_product
@@ -111,7 +112,7 @@ class Filter(Fused, abstract=True):
         if stored.quantized and not stored.dequantized and not self.is_integer:
             x = self.hybrid(x)
         y = self.product(x, kernel, *operands)
-        return y if bias is None else y + bias
+        return biased(y, bias)
 
     def integers(
         self,

@@ -180,6 +180,17 @@ def split(source: Conversion) -> None:
         b.hold(name, part, _without(axes, [axis]) if kind == "UNPACK" else axes)
 
 
+@converts("GATHER")
+def gather(source: Conversion) -> None:
+    """A new order along one axis, as from RGB to BGR."""
+    b, indices, axis = source.builder, source.stored(1), source.op.axis % len(source.shape())
+    if indices.ndim != 1 or sorted(indices.tolist()) != list(range(source.shape()[axis])):
+        raise Error("that does more than reorder an axis")
+    (x, axes), count = _with(source, axis), len(indices)
+    parts = b.layers("Slice", [x], count, slices=(1,) * count, axis=axes.index(axis))
+    source.give(b.layer("Concat", *(parts[i] for i in indices), axis=axes.index(axis)), axes)
+
+
 def _without(axes: Axes, gone: list[int]) -> Axes:
     lowest = min(*axes, 0)
     return tuple(

@@ -31,7 +31,7 @@ def write_folders(folder: Path, count: int) -> Path:
 
 
 def prepared(pixels: np.ndarray, size: int) -> np.ndarray:
-    """Plain pixels, which is what `jaxnn finetune` feeds without --mean and --norm."""
+    """Plain pixels, as with `--norm 1`."""
     photo = jaxnn.image.resize(np.stack([pixels] * 3, -1), (size, size))
     return np.ascontiguousarray(jaxnn.image.normalize(photo))
 

@@ -31,7 +31,7 @@ if __name__ == "__main__":
         ]
         start = time.perf_counter()
         subprocess.run(
-            [*command, str(data), "-o", str(tuned), "--size", str(SIZE), *options], check=True
+            [*command, data, "-o", tuned, "--size", str(SIZE), "--norm", "1", *options], check=True
         )
         seconds, peak = (
             time.perf_counter() - start,

@@ -27,7 +27,7 @@ def in_python(path: Path) -> None:
 
 
 def as_a_command(path: Path) -> None:
-    command("run", path, corpus() / "images" / "traffic.jpg")
+    command("run", path, corpus() / "images" / "traffic.jpg", "--norm", "1")
 
 
 def command(*arguments: object) -> None:

@@ -9,7 +9,17 @@ import typer
 
 from jaxnn.cli.destination import destination
 from jaxnn.cli.inspect import Shapes, summary_at
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Task, described
+from jaxnn.cli.options import (
+    Anchors,
+    Bgr,
+    LabelsFile,
+    Mean,
+    Model,
+    Norm,
+    SampleRate,
+    Task,
+    described,
+)
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.errors import located, printable
 from jaxnn.files import contents, in_format_of, load
@@ -44,6 +54,8 @@ def convert(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
+    sample_rate: SampleRate = None,
     optimize: Annotated[
         bool, typer.Option("--optimize", help="Fold, fuse and remove layers, for the same results.")
     ] = False,
@@ -52,7 +64,7 @@ def convert(
     ] = False,
 ) -> None:
     """Convert a model between ncnn and TFLite, or change how it is stored."""
-    net = described(load(model), mean, norm, bgr, task, labels)
+    net = described(load(model), mean, norm, bgr, task, labels, anchors, sample_rate)
     with destination(net, output, same_weights=True):
         net = net.cut(end) if end else net
         if size or shape:

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Norm, Size, Task, described
+from jaxnn.cli.options import Anchors, Bgr, LabelsFile, Mean, Norm, Size, Task, described
 from jaxnn.errors import printable, require
 from jaxnn.files import load
 from jaxnn.inspection import tables
-from jaxnn.tasks import evaluation
+from jaxnn.tasks import evaluation, settling
 from jaxnn.tasks.evaluation import TITLES, Report
 
 Split = StrEnum("Split", ["train", "val", "test"])
@@ -31,6 +31,7 @@ def eval(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
     split: Annotated[Split, typer.Option(help="Which, if the dataset has splits.")] = Split["val"],
     runtime: Annotated[
         bool, typer.Option("--runtime", help="Run each model in ncnn or LiteRT.")
@@ -46,15 +47,16 @@ def eval(
     """Measure models side by side: accuracy, mAP, mIoU or PSNR."""
     *models, data = paths
     require(models, "give a model and then a dataset, as in `jaxnn eval MODEL DATA`")
-    nets = [described(load(model), mean, norm, bgr, task, labels) for model in models]
+    nets = [described(load(model), mean, norm, bgr, task, labels, anchors) for model in models]
     reports: list[Report] = []
     for model, net in zip(models, nets):
         predictor = evaluation.predictor_for(net, size, runtime=runtime)
+        dataset = evaluation.dataset_for(predictor, data, split.value)
+        predictor = predictor if rank else settling.ready_for(predictor, dataset)
         how = "" if rank else f"input: {predictor.preprocessing}; "
         print(f"{printable(model)}: {how}task: {predictor.reading()}", file=sys.stderr)
-        dataset = evaluation.dataset_for(predictor, data, split.value)
         if rank:
-            for each, report in evaluation.rank_preprocessing(predictor, dataset):
+            for each, report in settling.rank_preprocessing(predictor, dataset):
                 reports.append({"model": str(model), "options": each.as_options(), **report})
         else:
             reports.append({"model": str(model), **evaluation.measure(predictor, dataset)})

@@ -7,15 +7,25 @@ import jax.numpy as jnp
 import typer
 
 from jaxnn.cli.destination import Output, destination
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
+from jaxnn.cli.options import (
+    Anchors,
+    Bgr,
+    LabelsFile,
+    Mean,
+    Model,
+    Norm,
+    Size,
+    Task,
+    Val,
+    described,
+)
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
 from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed, checkpoints_of, introduce, save
 from jaxnn.errors import located, require, warn
 from jaxnn.files import contents, load
 from jaxnn.tasks.evaluation import headline, measure, predictor_for, score
-from jaxnn.tasks.finetuning import plan_for
+from jaxnn.tasks.finetuning import plan_for, trainable
 from jaxnn.tasks.finetuning.plan import Settings
-from jaxnn.tasks.prediction import Predictor
 
 _LARGEST_DEFAULT_BATCH = 32
 
@@ -42,20 +52,21 @@ def finetune(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
     freeze: Annotated[
         list[str] | None,
         typer.Option(help="A pattern of layer names, or before:BLOB. It can be repeated."),
     ] = None,
     rate: Rate = None,
     batch_size: BatchSize = None,
-    mirror: Mirror = True,
+    mirror: Mirror = None,
     seed: Seed = 0,
     bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
 ) -> None:
     """Train a model on your own data. If it is stopped, the same command resumes it."""
     use_a_device_for_each_core(batch_size or _LARGEST_DEFAULT_BATCH)
     silence_orbax()
-    net = described(load(model), mean, norm, bgr, task, labels)
+    net = described(load(model), mean, norm, bgr, task, labels, anchors)
     require(
         in_float or not (bf16 and net.graph.is_quantized),
         f"{model}: is quantised, so --bf16 needs --float",
@@ -63,7 +74,7 @@ def finetune(
     dtype = jnp.dtype(jnp.bfloat16) if bf16 else None
     settings = Settings(val, epochs, freeze, rate, batch_size, mirror, seed, dtype)
     with destination(net, output):
-        predictor = Predictor(net.dequantized() if in_float else net, size=size)
+        predictor = trainable(net.dequantized() if in_float else net, size, data, settings)
         print(f"input: {predictor.preprocessing}\ntask: {predictor.reading()}", flush=True)
         plan = plan_for(predictor, data, settings)
         with located(output):

@@ -2,11 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from jaxnn.errors import located, quoted
+from jaxnn.errors import Error, located, quoted
 from jaxnn.files import load
 from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
@@ -37,6 +37,10 @@ Signature = Annotated[
 SampleRate = Annotated[
     int | None, typer.Option(help="In Hz, for a model of waveforms that does not state it.")
 ]
+Anchors = Annotated[
+    str | None,
+    typer.Option(help="For a raw YOLOv5: WIDTH,HEIGHT,... from the finest stride on."),
+]
 LabelsFile = Annotated[Path | None, typer.Option(help="A text file with a class on each line.")]
 
 
@@ -47,12 +51,18 @@ def described(
     bgr: bool,
     task: str | None = None,
     labels: Path | None = None,
+    anchors: str | None = None,
     sample_rate: int | None = None,
 ) -> Net:
     """The net with what the options say about it, which the files that are written then keep."""
     with located(labels):
         names = read_labels(labels) if labels else None
-    return describe(net, task=task, labels=names, sample_rate=sample_rate, **given(mean, norm, bgr))
+    try:
+        sizes = anchors and [float(side) for side in anchors.split(",")]
+    except ValueError:
+        raise Error(f"--anchors must be numbers, like 10,13,16,30, not {anchors!r}") from None
+    more: Any = given(mean, norm, bgr) | {"sample_rate": sample_rate, "anchors": sizes or None}
+    return describe(net, task=task, labels=names, **more)
 
 
 def entry_point(model: Path, signature: str | None) -> Net:

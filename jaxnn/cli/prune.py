@@ -13,9 +13,20 @@ import typer
 from jaxnn.cli import training
 from jaxnn.cli.bench import in_runtime
 from jaxnn.cli.destination import Output, destination
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
+from jaxnn.cli.options import (
+    Anchors,
+    Bgr,
+    LabelsFile,
+    Mean,
+    Model,
+    Norm,
+    Size,
+    Task,
+    Val,
+    described,
+)
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.cli.samples import Augmented, Samples, output_error, samples_and_dataset
+from jaxnn.cli.samples import Augmented, Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed
 from jaxnn.core import calling
 from jaxnn.errors import Error, located, printable, require, warn
@@ -53,19 +64,20 @@ def prune(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
     rate: Rate = None,
     batch_size: BatchSize = None,
-    mirror: Mirror = True,
+    mirror: Mirror = None,
     seed: Seed = 0,
 ) -> None:
     """Remove channels from a model, and win its accuracy back. The same command resumes it."""
     library.check_share(flops)
     use_a_device_for_each_core(batch_size or distillation.BATCH_SIZE)
     silence_orbax()
-    net = described(load(model), mean, norm, bgr, task, labels)
+    net = described(load(model), mean, norm, bgr, task, labels, anchors)
     settings = Settings(val, epochs, None, rate, batch_size, mirror, seed)
     with destination(net, output), training.checkpoints_of(output) as checkpoints:
-        teacher = library.prepared(net)
+        teacher = library.prepared(net := for_inputs(net, size, [data], val))
         with located(output):
             contents(teacher, output)  # What cannot be saved is refused before the work.
         samples, validation = samples_and_dataset(predictor_for(teacher, size), [data], val)
@@ -118,7 +130,8 @@ def _distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, fol
     steps = settings.epochs * -(-len(samples) // size) if settings.epochs else distillation.STEPS
     options: Any = {"steps": steps, "batch_size": size, "seed": settings.seed}
     options["rate"] = settings.rate or distillation.RATE
-    pool = Augmented(samples.paths, samples.preprocessing, samples.letterbox, settings.mirror)
+    mirror = settings.mirror is not False  # The teacher sees the same mirrored photo.
+    pool = Augmented(samples.paths, samples.preprocessing, samples.letterbox, mirror)
     print(f"distilling from the original on {len(pool)} samples, for {steps} steps", flush=True)
     run = folder / digest(repr((options, pool)), net)
     return distillation.distill(net, teacher, pool, **options, checkpoints=run)

@@ -10,9 +10,20 @@ import typer
 
 from jaxnn import formats, int8
 from jaxnn.cli.destination import Output, check_table, destination
-from jaxnn.cli.options import Bgr, LabelsFile, Mean, Model, Norm, Size, Task, Val, described
+from jaxnn.cli.options import (
+    Anchors,
+    Bgr,
+    LabelsFile,
+    Mean,
+    Model,
+    Norm,
+    Size,
+    Task,
+    Val,
+    described,
+)
 from jaxnn.cli.process import use_a_device_for_each_core
-from jaxnn.cli.samples import Samples, output_error, samples_and_dataset
+from jaxnn.cli.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
 from jaxnn.errors import Error, located, printable
@@ -22,7 +33,6 @@ from jaxnn.net import Net
 from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library
 from jaxnn.quantization.tflite.pixels import needs_baking
-from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
 from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
 
@@ -66,11 +76,12 @@ def quantize(
     bgr: Bgr = False,
     task: Task = None,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
     val: Val = None,
 ) -> None:
     """Make an int8 model, and list the layers that lose most."""
     use_a_device_for_each_core(BATCH_SIZE if distill else 1)
-    net = described(load(model), mean, norm, bgr, task, labels)
+    net = described(load(model), mean, norm, bgr, task, labels, anchors)
     options: Any = {"method": method.value, "keep_float": keep_float or (), "table": table}
     options |= {"scheme": scheme.value, "io_type": io_type.value}
     with located(model):
@@ -86,14 +97,15 @@ def quantize(
     if save_table:
         check_table(net, output, save_table)
     with destination(net, output):
+        net = for_inputs(net, size, images, val) if images else net
         predictor = predictor_for(net, size)
         samples, validation = (
             samples_and_dataset(predictor, images, val) if images else (None, None)
         )
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
-        if samples and samples.preprocessing:
-            net, samples = _taking(net, samples, as_bytes=io_type == "uint8")
+        if samples and samples.preprocessing and io_type == "uint8":
+            net, samples = _for_bytes(net, samples)
         result = library.quantize(net, None if table else samples, **options)
         print(_counts(result.graph, scheme), flush=True)
         if samples:
@@ -117,15 +129,11 @@ def quantize(
         print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
 
 
-def _taking(net: Net, samples: Samples, *, as_bytes: bool) -> tuple[Net, Samples]:
-    """The net states the preprocessing that it is calibrated for, or for bytes does it itself."""
+def _for_bytes(net: Net, samples: Samples) -> tuple[Net, Samples]:
+    """The net with its preprocessing built in, if it takes photos, and the samples for that."""
     how = samples.preprocessing
     assert how
-    if net.metadata.keys().isdisjoint({"mean", "norm"}):
-        net = describe(
-            net, mean=how.mean, norm=how.norm, order="bgr" if how.order == "bgr" else None
-        )
-    if not (as_bytes and needs_baking(net.graph)) or any(map(holds_arrays, samples.paths)):
+    if not needs_baking(net.graph) or any(map(holds_arrays, samples.paths)):
         return net, samples
     print(f"baked in, so that the input is RGB pixels: {how}")
     baked = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")

@@ -14,6 +14,7 @@ from PIL import Image
 
 from jaxnn.cli import ahead, samples
 from jaxnn.cli.options import (
+    Anchors,
     Bgr,
     LabelsFile,
     Mean,
@@ -27,7 +28,7 @@ from jaxnn.cli.options import (
     entry_point,
 )
 from jaxnn.core import Names, Shape, calling, state
-from jaxnn.errors import Error, located, printable
+from jaxnn.errors import Error, located, printable, warn
 from jaxnn.loaders import arrays, sounds
 from jaxnn.loaders.labels import Labels
 from jaxnn.tasks import pictures, streams
@@ -50,6 +51,7 @@ def run(
     norm: Norm = None,
     bgr: Bgr = False,
     labels: LabelsFile = None,
+    anchors: Anchors = None,
     task: Task = None,
     signature: Signature = None,
     sample_rate: SampleRate = None,
@@ -63,7 +65,9 @@ def run(
     ] = False,
 ) -> None:
     """Run a model: show its top classes, draw what it finds, or save its output image."""
-    net = described(entry_point(model, signature), mean, norm, bgr, task, labels, sample_rate)
+    net = described(
+        entry_point(model, signature), mean, norm, bgr, task, labels, anchors, sample_rate
+    )
     paths = list(samples.expanded(inputs, sounds.SUFFIX))
     runner = _Runner(Predictor(net, size=size, threshold=threshold), top, output)
     if any(map(_is_photo, paths)):
@@ -137,11 +141,18 @@ class _Runner:
         if reading.task == "classify":
             best = range(len(found.classes))[: self.top]
             return {"classes": [_scored(found, n, names) for n in best]}
+        if found.embedding is not None:
+            return {"embedding": list(map(_finite, found.embedding))}
         if found.image is not None:
             return {"saved": self.save(f"{stem}.out.png", found.image)}
         if found.boxes is not None:
             items = [self.detection(found, n, names, stem) for n in range(len(found.boxes))]
             report: Report = {"detections": items}
+            if len(items) == reading.most_boxes:
+                warn(
+                    f"{path}: may hold more objects than the {len(items)} that the model itself "
+                    "can give: run it on parts of the photo"
+                )
         elif found.class_map is not None:
             report = self.mask(found.class_map, names, stem)
         else:  # By position, since a blob's name need not be a harmless file name.
@@ -194,9 +205,14 @@ class _Runner:
 
 
 def _scored(found: Prediction, n: int, names: Labels) -> Report:
-    index, score = int(found.classes[n]), float(found.scores[n])
+    index = int(found.classes[n])
     label = names[index] or None if 0 <= index < len(names) else None
-    return {"class": index, "label": label, "score": score if np.isfinite(score) else None}
+    return {"class": index, "label": label, "score": _finite(found.scores[n])}
+
+
+def _finite(x: Any) -> float | None:
+    """JSON has no NaN."""
+    return float(x) if np.isfinite(x) else None
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -206,6 +222,8 @@ def _lines(report: Report) -> Iterator[str]:
         name = item["label"] or f"class {item['class']}"
         score = np.nan if item["score"] is None else item["score"]
         yield f"  {score:7.4f}  {printable(name)}{box}"
+    if vector := report.get("embedding"):
+        yield f"  an embedding of {len(vector)} numbers, which --json prints"
     if report.get("detections") == []:
         yield "  nothing found"
     for index, (name, shape) in enumerate(report.get("shapes", {}).items()):

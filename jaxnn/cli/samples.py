@@ -21,6 +21,7 @@ from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.matching import matched
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.settling import settled
 from jaxnn.training.distillation import Varied
 
 _MOST_OF_A_DATASET, _LEAST_CROP = 500, 0.7
@@ -102,11 +103,22 @@ class Augmented(Samples, Varied):
         return self.prepared(photo[:, ::-1] if self.mirror and rng.random() < 0.5 else photo)
 
 
+def for_inputs(net: Net, size: str | None, inputs: Sequence[Path], val: Path | None) -> Net:
+    """The net, described with how it takes photos, if there are any among the inputs."""
+    if not _is_index(inputs[0]) and all(map(arrays.holds_arrays, expanded(inputs))):
+        return net
+    return settled(net, size, val or inputs[0])
+
+
+def _is_index(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml", ".json")
+
+
 def samples_and_dataset(
     predictor: Predictor, inputs: Sequence[Path], val: Path | None
 ) -> tuple[Samples, Dataset | None]:
     """What to calibrate on and, if the inputs are a dataset for the model, what to measure on."""
-    is_index = inputs[0].suffix.lower() in (".yaml", ".yml", ".json")
+    is_index = _is_index(inputs[0])
     samples = None if is_index else Samples.of(predictor.net, inputs)
     if samples and all(map(arrays.holds_arrays, samples.paths)):
         return samples, None

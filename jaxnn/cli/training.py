@@ -18,7 +18,10 @@ from jaxnn.training.checkpoints import Checkpoints
 
 Rate = Annotated[float | None, typer.Option(min=0, help="The relative size of a step.")]
 BatchSize = Annotated[int | None, typer.Option(min=1)]
-Mirror = Annotated[bool, typer.Option(help="Mirror photos at random, unless it is a classifier.")]
+Mirror = Annotated[
+    bool | None,
+    typer.Option(help="Mirror photos at random. By default, only where that changes no class."),
+]
 Seed = Annotated[int, typer.Option(min=0)]
 
 

@@ -74,7 +74,10 @@ def verify(
 
 def _sound(net: Net, path: Path) -> np.ndarray:
     """All of its frames for a streaming model, and otherwise the loudest."""
-    frames, _ = streams.frames(graph := net.graph, sounds.read_sound(path))
+    sound = sounds.read_sound(path)
+    # Two runtimes must agree on a sound at any rate.
+    graph = net.graph.with_metadata(sample_rate=net.metadata.get("sample_rate", sound.rate))
+    frames, _ = streams.frames(graph, sound)
     if state.types(graph):
         return frames
     loudest = int(np.square(frames).reshape(len(frames), -1).sum(1).argmax())

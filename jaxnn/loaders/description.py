@@ -17,10 +17,6 @@ ENTRY = b"jaxnn"
 """Its name among the metadata of a TFLite file."""
 
 
-class Assumed(str):
-    """A task that `net.metadata` has by default. It is neither stored nor gone by."""
-
-
 def _are_numbers(value: Any) -> bool:
     is_list = isinstance(value, list) and 0 < len(value) <= 1024
     return is_list and all(type(x) in (int, float) and abs(x) < 1e30 for x in value)
@@ -31,14 +27,13 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "order": lambda value: value in ("rgb", "bgr", "gray"),
     "mean": _are_numbers,
     "norm": _are_numbers,
+    "anchors": _are_numbers,
     "sample_rate": lambda value: type(value) is int and value in RATES,
 }
 
 
 def of(metadata: Iterable[tuple[str, Hashable]]) -> dict[str, Hashable]:
-    return {
-        key: value for key, value in metadata if key in _CHECKS and not isinstance(value, Assumed)
-    }
+    return {key: value for key, value in metadata if key in _CHECKS}
 
 
 def encode(description: Mapping[str, Hashable]) -> bytes:

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 
 from jaxnn.errors import Error, Limit
-from jaxnn.loaders.description import Assumed
 
 BESIDE = "metadata.yaml"
 APPENDED = "metadata.json", "temp_meta.txt"
@@ -42,10 +41,7 @@ def read(name: str, data: bytes) -> dict[str, Hashable]:
             pass
         case _:
             raise Error("it lacks the `names` and `imgsz` of an Ultralytics export")
-    sizes, task = (
-        [document.get("channels", 3), rows, columns],
-        document.get("task", Assumed("detect")),
-    )
+    sizes, task = [document.get("channels", 3), rows, columns], document.get("task", "")
     are_numbers = all(isinstance(n, int | str) and str(n)[:10].isdecimal() for n in sizes)
     if not are_numbers or not all(isinstance(item, str) for item in [*labels, task]):
         raise Error("its `names` are not a list of labels, or its sizes are not numbers")
@@ -55,7 +51,7 @@ def read(name: str, data: bytes) -> dict[str, Hashable]:
     Limit.CELLS.check(channels * height * width)
     return {
         "labels": tuple(labels),
-        "task": task,
+        **({"task": task} if task else {}),
         "input_size": (height, width),
         "order": "rgb",
         "mean": (0.0,) * channels,

@@ -22,6 +22,7 @@ def describe(
     norm: float | Sequence[float] | None = None,
     order: Literal["rgb", "bgr"] | None = None,
     sample_rate: int | None = None,
+    anchors: Sequence[Any] | None = None,
 ) -> Net:
     """A new net whose `metadata` says what it means. Derived nets and saved files keep that.
 
@@ -29,6 +30,8 @@ def describe(
         task: One of the tasks, such as "detect" or "pose", or a decoder, such as "yolox".
         mean: The input is `(pixel - mean) * norm`, with pixels from 0 to 255 in that `order`.
         sample_rate: For a model of waveforms, in Hz.
+        anchors: For a raw YOLOv5 or Yolo-FastestV2, the width and the height of each in pixels,
+            from the finest stride on.
 
     >>> describe(net, norm=1 / 255).metadata["norm"]
     (0.00392156862745098,)
@@ -44,6 +47,7 @@ def describe(
         "norm": _numbers("norm", norm),
         "order": order,
         "sample_rate": sample_rate and int(sample_rate),
+        "anchors": anchors is not None and _sizes(anchors),
     }
     return derive(net, net.graph.with_metadata(**{key: x for key, x in given.items() if x}))
 
@@ -55,14 +59,19 @@ def _numbers(name: str, values: Any) -> tuple[float, ...]:
     return tuple(map(float, array))
 
 
+def _sizes(values: Any) -> tuple[float, ...]:
+    array = np.ravel(values)
+    fits = array.dtype.kind in "iuf" and array.size % 2 == 0 and ((array > 0) & (array < 1e6)).all()
+    require(fits and array.size, f"the anchors must be widths and heights, not {values!r}")
+    return tuple(map(float, array))
+
+
 def fitted_labels(labels: Labels, reading: Reading) -> Labels:
     if reading.task == "semantic" and len(labels) == 1:  # One plane scores class 1.
         return "background", *labels
     labels = without_background(labels) if reading.suppression is None else labels
     names = labels if reading.classes is None else for_classes(labels, reading.classes)
     if names and reading.classes not in (None, len(names)):
-        warn(
-            f"there are {len(names)} labels for {reading.classes} classes, so the names may be "
-            "wrong"
-        )
+        warn(f"there are {len(names)} labels for {reading.classes} classes, so none is used")
+        return ()
     return names

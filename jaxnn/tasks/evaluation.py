@@ -1,8 +1,5 @@
 """Measuring a model on a dataset, by its task's own metric."""
 
-import itertools
-import math
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,16 +12,16 @@ from PIL import Image
 
 from jaxnn import image
 from jaxnn.core import Job, Shape
-from jaxnn.errors import Error, quoted, require
+from jaxnn.errors import Error, require
 from jaxnn.net import Net, unpack
 from jaxnn.tasks import datasets, metrics
 from jaxnn.tasks.datasets import masks
-from jaxnn.tasks.datasets.dataset import SPLITS, Dataset
+from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.matching import class_numbers
 from jaxnn.tasks.pictures import caption
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.scaling import psnr
 from jaxnn.tasks.tiles import Tiling
 
 Report = dict[str, Any]
@@ -37,49 +34,15 @@ TITLES = {
     "miou": "mIoU",
     "psnr": "PSNR",
 }
-_RANKING_PHOTOS = 64
-_IMAGENET, _CAFFE = (123.675, 116.28, 103.53), (123.0, 117.0, 104.0)
-_USUAL: list[tuple[tuple[float, ...], tuple[float, ...]]] = [
-    ((0,), (1,)),
-    ((0,), (1 / 255,)),
-    ((127.5,), (1 / 127.5,)),
-    (_IMAGENET, (1 / 58.395, 1 / 57.12, 1 / 57.375)),
-    (_CAFFE, (1,)),
-]
-"""Means and norms, in the order RGB."""
-
-
-def evaluate(
-    net: Net,
-    data: str | os.PathLike[str],
-    *,
-    size: Sequence[int] | str | None = None,
-    split: str = "val",
-    runtime: bool = False,
-) -> Report:
-    """The metric of the net's task, overall and under `classes` for each class.
-
-    Args:
-        net: It is prepared and decoded by its `metadata`, as in `Predictor`.
-        data: Class folders give `accuracy` and `confusion`. A `data.yaml`, Pascal VOC or COCO's
-            JSON gives `map50` and `map50_95`. `images/` with `masks/` gives `miou`. For an
-            upscaler, photos give `psnr`.
-        split: "train", "val" or "test". A dataset without splits is used whole.
-        runtime: Runs the model in ncnn or LiteRT.
-
-    >>> described = jaxnn.tasks.describe(net, labels=list("0123456789"), norm=1 / 255)
-    >>> evaluate(described, "digits")["accuracy"] > 0.9
-    True
-    """
-    require(split in SPLITS, f"the split must be one of {quoted(SPLITS)}, not {split!r}")
-    predictor = predictor_for(net, size, runtime=runtime)
-    return measure(predictor, dataset_for(predictor, Path(data), split))
+_MOST_BOXES = 300
+"""For each photo, as in Ultralytics, unless one has more than a third as many objects."""
 
 
 def predictor_for(
     net: Net, size: Sequence[int] | str | None, *, runtime: bool = False
 ) -> Predictor:
     predictor = Predictor(net, size=size, threshold=_THRESHOLD, overlap=_OVERLAP)
+    predictor._most_boxes = _MOST_BOXES
     if runtime:
         predictor._run = _in_runtime(net)
     return predictor
@@ -113,22 +76,6 @@ def headline(report: Report, when: str) -> str:
     """Such as "mAP50 after: 0.912, mAP50-95: 0.634"."""
     texts = (f"{title}: {text}" for title, text in figures(report).items())
     return ", ".join(texts).replace(":", f" {when}:", 1)
-
-
-def rank_preprocessing(
-    predictor: Predictor, dataset: Dataset
-) -> list[tuple[Preprocessing, Report]]:
-    """The usual means, norms and channel orders, the best first."""
-    known, found = predictor.preprocessing, []
-    orders: list[image.Order] = ["gray"] if known.order == "gray" else ["rgb", "bgr"]
-    for (mean, norm), order in itertools.product(_USUAL, orders):
-        if order == "bgr":
-            mean, norm = mean[::-1], norm[::-1]
-        if order != "gray" or len(mean) == 1:
-            how = predictor.preprocessing = replace(known, mean=mean, norm=norm, order=order)
-            found.append((how, measure(predictor, dataset.thinned(_RANKING_PHOTOS))))
-    predictor.preprocessing = known
-    return sorted(found, key=lambda pair: -score(pair[1]))
 
 
 def _in_runtime(net: Net) -> Callable[[Any], list[np.ndarray]]:
@@ -180,6 +127,7 @@ def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
 
 def _map(predictor: Predictor, dataset: Dataset) -> Report:
     numbers, total = class_numbers(predictor, dataset), metrics.AveragePrecision()
+    predictor._most_boxes = max(_MOST_BOXES, *(3 * len(y.classes) for _, y in dataset.examples))
     for path, truth in dataset.examples:
         found = predictor(photo := image.load(path))
         boxes, classes = found.boxes / np.tile(photo.shape[1::-1], 2), numbers[truth.classes]
@@ -224,7 +172,7 @@ def _psnr(predictor: Predictor, dataset: Dataset) -> Report:
         small = truth.resize((width, height), Image.Resampling.BICUBIC)
         result = predictor(np.asarray(small)).image
         expected = np.asarray(truth.convert("L") if result.ndim == 2 else truth, np.float32)
-        values.append(10 * math.log10(255**2 / max(np.square(result - expected).mean(), 1e-10)))
+        values.append(psnr(result, expected))
     return {"psnr": float(np.mean(values))}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_DETECTIONS = 100
-"""For each photo and class."""
+"""For each photo and class. With more objects than that, it is three for each."""
 
 
 class AveragePrecision:
@@ -29,7 +29,9 @@ class AveragePrecision:
         self._truths.update(labels[~crowds].tolist())
         for label in np.unique(classes).tolist():
             own = np.flatnonzero(classes == label)
-            own = own[np.argsort(-scores[own], kind="stable")][:_MOST_DETECTIONS]
+            count = np.count_nonzero(labels == label)
+            most = 3 * count if count > _MOST_DETECTIONS else _MOST_DETECTIONS
+            own = own[np.argsort(-scores[own], kind="stable")][:most]
             verdicts = _verdicts(boxes[own], truths[labels == label], crowds[labels == label])
             self._found[label].append(np.column_stack([scores[own], verdicts]))
 

@@ -1,5 +1,6 @@
 """From a photo to what a model finds in it."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,19 +12,23 @@ import numpy as np
 from flax import nnx
 
 from jaxnn.core import Shape
-from jaxnn.errors import Error, located, warn
+from jaxnn.errors import Error, located
 from jaxnn.image import Placement
 from jaxnn.net import Net, is_measuring
-from jaxnn.tasks import readings, results, suppression, tiles
+from jaxnn.tasks import readings, results, scaling, suppression, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
-from jaxnn.tasks.readings.reading import Reading, as_image
+from jaxnn.tasks.readings import anchors
+from jaxnn.tasks.readings.reading import Candidates, Reading, Sizes, as_image
 from jaxnn.tasks.results import Prediction
 from jaxnn.tasks.sizes import QuickAtFirst
 
 _OVERLAP = 0.5
 _GRAY = 114
-_ULTRALYTICS = "yolov5", "yolov8", "yolo-end-to-end"
 Run = Callable[[Any], Sequence[Any]]
+
+
+class UnknownScalingError(Error):
+    """Nothing tells the mean and the norm."""
 
 
 class Predictor:
@@ -32,11 +37,12 @@ class Predictor:
     Args:
         net: A model of one image, whose `metadata` gives the preprocessing and perhaps the task.
         size: The height and width to run at, or "photo". By default, those of the file.
-        threshold: The lowest score of a detection.
+        threshold: The lowest score of a detection. By default, that of the model's family.
         overlap: The IoU above which the lesser of two boxes of a class is dropped.
 
-    >>> Predictor(net)(jaxnn.image.load("digits/3/0.png")).scores.shape
-    (10,)
+    >>> predict = Predictor(jaxnn.tasks.describe(net, norm=1 / 255))
+    >>> int(predict(jaxnn.image.load("digits/3/0.png")).classes[0])
+    3
     """
 
     def __init__(
@@ -51,21 +57,47 @@ class Predictor:
         self.net, self._graph = net, net.graph
         self._size, self._threshold, self._overlap = size, threshold, overlap
         self._readings: dict[Shape, Reading] = {}
+        self._most_boxes: int | None = None
+        self._anchors: Sizes = ()
         run, own_size = net.compile(), isinstance(size, str)
         self._run: Run = partial(_as_list, QuickAtFirst(net, run) if own_size else run)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        """What the net's description says, or else what models of its kind take."""
-        how = self._as_upscaler() or Preprocessing.of(self.net, self._size)
-        if how.is_stated or not how.size:
+        """What the net's description says, or else what its layers show. It prints with that."""
+        if (how := self._found).is_known:
             return how
-        in_units = replace(how, norm=(1 / 255,))
+        if self.reading().task == "image" and self.tiling and self.tiling.scale > 1:
+            found = scaling.of_upscaler(how, self.tiling.scale, lambda x, y: self.fed(x)(y).image)
+            if found:
+                return found
+        raise UnknownScalingError(
+            f"{self._graph.source}: does not say how its app scales pixels, and its layers do not "
+            "show it: give --norm, such as 1/255, or 1 for pixels as they are, and --mean and "
+            "--bgr if the app has those too"
+        )
+
+    @cached_property
+    def _found(self) -> Preprocessing:
+        """If it is not known, it gives pixels from 0 to 1, which overflow no model."""
+        how = self._as_upscaler() or Preprocessing.of(self.net, self._size)
+        if how.is_known:
+            return how
+        size, neutral = how.size or (tiles.TILE,) * 2, replace(how, norm=(1 / 255,))
         with suppress(Error):
-            if self._read(in_units, how.size).decoder in _ULTRALYTICS:
-                warn(f"{self._graph.source}: states no --norm, so YOLO's usual 1/255 is taken")
-                return in_units
-        return how
+            found = scaling.of_graph(self.net, how, size)
+            return (
+                found
+                or scaling.of_family(self.net, how, size, self._read(neutral, size))
+                or neutral
+            )
+        return neutral
+
+    def fed(self, how: Preprocessing) -> "Predictor":
+        """The same predictor with another mean, norm or order."""
+        other = copy.copy(self)
+        other.preprocessing = how
+        return other
 
     def _as_upscaler(self) -> Preprocessing | None:
         """A model that declares no size needs none if it enlarges whatever it gets."""
@@ -79,9 +111,9 @@ class Predictor:
 
     def reading(self, size: Sequence[int] | None = None) -> Reading:
         """What the outputs are taken to mean at an input size. It prints with its reason."""
-        size = tuple(size or self.preprocessing.size or (tiles.TILE,) * 2)
+        size = tuple(size or self._found.size or (tiles.TILE,) * 2)
         if size not in self._readings:
-            self._readings[size] = self._read(self.preprocessing, size)
+            self._readings[size] = self._read(self._found, size)
         return self._readings[size]
 
     def __call__(self, photo: np.ndarray) -> Prediction:
@@ -94,8 +126,9 @@ class Predictor:
         size = as_image(graph, inputs, graph.inputs[0]).shape[:2] if is_image else (1, 1)
         with located(graph.source):
             reading = readings.read(graph, outputs, size, self.net.metadata.get("task"))
-        if reading.task != "classify" and not (reading.decode and is_image):
+        if reading.task not in ("classify", "embed") and not (reading.decode and is_image):
             reading = Reading("arrays", "the input is no photo")
+        self._check_anchors(reading, inputs, outputs, size)
         return reading, self._decoded(outputs, reading, size, Placement(size, size, (0, 0)))
 
     def of_photo(self, photo: np.ndarray) -> tuple[Reading, Prediction]:
@@ -107,13 +140,14 @@ class Predictor:
             return self.reading(), Prediction(image=result)
         size = how.size or photo.shape[:2]
         fitted, placement = (reading := self.reading(size)).fit(photo, size)
-        outputs = self._outputs(how.normalize(fitted))
+        outputs = self._outputs(x := how.normalize(fitted))
+        self._check_anchors(reading, x, outputs, size)
         return reading, self._decoded(outputs, reading, size, placement)
 
     @cached_property
     def tiling(self) -> tiles.Tiling | None:
         """An upscaler runs on the photo as it is, unless a size was asked for."""
-        how = self.preprocessing
+        how = self._found
         if (how.size and self._size) or self.reading().task != "image":
             return None
 
@@ -135,9 +169,12 @@ class Predictor:
         return [y.shape for y in jax.tree.leaves(jax.eval_shape(self.net, x))]
 
     def _read(self, how: Preprocessing, size: Shape) -> Reading:
-        blank = self._outputs(how.normalize(np.full((*size, 3), _GRAY, np.uint8)))
+        def run(photo: np.ndarray) -> list[np.ndarray]:
+            return self._outputs(how.normalize(photo))
+
+        blank = run(np.full((*size, 3), _GRAY, np.uint8))
         with located(self._graph.source):
-            return readings.read(self._graph, blank, size, self.net.metadata.get("task"))
+            return readings.read(self._graph, blank, size, self.net.metadata.get("task"), run)
 
     def _enlarge(self, tile: np.ndarray) -> np.ndarray:
         x = self.preprocessing.normalize(tile)
@@ -152,12 +189,16 @@ class Predictor:
         first = outputs[0]
         if reading.decode:
             threshold = reading.threshold if self._threshold is None else self._threshold
-            found = reading.decode(outputs, size)
-            chosen = suppression.select(found, reading.suppression, threshold, self._overlap)
+            with located(self._graph.source):
+                found = reading.decode(outputs, size)
+            how, most = reading.suppression, self._most_boxes
+            chosen = suppression.select(found, how, threshold, self._overlap, most)
             return replace(results.detections(found, chosen, size, placement), outputs=outputs)
         if reading.task == "classify":
             order = np.argsort(-first.ravel().astype(float), kind="stable")
             return Prediction(outputs, order, first.ravel()[order])
+        if reading.task == "embed":
+            return Prediction(outputs, embedding=first.ravel())
         if reading.task == "semantic":
             classes = results.class_map(as_image(self._graph, first), placement.original)
             return Prediction(outputs, class_map=classes)
@@ -165,6 +206,28 @@ class Predictor:
             pixels = results.picture(as_image(self._graph, first), self.preprocessing)
             return Prediction(outputs, image=pixels)
         return Prediction(outputs)
+
+    def _check_anchors(
+        self, reading: Reading, x: Any, outputs: Sequence[np.ndarray], size: Shape
+    ) -> None:
+        """No box is given from assumed anchors before a photo has confirmed those."""
+        if not (decode := reading.decode) or not reading.assumed_anchors or self._anchors:
+            return
+        picture = as_image(self._graph, np.asarray(x), self.net.inputs[0])
+
+        def detect(other: np.ndarray) -> Candidates:
+            is_first = other.shape != np.shape(x)
+            return decode(self._outputs(other.transpose(2, 0, 1) if is_first else other), size)
+
+        found = decode(outputs, size)
+        # A face's box takes in what is hidden of it, and so does not end at a cut.
+        if anchors.agree(found) and (
+            reading.task == "pose" or anchors.have_their_scale(found, picture, detect)
+        ):
+            self._anchors = reading.assumed_anchors
+        elif found.scores.max() >= min(self._threshold or 1, reading.threshold):
+            with located(self._graph.source):
+                raise anchors.request(reading.assumed_anchors)
 
 
 def _as_list(function: Callable[..., Any], x: Any) -> list[Any]:

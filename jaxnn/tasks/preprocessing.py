@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -16,6 +16,25 @@ from jaxnn.net import Net
 OWN_SIZE = "photo"
 
 
+class Scaling(NamedTuple):
+    """A model's input is `(pixel - mean) * norm`."""
+
+    mean: tuple[float, ...]
+    norm: tuple[float, ...]
+    order: image.Order = "rgb"
+
+    def in_order(self, order: image.Order) -> "Scaling":
+        step = -1 if "bgr" in (order, self.order) and order != self.order else 1
+        return Scaling(self.mean[::step], self.norm[::step], order)
+
+
+RAW, UNIT = Scaling((0.0,), (1.0,)), Scaling((0.0,), (1 / 255,))
+SIGNED = Scaling((127.5,), (1 / 127.5,))
+IMAGENET = Scaling((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375))
+CAFFE = Scaling((123.0, 117.0, 104.0), (1.0,))
+USUAL = RAW, UNIT, SIGNED, IMAGENET, CAFFE
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     size: tuple[int, ...] | None
@@ -24,8 +43,12 @@ class Preprocessing:
     norm: tuple[float, ...]
     order: image.Order
     channels_first: bool
-    is_stated: bool = field(default=True, repr=False, compare=False)
+    is_known: bool = field(default=True, repr=False, compare=False)
     """Whether anything gave the mean or the norm."""
+    why: str = field(default="", repr=False, compare=False)
+    """How they were found, if they were not stated."""
+    has_order: bool = field(default=False, repr=False, compare=False)
+    """Whether the order was stated."""
 
     @classmethod
     def of(
@@ -65,11 +88,25 @@ class Preprocessing:
             _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
             "gray" if gray else order,
             channels_first=first,
-            is_stated=bool(mean or norm or {"mean", "norm"} & known.keys()),
+            is_known=bool(mean or norm or {"mean", "norm"} & known.keys()),
+            has_order=bool(gray or bgr or "order" in known),
         )
         # This refuses a mean or a norm with the wrong number of channels.
         preprocessing.normalize(np.zeros((1, 1, 3), np.uint8))
         return preprocessing
+
+    def scaled(self, scaling: Scaling, why: str = "") -> Self:
+        """With that mean and norm, and that order unless another was stated."""
+        mean, norm, order = scaling.in_order(self.order) if self.has_order else scaling
+        if order == "gray":
+            mean, norm = (float(np.mean(mean)),), (float(np.mean(norm)),)
+        return replace(self, mean=mean, norm=norm, order=order, is_known=True, why=why)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """As the arguments of `describe`."""
+        order = {"order": self.order} if self.order == "bgr" else {}
+        return {"mean": self.mean, "norm": self.norm, **order}
 
     def normalize(self, photo: image.Pixels) -> image.Pixels:
         """For TFLite, a sample without the leading 1."""
@@ -78,7 +115,8 @@ class Preprocessing:
 
     def __str__(self) -> str:
         size = "x".join(map(str, self.size[::-1])) if self.size else "each photo's size"
-        return f"{size}, {self.order.upper()}, (pixel - {_text(self.mean)}) * {_text(self.norm)}"
+        formula = f"(pixel - {_text(self.mean)}) * {_text(self.norm)}"
+        return f"{size}, {self.order.upper()}, {formula}{f', since {self.why}' * bool(self.why)}"
 
     def as_options(self) -> str:
         order = " --bgr" if self.order == "bgr" else ""

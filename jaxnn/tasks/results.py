@@ -27,6 +27,7 @@ class Prediction:
         masks: `(n, h, w)` truth values.
         class_map: `(h, w)`, the class of each pixel.
         image: `(h, w, 3)` or `(h, w)` bytes.
+        embedding: A vector.
     """
 
     outputs: Sequence[np.ndarray] = ()
@@ -38,6 +39,7 @@ class Prediction:
     masks: Any = None
     class_map: Any = None
     image: Any = None
+    embedding: Any = None
 
 
 def detections(

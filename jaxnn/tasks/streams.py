@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxnn.core import Graph, state
-from jaxnn.errors import Error, located, warn
+from jaxnn.errors import Error, located
 from jaxnn.loaders.sounds import Sound
 from jaxnn.net import Net
+from jaxnn.tasks import readings
+from jaxnn.tasks.readings import plain
 from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.results import Prediction
 
@@ -19,12 +22,9 @@ def frames(graph: Graph, sound: Sound) -> tuple[np.ndarray, np.ndarray]:
     """The sound in the model's own rate and input shape, and how much of each frame it fills."""
     with located(graph.source):
         shape, axis = _waveform_shape(graph)
-    if not (rate := dict[str, Any](graph.metadata).get("sample_rate")):
-        warn(
-            f"{graph.source}: does not say that it takes waveforms, nor at what rate, so the sound "
-            f"goes in at its own {sound.rate} Hz. --sample-rate gives another"
-        )
-    x = (sound if rate in (None, sound.rate) else sound.at(rate)).samples
+        if not (rate := dict[str, Any](graph.metadata).get("sample_rate")):
+            raise Error("does not say at what rate it takes waveforms: give --sample-rate, in Hz")
+    x = (sound if rate == sound.rate else sound.at(rate)).samples
     length = len(x) if shape[axis] < 0 else shape[axis]
     shares = (len(x) / length - np.arange(math.ceil(len(x) / length))).clip(max=1)
     x = np.pad(x, (0, -len(x) % length))
@@ -70,6 +70,12 @@ def of_sound(net: Net, sound: Sound) -> tuple[Reading, Prediction]:
     if len(scores) != 1 or net.metadata.get("task") == "arrays":
         return Reading("arrays", f"they are for {count} of sound"), Prediction(outputs)
     rows = scores[0].reshape(len(xs), -1, scores[0].shape[-1]).mean(1)
+    with located(graph.source):
+        found = list(plain.of_vector(graph, rows[0]))
+        reading = readings.choose(found, scores, net.metadata.get("task"))
+    if reading.task == "embed":
+        reading = replace(reading, why=f"{reading.why}, shown as its mean over {count}")
+        return reading, Prediction(outputs, embedding=np.average(rows, 0, shares))
     # A streaming model answers for a moment, and any other for the whole of its window.
     is_stream = bool(state.types(graph))
     y = rows.max(0) if is_stream else np.average(rows, 0, shares)

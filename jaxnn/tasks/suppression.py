@@ -1,52 +1,61 @@
 """From a detector's candidates to its detections."""
 
-from functools import partial
-
 import jax
 import numpy as np
 
 from jaxnn.layers.nms import nms, weighted_nms
 from jaxnn.tasks.readings.reading import Candidates, rotations
 
-MOST_BOXES = 300
-_MOST_CANDIDATES = 4096
+_FEWEST_SLOTS, _CANDIDATES_FOR_A_BOX = 4096, 13
 _FACE_OVERLAP = 0.3
 _nms, _weighted = (
-    jax.jit(
-        partial(f, max_outputs=MOST_BOXES, score_threshold=0.0), static_argnames="iou_threshold"
-    )
+    jax.jit(f, static_argnames=("max_outputs", "iou_threshold", "score_threshold"))
     for f in (nms, weighted_nms)
 )
 
 
 def select(
-    found: Candidates, how: str | None, threshold: float, overlap: float
+    found: Candidates, how: str | None, threshold: float, overlap: float, most: int | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The candidate, the class and the box of each detection, by falling score."""
+    """The candidate, the class and the box of each detection, or of the best, by falling score."""
     is_finite = np.isfinite(found.boxes).all(1, keepdims=True)
     rows, labels = np.nonzero((found.scores >= threshold) & (found.scores > 0) & is_finite)
-    order = np.argsort(-found.scores[rows, labels], kind="stable")[:_MOST_CANDIDATES]
+    order = np.argsort(-found.scores[rows, labels], kind="stable")
+    order = order[: most and most * _CANDIDATES_FOR_A_BOX]
     rows, labels = rows[order], labels[order]
-    boxes = found.boxes[rows].astype(np.float32)
+    boxes, scores = found.boxes[rows].astype(np.float32), found.scores[rows, labels]
     if not how or not len(rows):
         return rows, labels, boxes
-    if found.angles is not None:
-        kept = _rotated_nms(boxes, found.angles[rows], labels, overlap)
-        return rows[kept], labels[kept], boxes[kept]
-    # Each class gets a place of its own, so that one pass serves all. A fixed size compiles once.
-    apart, scores = (
-        np.zeros((_MOST_CANDIDATES, 4), np.float32),
-        np.zeros(_MOST_CANDIDATES, np.float32),
-    )
-    places = np.unique(labels, return_inverse=True)[1] * (np.ptp(boxes) + 1)
-    apart[: len(rows)], scores[: len(rows)] = boxes + places[:, None], found.scores[rows, labels]
+    # Each class gets a place of its own, so that one pass serves all. Of very many candidates,
+    # each class gets a pass, which keeps the work from growing with the square of all of them.
+    groups = labels if len(rows) > _FEWEST_SLOTS else np.zeros_like(labels)
+    kept = []
+    for own in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+        if found.angles is None:
+            chosen, boxes[own] = _upright_nms(boxes[own], scores[own], labels[own], how, overlap)
+        else:
+            chosen = _rotated_nms(boxes[own], found.angles[rows[own]], labels[own], overlap)
+        kept.append(own[chosen])
+    best = np.sort(np.concatenate(kept))[:most]
+    return rows[best], labels[best], boxes[best]
+
+
+def _upright_nms(
+    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, how: str, overlap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those to keep, and all the boxes, which "weighted" changes."""
+    slots = max(_FEWEST_SLOTS, 2 ** (len(boxes) - 1).bit_length())  # Each size compiles once.
+    places = np.unique(labels, return_inverse=True)[1][:, None] * (np.ptp(boxes) + 1)
+    apart = np.pad(np.float32(boxes + places), ((0, slots - len(boxes)), (0, 0)))
+    padded = np.pad(np.float32(scores), (0, slots - len(boxes)))
+    options = {"max_outputs": slots, "score_threshold": 0.0}
     if how == "weighted":
-        kept, merged = map(np.asarray, _weighted(apart, scores, iou_threshold=_FACE_OVERLAP))
-        boxes[kept[kept >= 0]] = merged[kept >= 0]
-    else:
-        kept = np.asarray(_nms(apart, scores, iou_threshold=overlap)[0])
-    kept = kept[kept >= 0]
-    return rows[kept], labels[kept], boxes[kept]
+        chosen, merged = _weighted(apart, padded, iou_threshold=_FACE_OVERLAP, **options)
+        kept = np.asarray(chosen)[np.asarray(chosen) >= 0]
+        boxes[kept] = np.asarray(merged)[: len(kept)] - places[kept]
+        return kept, boxes
+    kept = np.asarray(_nms(apart, padded, iou_threshold=overlap, **options)[0])
+    return kept[kept >= 0], boxes
 
 
 def _rotated_nms(
@@ -56,7 +65,7 @@ def _rotated_nms(
     centers, axes = (boxes[:, :2] + boxes[:, 2:]) / 2, rotations(angles)
     spreads = axes * (np.square(boxes[:, 2:] - boxes[:, :2]) / 12 + 1e-6)[:, None] @ axes.mT
     volumes, left, kept = np.linalg.det(spreads), np.arange(len(boxes)), list[int]()
-    while len(left) and len(kept) < MOST_BOXES:
+    while len(left):
         best, left = left[0], left[1:]
         kept.append(best)
         mean, gap = (spreads[left] + spreads[best]) / 2, (centers[left] - centers[best])[..., None]

@@ -17,7 +17,7 @@ from tests.oracle import normal, run_ncnn
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
-TRAINING = "--epochs", "1", "--batch-size", "2"
+TRAINING = "--norm", "1", "--epochs", "1", "--batch-size", "2"
 
 
 def write_photos(folder, classes=("dark", "light"), count=3):
@@ -63,11 +63,11 @@ def assert_unchanged(before, folder):
         "inspect model.param",
         "verify model.param",
         "bench model.param --batch-size 1",
-        "run model.param photos x.npy",
+        "run model.param photos x.npy --norm 1",
         "convert model.param r.param",
         "convert m.tflite a.tflite",
-        "quantize model.param photos -o r.param --save-table r.table",
-        "finetune model.param photos -o r.param --epochs 1 --batch-size 2",
+        "quantize model.param photos -o r.param --save-table r.table --norm 1",
+        "finetune model.param photos -o r.param --epochs 1 --batch-size 2 --norm 1",
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*will be loaded with those of")
@@ -125,7 +125,8 @@ def test_a_datasets_own_split_is_used(jaxnn_command, model, tmp_path, held_out):
     assert "2 classes: 8 images to train on, 6 to validate" in result.out
     assert jaxnn.load("a.param").metadata["labels"] == ("dark", "light")
     write_photos(tmp_path / "data" / held_out, ["grey"])
-    assert "has the class 'grey'" in jaxnn_command("finetune", model, "data", "-o", "b.param").err
+    result = jaxnn_command("finetune", model, "data", "-o", "b.param", *TRAINING)
+    assert "has the class 'grey'" in result.err
 
 
 def test_a_class_may_be_called_train(jaxnn_command, model, tmp_path):
@@ -187,7 +188,7 @@ def test_an_array_of_the_wrong_shape_is_named_and_the_rest_are_used(jaxnn_comman
     (tmp_path / "in").mkdir()
     for name, channels in {"a": 3, "b": 2, "c": 3}.items():
         np.save(tmp_path / "in" / f"{name}.npy", normal(channels, 8, 8))
-    result = jaxnn_command("run", model, "in")
+    result = jaxnn_command("run", model, "in", "--norm", "1")
     assert result.failed
     assert "b.npy: " in result.err
     assert "c.npy" in result.out

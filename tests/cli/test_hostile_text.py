@@ -34,7 +34,7 @@ def hostile(tmp_path):
 def test_run_shows_labels_blobs_and_files(jaxnn_command, hostile, tmp_path):
     np.save(tmp_path / "x.npy", normal(3, 4, 4))
     assert_shown(jaxnn_command("run", hostile, "x.npy").out)
-    assert_shown(jaxnn_command("run", hostile, NAME).err)
+    assert_shown(jaxnn_command("run", hostile, NAME, "--norm", "1").err)
     relu = write_model(tmp_path, "Input x 0 1 x", f"ReLU r 1 1 x {NAME}", name="relu")
     assert_shown(jaxnn_command("run", relu, "x.npy").out)
 
@@ -48,7 +48,7 @@ def test_finetune_shows_classes_layers_and_files(jaxnn_command, hostile, tmp_pat
     folder = NAME.replace("/", "")
     for name in ("plain", folder):
         (tmp_path / "data" / name).mkdir(parents=True)
-    command = "finetune", hostile, "data", "--epochs", "1", "-o", f"{NAME}.param"
+    command = "finetune", hostile, "data", "--norm", "1", "--epochs", "1", "-o", f"{NAME}.param"
     error = jaxnn_command(*command).err
     assert "no readable image of the class '[red]<b>" in error
     assert error.isprintable()

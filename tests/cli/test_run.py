@@ -39,7 +39,7 @@ def test_a_bad_photo_is_reported_and_the_others_are_run(jaxnn_command, model, ph
     for name in ("0 broken.jpg", ".hidden.jpg", "Thumbs.db"):
         photo.with_name(name).write_bytes(b"junk")
     np.save(photo.with_name("z.npy"), normal(3, 9, 9))
-    result = jaxnn_command("run", model, photo.parent, "--json")
+    result = jaxnn_command("run", model, photo.parent, "--norm", "1", "--json")
     assert result.failed
     assert "0 broken.jpg: is not an image" in result.err
     assert [list(report)[1] for report in json.loads(result.out)] == ["error", "classes", "classes"]

@@ -158,7 +158,7 @@ def test_an_upscaler_that_crops_covers_the_whole_photo_whatever_it_declares(decl
 
 def test_a_photo_at_its_own_size_gives_the_same_before_and_after_its_size_is_compiled(tmp_path):
     lines = "Input x 0 1 x", "ConvolutionDepthWise c 1 1 x y 0=3 1=3 3=2 4=1 6=27 7=3"
-    net = describe(jaxnn.load(write_model(tmp_path, *lines), seed=0), norm=1 / 255)
+    net = describe(jaxnn.load(write_model(tmp_path, *lines), seed=0), norm=1 / 255, task="image")
     predictor, photo = Predictor(net, size="photo"), np.uint8(np.indices((400, 500, 3)).sum(0))
     expected = net(predictor.preprocessing.normalize(photo))
     for _ in range(sizes.QUICK_ELEMENTS // photo.size + 1):

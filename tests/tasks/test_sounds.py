@@ -60,8 +60,10 @@ def test_run_names_a_sound_of_another_rate_and_verify_takes_it(jaxnn_command, tm
         0.9,
     )
     assert not jaxnn_command("verify", "a.tflite", "a.wav").failed
-    with pytest.warns(UserWarning, match="at its own 16000 Hz"):
-        assert "class 0" in jaxnn_command("run", "bare.tflite", "a.wav", "--top", "1").out
+    result = jaxnn_command("run", "bare.tflite", "a.wav")
+    assert (result.failed, result.out) == (True, "")
+    assert "give --sample-rate" in result.err
+    assert not jaxnn_command("verify", "bare.tflite", "a.wav").failed
     assert (
         "class 1"
         in jaxnn_command("run", "bare.tflite", "a.wav", "--top", "1", "--sample-rate", "8000").out

@@ -95,6 +95,7 @@ class Detector(Layer):
     casts_inputs = False
 
     num_class: int
+    confidence_threshold: float
 
 
 class DetectionOutput(Detector, index=49):

@@ -11,6 +11,7 @@ from jaxnn.net import Net, dtype_of
 from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.settling import settled
 
 _PLANS = {
     "classify": classifier.plan,
@@ -30,7 +31,7 @@ def finetune(
     freeze: Sequence[str] = (),
     rate: float | None = None,
     batch_size: int | None = None,
-    mirror: bool = True,
+    mirror: bool | None = None,
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     dtype: DTypeLike | None = None,
@@ -43,12 +44,14 @@ def finetune(
         data: A dataset, as `evaluate` takes it. Without a split or `val`, a tenth is held out.
         size: The height and width to train at. By default, those of the file.
         freeze: Patterns of layer names, or "before:BLOB".
-        mirror: Whether to mirror photos at random. A classifier's never are.
+        mirror: Whether to mirror photos at random. By default only an upscaler's are, since a
+            class may be the mirror image of another. A classifier's never are.
         checkpoints: A folder from which the same call resumes.
         dtype: The type to compute in, such as `jnp.bfloat16`. By default, the net's own.
         teacher: The net that this one was pruned from. Its outputs are then matched too.
 
-    >>> finetune(net, "digits", epochs=1).metadata["labels"][:3]
+    >>> described = jaxnn.tasks.describe(net, norm=1 / 255)
+    >>> finetune(described, "digits", epochs=1).metadata["labels"][:3]
     ('0', '1', '2')
     """
     require(
@@ -59,20 +62,32 @@ def finetune(
     validation = None if val is None else Path(val)
     chosen = dtype_of(net if dtype is None else net.with_dtype(dtype))
     settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed, chosen)
-    plan = plan_for(Predictor(net, size=size), Path(data), settings)
+    plan = plan_for(trainable(net, size, Path(data), settings), Path(data), settings)
     if teacher:
         plan = plan.taught_by(
-            teacher, plan_for(Predictor(teacher, size=size), Path(data), settings)
+            teacher, plan_for(trainable(teacher, size, Path(data), settings), Path(data), settings)
         )
     return plan.train(settings, checkpoints)
 
 
+def trainable(
+    net: Net, size: Sequence[int] | str | None, data: Path, settings: Settings
+) -> Predictor:
+    """For the net with all that training needs in its description."""
+    settings.frozen(net)  # A wrong name is refused before the data are read.
+    _check_task(Predictor(net, size=size))
+    return Predictor(settled(net, size, data), size=size)
+
+
 def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:
-    settings.frozen(predictor.net)  # A wrong name is refused before the data are read.
+    _check_task(predictor)
+    return _PLANS[predictor.reading().task](predictor, data, settings)
+
+
+def _check_task(predictor: Predictor) -> None:
     reading = predictor.reading()
     if reading.task not in _PLANS or (reading.decode and reading.decoder not in detector.DECODERS):
         raise Error(
             f"{predictor.net.graph.source}: jaxnn fine-tunes classifiers, YOLOv5, v8 and 11 "
             f"detectors, semantic segmenters and upscalers, but its task is {reading}: {OWN_LOSS}"
         )
-    return _PLANS[reading.task](predictor, data, settings)

@@ -23,18 +23,11 @@ from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
 from jaxnn.tasks.finetuning.augmentation import Mosaics
-from jaxnn.tasks.finetuning.plan import (
-    MIRRORED,
-    OWN_LOSS,
-    Defaults,
-    Objective,
-    Plan,
-    Settings,
-    fixed_size,
-)
+from jaxnn.tasks.finetuning.plan import OWN_LOSS, Defaults, Objective, Plan, Settings, fixed_size
 from jaxnn.tasks.matching import find_class
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.readings import anchors
 
 DECODERS = "yolov5", "yolov8"
 _DEFAULTS = Defaults(epochs=20, least_steps=300, rate=8e-3, batch_size=8)
@@ -45,6 +38,8 @@ _FADING = 0.6, 0.2
 
 def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     net, reading, how = predictor.net, predictor.reading(), fixed_size(predictor)
+    if reading.assumed_anchors:
+        raise Error(f"{net.graph.source}: {anchors.request(reading.assumed_anchors)}")
     size = how.size or ()
     blank = np.asarray(how.normalize(np.zeros((*size, 3), np.uint8)))
     with _trainable(net):
@@ -67,7 +62,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     labels = [boxes.classes for _, boxes in training.examples]
     canvas = _canvas(trained, training, how, head.levels[-1].stride)
     most = min(2 * max(map(len, labels)) + 8, _MOST_BOXES)
-    sampler = Mosaics(size[::-1], canvas[::-1], most, settings.mirror, mosaic=True)
+    sampler = Mosaics(size[::-1], canvas[::-1], most, bool(settings.mirror), mosaic=True)
     kept = [name for name, old in zip(training.names, sources) if old is not None]
     notes = [f"the head keeps what it knows of {quoted(kept)}"] if kept else []
     if not known:
@@ -85,7 +80,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         defaults=_DEFAULTS,
         frozen=_stem(trained, blank),
         heads=[level.classes for level in head.levels if level.boxes],
-        notes=notes + [MIRRORED] * settings.mirror,
+        notes=notes,
     )
 
 

@@ -29,7 +29,6 @@ from jaxnn.variables.kinds import ActivationScale, Selection
 
 DIGEST_LENGTH = 16
 OWN_LOSS = "to train it with a loss of your own, use net.cut(...) and jaxnn.fit"
-MIRRORED = "photos are mirrored at random: if left and right matter, pass --no-mirror"
 _TEACHERS_WEIGHT = 4
 _HEAD_RATE = 5
 """A head has the furthest to go, and so takes longer steps."""
@@ -44,7 +43,7 @@ class Settings:
     freeze: list[str] | None = None
     rate: float | None = None
     batch_size: int | None = None
-    mirror: bool = True
+    mirror: bool | None = None
     seed: int = 0
     dtype: Any = None
 
@@ -138,8 +137,10 @@ class Plan:
             return replace(batches, sampler=sampler, seed=(settings.seed, epoch))
 
         options = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
-        unusual = ["no mirror"] * (not settings.mirror) + [settings.dtype] * (
-            settings.dtype is not None
+        unusual = (
+            ["no mirror"] * (settings.mirror is False)
+            + ["mirror"] * bool(settings.mirror)
+            + [settings.dtype] * (settings.dtype is not None)
         )
         run = self._digest((*options, settings.seed, *unusual, *["taught"] * bool(self.teacher)))
         validation = Batches(self.validation.examples, self.sampler, size)

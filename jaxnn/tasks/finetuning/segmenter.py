@@ -26,15 +26,7 @@ from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import placed, recolored
-from jaxnn.tasks.finetuning.plan import (
-    MIRRORED,
-    OWN_LOSS,
-    Defaults,
-    Objective,
-    Plan,
-    Settings,
-    fixed_size,
-)
+from jaxnn.tasks.finetuning.plan import OWN_LOSS, Defaults, Objective, Plan, Settings, fixed_size
 from jaxnn.tasks.matching import find_class
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.readings.reading import as_image
@@ -67,11 +59,11 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         preprocessing=how,
         training=training,
         validation=validation,
-        sampler=partial(_samples, (how.size or ())[::-1], settings.mirror),
+        sampler=partial(_samples, (how.size or ())[::-1], bool(settings.mirror)),
         loss=Objective(how.normalize, partial(_loss, bool(0 <= y.min() <= y.max() <= 1))),
         defaults=_DEFAULTS,
         heads=layers if notes else (),
-        notes=notes + [MIRRORED] * settings.mirror,
+        notes=notes,
     )
 
 

@@ -16,7 +16,7 @@ from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets.dataset import Example
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import upscaling
-from jaxnn.tasks.finetuning.plan import MIRRORED, Defaults, Objective, Plan, Settings
+from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings.reading import as_image
@@ -38,10 +38,9 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         preprocessing=how,
         training=training,
         validation=validation,
-        sampler=partial(_samples, size, tiling, settings.mirror),
+        sampler=partial(_samples, size, tiling, settings.mirror is not False),
         loss=Objective(how.normalize, partial(_loss, how, residual)),
         defaults=_DEFAULTS,
-        notes=[MIRRORED] * settings.mirror,
     )
 
 

@@ -3,19 +3,20 @@
 Each module has `readings`, which gives all of its kind that fit the evidence.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxnn.core import Graph
 from jaxnn.errors import Error, quoted
-from jaxnn.loaders.description import Assumed
 from jaxnn.tasks.readings import anchored, decoded, faces, plain, raw, selected
 from jaxnn.tasks.readings.reading import Evidence, Outputs, Reading, Size
 
-TASKS = "classify", "detect", "pose", "segment", "obb", "semantic", "image", "arrays"
+TASKS = "classify", "detect", "pose", "segment", "obb", "embed", "semantic", "image", "arrays"
 DECODERS = (
     *("yolov5", "yolov8", "yolo-end-to-end", "yolox", "yolo-fastest-v2", "fastestdet"),
     *("nanodet", "nanodet-plus", "ssd", "blazeface", "ultraface", "retinaface"),
-    *("movenet", "landmarks"),
+    *("yolov5-face", "movenet", "landmarks"),
 )
 
 
@@ -24,16 +25,27 @@ def check_task(asked: str | None) -> None:
         raise Error(f"the task must be one of {quoted([*TASKS, *DECODERS], 30)}, not {asked!r}")
 
 
-def read(graph: Graph, outputs: Outputs, size: Size, asked: str | None) -> Reading:
-    """`asked` is a task or a decoder."""
-    check_task(asked := None if isinstance(asked, Assumed) else asked)
+def read(
+    graph: Graph,
+    outputs: Outputs,
+    size: Size,
+    asked: str | None,
+    run: Callable[[np.ndarray], Outputs] | None = None,
+) -> Reading:
+    """`asked` is a task or a decoder. `run` gives the outputs for another photo."""
+    check_task(asked)
     if asked == "arrays":
         return Reading("arrays", "that was asked for")
-    evidence, shapes = Evidence(graph, outputs, size), " and ".join(str(y.shape) for y in outputs)
+    evidence = Evidence(graph, outputs, size, run)
     found = list(selected.readings(evidence))
     if not found and all(y.size and np.isfinite(y).all() for y in outputs):
         kinds = decoded, raw, anchored, faces, plain
         found = [each for kind in kinds for each in kind.readings(evidence)]
+    return choose(found, outputs, asked)
+
+
+def choose(found: list[Reading], outputs: Outputs, asked: str | None) -> Reading:
+    shapes = " and ".join(str(y.shape) for y in outputs)
     if not found and not asked:
         return Reading("arrays", f"no decoder fits the outputs {shapes}")
     if not (fitting := [each for each in found if asked in (None, each.task, each.decoder)]):

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from jaxnn.tasks.preprocessing import RAW
+from jaxnn.tasks.readings.anchored import FACE_POINTS
 from jaxnn.tasks.readings.reading import (
+    ULTRALYTICS,
     Candidates,
     Evidence,
     Outputs,
@@ -18,8 +23,10 @@ from jaxnn.tasks.readings.reading import (
     follows,
     in_pixels,
     strides_of,
+    sure,
 )
 
+YOLOX: Any = {"takes": RAW.in_order("bgr"), "threshold": 0.3}
 _USUAL_PROTOTYPES = 32
 
 
@@ -44,8 +51,8 @@ class _Table:
         )
         if self.task == "pose":
             points = rows[:, end:].reshape(len(rows), -1, self.per_point)
-            scores = points[..., 2:] if self.per_point == 3 else np.ones_like(points[..., :1])
-            found.keypoints = np.concatenate([in_pixels(points[..., :2], size), scores], -1)
+            found.keypoints = sure(in_pixels(points[..., :2], size))
+            found.keypoints[..., 2 : self.per_point] = points[..., 2:]
         elif self.task == "obb":
             found.angles = rows[:, end]
         elif self.task == "segment":
@@ -56,7 +63,14 @@ class _Table:
     def reading(self, decoder: str, more: str = "", *, likely: bool = True) -> Reading:
         objectness = ", an objectness" if self.first_class > 4 else ""
         why = f"each anchor has a box{objectness} and {counted(self.classes)}{more}"
-        return Reading(self.task, why, decoder, self, self.classes, likely=likely)
+        family = YOLOX if decoder == "yolox" else ULTRALYTICS
+        return Reading(self.task, why, decoder, self, self.classes, likely=likely, **family)
+
+
+def _faces(table: _Table, outputs: Outputs, size: Size) -> Candidates:
+    """YOLOv5-face's table, which has its class after its landmarks."""
+    axis, order = int(not table.by_column), np.r_[:5, FACE_POINTS.stop, FACE_POINTS]
+    return table([outputs[0].take(order, axis)], size)
 
 
 def prototypes(y: np.ndarray, count: int, size: Size) -> np.ndarray:
@@ -94,6 +108,11 @@ def readings(evidence: Evidence) -> Iterator[Reading]:
             yield from _tasks(evidence, rows, plain, "yolov8")
 
 
+def _are_scores(y: np.ndarray) -> bool:
+    """Integers may round a probability a little out of its range."""
+    return bool(abs(y - 0.5).max() < 0.6)
+
+
 def _tasks(evidence: Evidence, rows: np.ndarray, table: _Table, decoder: str) -> Iterator[Reading]:
     first, width = table.first_class, rows.shape[1]
     if masks := [y for y in evidence.outputs if y.ndim == 3]:
@@ -101,6 +120,13 @@ def _tasks(evidence: Evidence, rows: np.ndarray, table: _Table, decoder: str) ->
         if count < width - first:
             table = replace(table, task="segment", classes=width - first - count)
             yield table.reading(decoder, f", and there are {count} prototype masks")
+        return
+    if (first, width) == (FACE_POINTS.start, FACE_POINTS.stop + 1) and all(
+        follows(column, rows[:, n % 2]) for n, column in enumerate(rows[:, FACE_POINTS].T)
+    ):
+        table = replace(table, task="pose", classes=1, per_point=2)
+        found = table.reading("yolov5-face", ", after five landmarks")
+        yield replace(found, decode=partial(_faces, table))
         return
     for start in range(first + 1, width - 1):
         if follows(rows[:, start], rows[:, 0]) and follows(rows[:, start + 1], rows[:, 1]):
@@ -111,6 +137,8 @@ def _tasks(evidence: Evidence, rows: np.ndarray, table: _Table, decoder: str) ->
                 return
     may_turn = first == 4 and width > 5
     has_angle = may_turn and evidence.has_heads(width - 5, 1)
+    if not _are_scores(rows[:, first : width - may_turn]):
+        return
     yield replace(table, classes=width - first).reading(decoder, likely=not has_angle)
     if may_turn:
         # Without a layer for the classes or for the angle, the graph does not tell which it is.

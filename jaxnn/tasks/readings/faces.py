@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from jaxnn import heads
 from jaxnn.errors import Error
+from jaxnn.tasks.preprocessing import RAW, SIGNED, Scaling
 from jaxnn.tasks.readings.anchored import boxes_and_scores, has_corners, with_head
 from jaxnn.tasks.readings.reading import (
     Candidates,
@@ -21,6 +23,7 @@ from jaxnn.tasks.readings.reading import (
     grid,
     in_pixels,
     sigmoid,
+    sure,
 )
 
 _ULTRAFACE_SIDES = {8: (10, 16, 24), 16: (32, 48), 32: (64, 96), 64: (128, 192, 256)}
@@ -28,6 +31,7 @@ _ULTRAFACE_VARIANCES = 0.1, 0.2
 _RETINAFACE_SIDES = {8: (32, 16), 16: (128, 64), 32: (512, 256)}
 _RETINAFACE_DEPTHS = 4, 8, 20
 """Of the scores, the boxes and the landmarks of a cell's two anchors."""
+_MTCNN = Scaling((127.5,), (1 / 128,))
 _MESH_POINTS = 468, 478
 _FEWEST_LANDMARKS = 5
 
@@ -39,29 +43,28 @@ def readings(evidence: Evidence) -> Iterator[Reading]:
         if [y.ndim for y in outputs] == [2, 2]:
             (decode := partial(with_head, heads.blazeface))(outputs, size)
             why = "it has BlazeFace's anchors"
-            yield Reading("detect", why, "blazeface", decode, 1, "weighted", threshold=0.5)
+            yield Reading("detect", why, "blazeface", decode, 1, "weighted", takes=SIGNED)
     pair = boxes_and_scores(outputs)
     if pair and len(pair[0]) == len(_ultraface_anchors(size)) and not has_corners(pair[0]):
         why, classes = "it has UltraFace's anchors", pair[1].shape[1] - 1
-        yield Reading(
-            "detect", why, "ultraface", _ultraface, classes, letterbox=False, threshold=0.7
-        )
+        found = Reading("detect", why, "ultraface", _ultraface, classes, letterbox=False)
+        yield replace(found, threshold=0.7, takes=Scaling((127.0,), (1 / 128,)))
     expected = [
         (n, *grid(size, stride)) for stride in _RETINAFACE_SIDES for n in _RETINAFACE_DEPTHS
     ]
     if sorted(shapes) == sorted(expected):
         why = "it has RetinaFace's scores, boxes and landmarks for each stride"
-        yield Reading("pose", why, "retinaface", _retinaface, 1, threshold=0.8)
+        yield Reading("pose", why, "retinaface", _retinaface, 1, threshold=0.8, takes=RAW)
 
     if shapes == [(1, 17, 3)] and are_probabilities(outputs[0]):
         why = "it gives 17 points with a score each"
-        yield Reading("pose", why, "movenet", _movenet, 1, None, threshold=0.2)
+        yield Reading("pose", why, "movenet", _movenet, 1, None, threshold=0.2, takes=RAW)
     elif len(sizes) == 2 and sizes[0] == 1 and sizes[1] / 3 in _MESH_POINTS:
         why = f"it gives the {sizes[1] // 3} points of a face mesh, and a score"
         yield Reading("pose", why, "landmarks", _mesh, 1, None, letterbox=False)
     elif sizes == [2, 4, 10]:
         why = "it gives MTCNN's score, box and five points"
-        yield Reading("pose", why, "landmarks", _mtcnn, 1, None, letterbox=False)
+        yield Reading("pose", why, "landmarks", _mtcnn, 1, None, letterbox=False, takes=_MTCNN)
     elif shapes == [(sizes[0],)] and sizes[0] % 2 == 0 and sizes[0] >= 2 * _FEWEST_LANDMARKS:
         y, why = outputs[0], f"it gives the x and y of {sizes[0] // 2} points"
         # Logits are not confined like this, and probabilities are mostly near 0.
@@ -73,14 +76,15 @@ def _ultraface_anchors(size: Size) -> np.ndarray:
     """Rows of x, y and a side."""
     levels = []
     for stride, sides in _ULTRAFACE_SIDES.items():
-        centers = (cells(grid(size, stride)).repeat(len(sides), 0) + 0.5) * stride
+        shape = grid(size, stride)  # Its cells share the input evenly, whatever the stride.
+        centers = (cells(shape).repeat(len(sides), 0) + 0.5) * np.divide(size, shape)[::-1]
         levels.append(np.column_stack([centers, np.resize(sides, len(centers))]))
     return np.concatenate(levels)
 
 
 def _ultraface(outputs: Outputs, size: Size) -> Candidates:
     (deltas, scores), anchors = boxes_and_scores(outputs), _ultraface_anchors(size)
-    centers, sides = anchors[:, :2].clip(max=size[::-1]), np.minimum(anchors[:, 2:], size[::-1])
+    centers, sides = anchors[:, :2], np.minimum(anchors[:, 2:], size[::-1])
     shift, growth = _ULTRAFACE_VARIANCES
     extents = sides * np.exp((growth * deltas[:, 2:]).clip(max=20))
     return Candidates(corners(centers + shift * deltas[:, :2] * sides, extents), scores[:, 1:])
@@ -95,12 +99,8 @@ def _retinaface(outputs: Outputs, size: Size) -> Candidates:
         side, deltas = np.resize(sides, (len(centers), 1)), deltas.reshape(-1, 4)
         boxes = corners(centers + side * deltas[:, :2], side * np.exp(deltas[:, 2:].clip(max=20)))
         points = centers[:, None] + side[:, None] * points.reshape(-1, 5, 2)
-        levels.append((boxes, scores[:, 2:].reshape(-1, 1), _sure(points)))
+        levels.append((boxes, scores[:, 2:].reshape(-1, 1), sure(points)))
     return Candidates(*map(np.concatenate, zip(*levels)))
-
-
-def _sure(points: np.ndarray) -> np.ndarray:
-    return np.concatenate([points, np.ones_like(points[..., :1])], -1)
 
 
 def _one(points: np.ndarray, score: float, box: np.ndarray | None = None) -> Candidates:
@@ -116,14 +116,14 @@ def _movenet(outputs: Outputs, size: Size) -> Candidates:
 
 def _mesh(outputs: Outputs, _: Size) -> Candidates:
     logit, points = sorted(outputs, key=np.size)
-    return _one(_sure(points.reshape(-1, 3)[:, :2]), sigmoid(logit).item())
+    return _one(sure(points.reshape(-1, 3)[:, :2]), sigmoid(logit).item())
 
 
 def _mtcnn(outputs: Outputs, size: Size) -> Candidates:
     scores, shifts, points = (y.ravel() for y in sorted(outputs, key=np.size))
     box = np.add(shifts, (0, 0, 1, 1)) * np.tile(size[::-1], 2)
-    return _one(_sure(points.reshape(2, -1).T * size[::-1]), scores[1], box)
+    return _one(sure(points.reshape(2, -1).T * size[::-1]), scores[1], box)
 
 
 def _points(outputs: Outputs, size: Size) -> Candidates:
-    return _one(_sure(in_pixels(outputs[0].reshape(-1, 2), size)), 1)
+    return _one(sure(in_pixels(outputs[0].reshape(-1, 2), size)), 1)

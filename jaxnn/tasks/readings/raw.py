@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from jaxnn.tasks.readings.decoded import has_places, prototypes
+from jaxnn.tasks.readings.anchored import NANODET
+from jaxnn.tasks.readings.decoded import YOLOX, has_places, prototypes
 from jaxnn.tasks.readings.reading import (
     STRIDES,
+    ULTRALYTICS,
     Candidates,
     Evidence,
     Outputs,
@@ -36,17 +38,17 @@ def readings(evidence: Evidence) -> Iterator[Reading]:
     if (classes := width - _YOLO_BINS) > 0 and (found := _yolov8_task(more)):
         why = f"each anchor has {_YOLO_BINS} bins and {counted(classes)}{found[1]}"
         decode, likely = partial(_yolov8, task=found[0]), evidence.has_heads(_YOLO_BINS, classes)
-        yield Reading(found[0], why, "yolov8", decode, classes, likely=likely)
+        yield Reading(found[0], why, "yolov8", decode, classes, likely=likely, **ULTRALYTICS)
     if not more and are_probabilities(rows[:, 4:]):
         why = f"each anchor has a raw box, an objectness and {counted(width - 5)}"
         likely = evidence.has_heads(4, 1, width - 5)
-        yield Reading("detect", why, "yolox", _yolox, width - 5, likely=likely)
+        yield Reading("detect", why, "yolox", _yolox, width - 5, likely=likely, **YOLOX)
     if not more and (classes := width - _NANODET_BINS) > 0:
         why = f"each anchor has {counted(classes)} and {_NANODET_BINS} bins"
         decode = partial(_nanodet_plus, logits=not are_probabilities(rows[:, :classes]))
         # Three grids of three times a number may as well be those of YOLOv5.
         likely = evidence.has_heads(width) and (len(evidence.outputs) != 3 or width % 3 > 0)
-        yield Reading("detect", why, "nanodet-plus", decode, classes, likely=likely)
+        yield Reading("detect", why, "nanodet-plus", decode, classes, likely=likely, **NANODET)
 
 
 def _parts(outputs: Outputs, size: Size) -> list[np.ndarray]:
@@ -54,7 +56,8 @@ def _parts(outputs: Outputs, size: Size) -> list[np.ndarray]:
     for strides in STRIDES:
         if levels := maps_of(outputs, size, strides):
             return [np.concatenate([y.reshape(-1, y.shape[-1]) for y in levels])]
-    tables = [y for y in outputs if y.ndim == 2 and strides_of(size, len(y))]
+    turned = (y if strides_of(size, len(y)) else y.T for y in outputs if y.ndim == 2)
+    tables = [y for y in turned if strides_of(size, len(y))]
     others = [y for y in outputs if y.ndim == 3]
     fits = tables and len(tables) + len(others) == len(outputs)
     return [*sorted(tables, key=lambda y: -y.shape[1]), *others] if fits else []

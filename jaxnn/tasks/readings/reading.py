@@ -13,10 +13,14 @@ from jaxnn import image
 from jaxnn.core import Graph
 from jaxnn.passes.head import heads
 from jaxnn.passes.head.sizes import features
+from jaxnn.tasks.preprocessing import UNIT, Scaling
 
 Outputs = Sequence[np.ndarray]
 Size = tuple[int, ...]
+Sizes = tuple[tuple[tuple[float, ...], ...], ...]
+"""For each stride from the finest, the width and the height of each anchor, in pixels."""
 STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32)
+ULTRALYTICS: Any = {"takes": UNIT, "threshold": 0.25}
 _FEW_PIXELS = 8
 
 
@@ -34,6 +38,8 @@ class Candidates:
     coefficients: np.ndarray | None = None
     prototypes: np.ndarray | None = None
     """`(h, w, coefficients)`."""
+    anchors: np.ndarray | None = None
+    """`(n, 2)`: the width and the height of each one's anchor, where the file does not hold it."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,14 @@ class Reading:
     suppression: Literal["nms", "weighted"] | None = "nms"
     letterbox: bool = True
     first_class: int = 0
-    threshold: float = 0.35
-    """The lowest score to show."""
+    threshold: float = 0.5
+    """The lowest score to show, as in the family's own demo."""
+    takes: Scaling | None = None
+    """What the family is trained on, if all of it agrees."""
+    assumed_anchors: Sizes = ()
+    """Those that `decode` uses without having been told, which a photo must confirm."""
+    most_boxes: int | None = None
+    """For a model that picks its own boxes, how many it can give."""
     is_residual: bool = False
     """Whether an upscaler gives only what to add to its input."""
     likely: bool = True
@@ -69,6 +81,8 @@ class Evidence:
     outputs: Outputs
     """Those of one sample, which is best a blank image."""
     size: Size
+    run: Callable[[np.ndarray], Outputs] | None = None
+    """From another photo of that size to its outputs."""
 
     @cached_property
     def widths(self) -> Counter[int]:
@@ -117,6 +131,11 @@ def corners(center: np.ndarray, extent: np.ndarray) -> np.ndarray:
     return np.concatenate([center - extent / 2, center + extent / 2], -1)
 
 
+def sure(points: np.ndarray) -> np.ndarray:
+    """With a score of 1 after each x and y."""
+    return np.concatenate([points, np.ones_like(points[..., :1])], -1)
+
+
 def in_pixels(points: np.ndarray, size: Size) -> np.ndarray:
     """Candidates cover the whole input, so their range tells pixels from fractions of it."""
     is_fraction = abs(points[..., :2]).max(initial=0) < _FEW_PIXELS
@@ -131,9 +150,9 @@ def is_softmax(y: np.ndarray) -> bool:
     return are_probabilities(y) and np.allclose(y.sum(-1), 1, atol=0.02)
 
 
-def follows(values: np.ndarray, places: np.ndarray) -> bool:
+def follows(values: np.ndarray, places: np.ndarray, least: float = 0.8) -> bool:
     """Whether a column is a coordinate, which grows with the place of its anchor."""
-    return bool(np.ptp(values) and np.ptp(places) and np.corrcoef(values, places)[0, 1] > 0.8)
+    return bool(np.ptp(values) and np.ptp(places) and np.corrcoef(values, places)[0, 1] > least)
 
 
 def counted(classes: int) -> str:

@@ -9,9 +9,19 @@ import numpy as np
 from jaxnn.ops.ncnn.detection import DetectionOutput, Detector
 from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
 from jaxnn.ops.tflite.reduction import TOPK_V2
-from jaxnn.tasks.readings.reading import Candidates, Evidence, Outputs, Reading, Size, in_pixels
+from jaxnn.tasks.readings.reading import (
+    ULTRALYTICS,
+    Candidates,
+    Evidence,
+    Outputs,
+    Reading,
+    Size,
+    in_pixels,
+)
 
 _MOST_CLASSES = 2**16
+_FOR_METRICS = 0.1
+"""A layer's own threshold below this was set for measuring mAP, and an app applies another."""
 
 
 def readings(evidence: Evidence) -> Iterator[Reading]:
@@ -20,22 +30,27 @@ def readings(evidence: Evidence) -> Iterator[Reading]:
         if not node.outputs or not set(node.outputs) <= set(graph.outputs):
             continue
         op, places = node.op, list(map(graph.outputs.index, node.outputs))
-        # The layer has a threshold of its own.
-        base = Reading(
-            "detect", f"it ends in {op.kind}", suppression=None, letterbox=False, threshold=0
-        )
+        base = Reading("detect", f"it ends in {op.kind}", suppression=None, letterbox=False)
         if isinstance(op, Detector):
             is_ssd = isinstance(op, DetectionOutput)
             classes = max(op.num_class - is_ssd, 0) or None
             decode, name = partial(_ncnn, place=places[0]), "ssd" if is_ssd else None
-            yield replace(base, decoder=name, decode=decode, classes=classes, first_class=1)
+            base = replace(base, decoder=name, decode=decode, classes=classes, first_class=1)
+            rows = len(evidence.outputs[places[0]])
+            yield _limited(base, op.confidence_threshold, 0.5 if is_ssd else 0.25, rows)
         elif isinstance(op, TFLite_Detection_PostProcess):
             decode = partial(_tflite, places=places)
-            yield replace(base, decoder="ssd", decode=decode, classes=op.num_classes)
+            base = replace(base, decoder="ssd", decode=decode, classes=op.num_classes)
+            yield _limited(base, op.nms_score_threshold, 0.5, op.max_detections)
     sorts = any(isinstance(node.op, TOPK_V2) for node in graph.nodes)
     if sorts and not others and table.shape[1:] == (6,):
         why = "it picks its best rows of six itself"
-        yield Reading("detect", why, "yolo-end-to-end", _end_to_end, suppression=None)
+        found = Reading("detect", why, "yolo-end-to-end", _end_to_end, **ULTRALYTICS)
+        yield replace(found, suppression=None, most_boxes=len(table))
+
+
+def _limited(reading: Reading, own: float, usual: float, rows: int) -> Reading:
+    return replace(reading, threshold=own if own >= _FOR_METRICS else usual, most_boxes=rows)
 
 
 def _rows(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> Candidates:

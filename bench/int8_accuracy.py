@@ -76,7 +76,7 @@ def compare(name: str, folder: Path) -> None:
     variants = {
         "float": lambda: net,
         "calibrated": lambda: calibrated,
-        "distilled": lambda: jaxnn.int8.distill(calibrated, net, unlabelled),
+        "distilled": lambda: jaxnn.distill(calibrated, net, unlabelled),
         "trained": lambda: train(calibrated, norm, 5e-4, INT8_STEPS, seed=1),
         "float, trained as long": lambda: train(net, norm, 5e-4, INT8_STEPS, seed=1),
     }

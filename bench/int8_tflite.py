@@ -74,7 +74,7 @@ def compare(name: str, folder: Path) -> None:
     samples = inputs(name, net := jaxnn.load(paths["float"]), IMAGES[:DISTILLATION_IMAGES])
     by_the_peer(paths["float"], samples[:CALIBRATION_IMAGES], paths["peer"])
     jaxnn.save(int8 := jaxnn.quantize(net, samples[:CALIBRATION_IMAGES]), paths["calibrated"])
-    jaxnn.save(jaxnn.int8.distill(int8, net, list(samples)), paths["distilled"])
+    jaxnn.save(jaxnn.distill(int8, net, list(samples)), paths["distilled"])
     (pixels, labels), expected = fashion.read("t10k"), None
     for variant, path in paths.items():
         run = runtime_function(path)

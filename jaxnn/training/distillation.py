@@ -21,6 +21,7 @@ from jaxnn.training.optimizer import relative_adam
 from jaxnn.variables.kinds import ActivationScale
 
 BATCH_SIZE, STEPS, RATE = 8, 600, 3e-3
+_INT8_RATE = 5e-5
 STUDENT = nnx.All(nnx.PathContains("student"), (nnx.Param, ActivationScale))
 _ROUNDS = 5
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
@@ -73,27 +74,31 @@ def distill(
     *,
     steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
-    rate: float = RATE,
+    rate: float | None = None,
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Net:
-    """A new net, tuned to give the teacher's outputs. It wins back what `prune` costs.
+    """A new net, tuned to give the teacher's outputs. It wins back what `prune` or int8 costs.
 
     It compares logits, and the inputs of a detection layer. Every eighth sample is held out, and
     the result is the net that does best on those, which may be `net` as it was. Of a net with
-    LoRA, only the adapters train.
+    LoRA, only the adapters train. Of an int8 net for ncnn, the activation scales do too.
 
     Args:
         teacher: The net that it was made from.
         samples: Inputs of one size. A sequence is read as needed, and another iterable into memory.
-        rate: The size of a step, as a fraction of the size of a layer's weights.
+        rate: The size of a step, as a fraction of the size of a layer's weights. By default,
+            5e-5 for a net with integer weights, and 3e-3 for any other.
         checkpoints: A folder from which the same call resumes.
 
     >>> jaxnn.distill(jaxnn.prune(net, xs), net, xs, steps=1, progress=False).outputs
     ('prob',)
     """
     graph = net.graph
+    if rate is None:
+        is_rounded = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
+        rate = _INT8_RATE if is_rounded else RATE
     student = derive(net, smooth_part(graph))
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
     teacher = derive(teacher, smooth_part(teacher.graph))

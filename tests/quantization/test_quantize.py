@@ -173,7 +173,7 @@ def clipping(net, xs):
 def test_distilling_lowers_the_error_on_other_images(digits, tmp_path):
     net, xs, _ = digits
     int8 = clipping(net, xs)
-    tuned = jaxnn.int8.distill(int8, net, xs[:200], steps=100)
+    tuned = jaxnn.distill(int8, net, xs[:200], steps=100)
     before, after, expected = (jax.vmap(n.without_softmax())(xs[200:]) for n in (int8, tuned, net))
     assert np.mean((after - expected) ** 2) < np.mean((before - expected) ** 2) / 2
     assert terms(tuned) == terms(int8)
@@ -187,12 +187,12 @@ def test_a_detector_is_distilled_before_its_detection_layer(tmp_path):
         "YoloDetectionOutput y 1 1 a y 0=3 1=1 4=1.0,2.0",
     )
     int8 = clipping(net, SAMPLES / 2)
-    tuned = jaxnn.int8.distill(int8, net, iter(SAMPLES), steps=100, rate=3e-3)
+    tuned = jaxnn.distill(int8, net, iter(SAMPLES), steps=100, rate=3e-3)
     before, after, expected = (n.cut("a")(SAMPLES[7]) for n in (int8, tuned, net))
     assert np.mean((after - expected) ** 2) < np.mean((before - expected) ** 2) / 2
     assert tuned.outputs == ("y",)
     with pytest.raises(jaxnn.Error, match="one shape"):
-        jaxnn.int8.distill(int8, net, [SAMPLES[0], SAMPLES[0, :, :4]])
+        jaxnn.distill(int8, net, [SAMPLES[0], SAMPLES[0, :, :4]])
 
 
 def test_an_int8_net_learns_a_new_head_and_its_scales_only_when_asked(digits, tmp_path):

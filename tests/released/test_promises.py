@@ -24,7 +24,7 @@ def saved(release, tmp_path):
     return shutil.copytree(release, tmp_path / "saved")
 
 
-NEW_DEFAULTS = {("jaxnn.quantize", "method"): "'auto'"}
+NEW_DEFAULTS = {("jaxnn.quantize", "method"): "'auto'", ("jaxnn.int8.distill", "rate"): "None"}
 """Changed on purpose. The old value is still taken."""
 
 

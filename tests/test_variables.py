@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import re
 import weakref
 
 import jax
@@ -113,6 +114,32 @@ def test_lora_trains_only_adapters_and_merges_into_the_files_layers(folded):
         change = merged.weights[layer]["weight"][...] - own["weight"][...]
         assert np.linalg.matrix_rank(change.reshape(-1, change.shape[-1]), 1e-5) in (1, 2)
     assert_saves(adapted, xs, path)
+
+
+@pytest.mark.parametrize("name", ["a.param", "a.tflite"])
+def test_a_small_adapter_runs_beside_its_kernel(name, tmp_path):
+    lines = [
+        "Input x 0 1 x 0=5 1=5 2=12",
+        "Convolution conv 1 1 x a 0=80 1=3 3=2 4=1 5=1 6=8640 9=1",
+        "Reshape rows 1 1 a b 0=240 1=3",
+        "Gemm gemm 1 1 b c 3=1 5=1 6=1 8=24 9=240 10=4",
+        "InnerProduct dense 1 1 c y 0=28 1=1 2=672 9=1",
+    ]
+    jaxnn.save(jaxnn.load(write_model(tmp_path, *lines), seed=0), path := tmp_path / name)
+    graph, adapters, rest = nnx.split(jaxnn.load(path).with_lora(rank=1), nnx.LoRAParam, ...)
+    adapters = jax.tree.map(lambda x: x + normal(*x.shape) / 9, adapters)
+    x = normal(*nnx.merge(graph, adapters, rest).input_shapes[0])
+
+    def total(adapters, step=lambda net: net):
+        return jnp.square(step(nnx.merge(graph, adapters, rest))(x)).sum()
+
+    gradient = jax.jit(jax.value_and_grad(total), static_argnums=1)
+    jax.tree.map(assert_close, gradient(adapters), gradient(adapters, jaxnn.Net.merged))
+    net = nnx.merge(graph, adapters, rest)
+    assert_close(net.step(net.initial_state(), x)[1], net.merged()(x))
+    products = re.findall(r"f32\[([\d,]+)\] = dot_general", str(gradient.trace(adapters).jaxpr))
+    assert products
+    assert {"108,80", "240,24", "24,28"}.isdisjoint(products)
 
 
 def test_a_derived_net_keeps_adapters_of_its_own(net):

@@ -19,15 +19,15 @@ from jax import Array
 from jax.extend.core import set_current_trace, take_current_trace
 
 from jaxnn import layers
-from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weights, rewrite, rules
+from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weights, rewrite
 from jaxnn.core.execution import execute, infer_shapes
 from jaxnn.errors import Error, require
-from jaxnn.layers.activation import clip
 from jaxnn.layers.batch_statistics import moments
 from jaxnn.ops.ncnn import convolution
 from jaxnn.ops.ncnn.normalization import BatchNorm
 from jaxnn.ops.tflite.convolution import CONV_2D, TRANSPOSE_CONV
 from jaxnn.passes.head import heads
+from jaxnn.variables.activations import separated
 from jaxnn.variables.kinds import Variables, value_of
 
 _EPS, _PREFIX = 1e-5, "norm_"
@@ -52,24 +52,12 @@ class _Normalization(Op):
         return self.activation(x), mean, var
 
 
-def _of_layer(op: convolution.Filter) -> tuple[Op, Op]:
-    return op.edited(activation_type=type(op.activation_type).NONE), _Normalization(
-        activation=op.activate
-    )
-
-
-def _of_operator(op: CONV_2D) -> tuple[Op, Op]:
-    def activation(x: Array) -> Array:
-        return clip(x, *op.bounds) if op.fused_activation_function else x
-
-    plain = replace(op, fused_activation_function=0)
-    return plain, _Normalization(needs=Layout.FILE, activation=activation)
-
-
-_separated: Callable[[Op], tuple[Op, Op] | None] = rules(
-    lambda _: None, {convolution.Filter: _of_layer, CONV_2D | TRANSPOSE_CONV: _of_operator}
-)
-"""A convolution without its activation, and a normalisation that ends in that."""
+def _separated(op: Op) -> tuple[Op, Op] | None:
+    """A convolution without its activation, and a normalisation that ends in that."""
+    if not isinstance(op, convolution.Filter | CONV_2D | TRANSPOSE_CONV):
+        return None
+    plain, activation = separated(op)
+    return plain, _Normalization(needs=op.needs or Layout.FILE, activation=activation)
 
 
 def is_put_back(own: Mapping[str, Any]) -> bool:

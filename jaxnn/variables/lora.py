@@ -81,5 +81,9 @@ def adapted(kernel: Array, name: str, own: Mapping[str, Any]) -> Array:
     """One of a layer's weights, with its adapter if it has one."""
     if _keys(name)[0] not in own:
         return kernel
-    a, b, scale = (value_of(own[key]) for key in _keys(name))
-    return kernel + matmul(a * scale, b).reshape(kernel.shape)
+    return kernel + matmul(*factors(name, own)).reshape(kernel.shape)
+
+
+def factors(kernel: str, own: Mapping[str, Any]) -> tuple[Array, Array]:
+    a, b, scale = (value_of(own[key]) for key in _keys(kernel))
+    return a * scale, b

@@ -1,28 +1,33 @@
 """From a graph and its variables to weights, and to results."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.core import Feeds, Graph, NetWeights, ties
+from jaxnn.core import Feeds, Graph, Model, NetWeights, ties
 from jaxnn.core import state as stateful
 from jaxnn.core.execution import execute, in_float32
 from jaxnn.core.modes import with_automatic_sharding
 from jaxnn.errors import Error
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.passes import caches
-from jaxnn.variables import batch_norm, lora
+from jaxnn.variables import batch_norm, lora, low_rank
 from jaxnn.variables.kinds import value_of
 
 Held = Mapping[str, Mapping[str, Any]]
 
 
 @standard_promotion()
-def weights_of(graph: Graph, variables: Held, *, folded: bool = True) -> NetWeights:
-    """The arrays of the file's own layers, which must still have the shapes that those need."""
+def weights_of(
+    graph: Graph, variables: Held, *, folded: bool = True, apart: Container[str] = ()
+) -> NetWeights:
+    """The arrays of the file's own layers, which must still have the shapes that those need.
+
+    Adapters are merged into them, bar those of the layers that are `apart`.
+    """
     weights: dict[str, Any] = {}
     owners = ties.owners(graph)
     for node in graph.every_node:
@@ -35,7 +40,8 @@ def weights_of(graph: Graph, variables: Held, *, folded: bool = True) -> NetWeig
                     f"the {spec.name} of {node} must have shape {held.shape}, "
                     f"but has been set to {jnp.shape(array)}"
                 )
-            array = lora.adapted(array, held.name, variables[layer])
+            if layer not in apart:
+                array = lora.adapted(array, held.name, variables[layer])
             array = ties.rearranged(array, held, spec) if tie else array
             weights.setdefault(node.name, {})[spec.name] = array
         if folded and batch_norm.is_put_back(own := variables.get(node.name, {})):
@@ -51,15 +57,18 @@ class Run:
     dtype: Any = None
     training: bool = False
 
-    def _weights(self, variables: Held) -> NetWeights:
-        weights = weights_of(self.graph, variables, folded=not self.training)
-        return self.graph.dialect.quantizer.tie_scales(self.graph, weights)
+    def _model(self, variables: Held) -> Model:
+        graph, apart = self.graph, low_rank.layers_of(self.graph, variables)
+        weights = weights_of(graph, variables, folded=not self.training, apart=apart)
+        weights = graph.dialect.quantizer.tie_scales(graph, weights)
+        with standard_promotion():
+            return low_rank.with_adapters(graph, weights, variables, apart)
 
     def forward(
         self, names: tuple[str, ...], variables: Held, feeds: Feeds
     ) -> tuple[list[Array], batch_norm.Statistics]:
         def run(variables: Held, feeds: Feeds) -> Any:
-            graph, weights = self.graph, self._weights(variables)
+            graph, weights = self._model(variables)
             if self.training:
                 return batch_norm.run(graph, weights, variables, feeds, names, self.dtype)
             return execute(graph, weights, feeds, names, self.dtype), {}
@@ -70,7 +79,7 @@ class Run:
     def step(self, variables: Held, state: Any, feeds: Feeds) -> tuple[Any, list[Array]]:
         def run(held: Any, feeds: Feeds) -> Any:
             step = caches.step if self.graph.caches else stateful.step
-            return step(self.graph, self._weights(held[0]), held[1], feeds, self.dtype)
+            return step(*self._model(held[0]), held[1], feeds, self.dtype)
 
         after, outputs = with_automatic_sharding(run, (variables, state), feeds)
         return after, in_float32(outputs, self.dtype)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from jaxnn.core import Builder, Graph, Names, Node, Source, Variable, rewrite
+from jaxnn.ops.tflite.declaration import Operator
 from jaxnn.ops.tflite.variables import Unassigned
 
 
@@ -13,6 +14,8 @@ def with_state(graph: Graph) -> Graph:
     state, names = list(graph.state), Names(v.name for v in graph.state)
 
     def explicit(builder: Builder, node: Node) -> Node:
+        if not isinstance(node.op, Operator):
+            return node
         op: Any = node.op
         pending, inputs, outputs = iter(node.inputs), [], list(node.outputs)
         for index, tensor in enumerate(op.operands):

@@ -40,7 +40,8 @@ def appended_to(model: bytes) -> dict[str, bytes]:
 
 def append(model: bytes, files: Mapping[str, bytes]) -> bytes:
     result = io.BytesIO(model)
-    with zipfile.ZipFile(result, "a") as archive:
+    result.seek(0, io.SEEK_END)  # The mode "a" would overwrite what looks like a zip in the model.
+    with zipfile.ZipFile(result, "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content)
     return result.getvalue()

@@ -34,7 +34,8 @@ def quantize(
         table: A file of ncnn2table's, instead of `samples`. What it leaves out stays in float.
         scheme: For TFLite, "dynamic" and "weights" leave the blobs in float, and need no samples.
             With "dynamic", the runtime rounds the input of a convolution or a dense layer itself.
-        io_type: For TFLite's scheme "int8", the type of the file's inputs and outputs.
+        io_type: For TFLite's scheme "int8", the type of the file's inputs and outputs. The
+            integers of an image input are its pixels.
 
     >>> jaxnn.quantize(net, xs, method="minmax")(x).shape
     (10,)

@@ -12,8 +12,8 @@ from PIL import Image
 import jaxnn
 from jaxnn import tasks
 from tests import corpus
-from tests.litert import unpacked
-from tests.oracle import needs_data
+from tests.litert import Model, T, open_litert, unpacked
+from tests.oracle import assert_close, needs_data, normal
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 LABELS = ("ant", "bee", "cat", "dog", "eel")
@@ -92,6 +92,19 @@ def test_labels_that_look_numbered_come_back_whole(described, tmp_path):
     labels = tuple(f"{n} euros" for n in range(1, 6))
     jaxnn.save(tasks.describe(jaxnn.load(described), labels=labels), path := tmp_path / "b.tflite")
     assert jaxnn.load(path).metadata["labels"] == labels
+
+
+def test_baking_keeps_the_signatures_and_the_other_entry_points(jaxnn_command, tmp_path):
+    x, y, a, b = (T(normal(1, 2, 2, 3)) for _ in range(4))
+    model = Model().add("TANH", [x], [y]).signature("see", {"photo": x}, {"seen": y})
+    other = Model(model).add("ADD", [a, T(shift := normal(3), stored=True)], [b], "Add")
+    other.signature("shift", {"a": a}, {"b": b})
+    model.write(tmp_path / "a.tflite")
+    assert not jaxnn_command("convert", "a.tflite", "b.tflite", "--bake", "--norm", "1/2").failed
+    interpreter = open_litert((tmp_path / "b.tflite").read_bytes())
+    seen = interpreter.get_signature_runner("see")(photo=x.values)["seen"]
+    assert_close(seen, np.tanh(x.values / 2))
+    assert_close(interpreter.get_signature_runner("shift")(a=a.values)["b"], a.values + shift)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ KERNEL = normal(108, 20)
 
 
 def dense(scale=1.0):
-    kernel = KERNEL / 10 * scale
+    kernel = np.float32(KERNEL / 10 * scale)
     return jaxnn.from_jax(lambda x: x.reshape(1, -1) @ kernel, np.float32(DARK[0]), format="tflite")
 
 
@@ -105,7 +105,8 @@ def test_scores_survive_where_they_only_pass_through_a_blob_with_boxes():
 
 
 @pytest.mark.parametrize(
-    ("scale", "options"), [(1e38, {"samples": 9 * XS}), (np.inf, {"scheme": "dynamic"})]
+    ("scale", "options"),
+    [(1 + 1e38 * np.eye(108, 20), {"samples": 1e3 * XS}), (np.inf, {"scheme": "dynamic"})],
 )
 def test_a_range_that_is_infinite_is_refused(scale, options):
     with pytest.raises(jaxnn.Error, match="not finite"):

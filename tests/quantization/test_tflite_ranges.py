@@ -32,3 +32,15 @@ def test_a_range_that_starts_at_zero_is_a_relu_in_floats(doubler):
 def test_a_widened_range_covers_both_ends_of_what_was_seen():
     wider = ranges._widened(Tensor((1,), "int8", (0.01,), (-128,)), -3.0, 1.0)
     assert_close([wider.real(end) for end in wider.limits()], [-3, 2.55], 0.005)
+
+
+def test_a_new_head_that_a_fixed_range_would_clip_is_refused(tmp_path):
+    x = T(np.zeros((1, 4), np.int8), 1.0)
+    head, gate, y = (T(x.values, 1 / 256, -128) for _ in range(3))
+    kernel = T(np.ones((4, 4), np.int8), 0.01, stored=True)
+    model = Model().add("FULLY_CONNECTED", [x, kernel, None], [head], "FullyConnected")
+    model.add("LOGISTIC", [x], [gate])
+    model.add("CONCATENATION", [head, gate], [y], "Concatenation", axis=1)
+    net = jaxnn.load(model.write(tmp_path / "a.tflite"))
+    with pytest.raises(jaxnn.Error, match="would clip the new head"):
+        net.replace_head(8, layers=net.graph.nodes[0].name, samples=[np.full((1, 4), 99.0)])

@@ -79,7 +79,7 @@ def convert(
             before, net = len(net.graph.nodes), optimized(net) if optimize else net
             files = contents(net, output, storage and storage.value, strict=True)
             if headers:
-                files = net.graph.dialect.headers(net.graph, files, output)
+                files = net.graph.dialect.headers(unpack(net), files, output)
             write_together(files)
     result = load(output)
     if optimize:

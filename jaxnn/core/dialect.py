@@ -180,7 +180,7 @@ class Dialect(ABC):
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
         """What to write, labels included. `strict` spares even a twin of the model itself."""
 
-    def headers(self, graph: Graph, files: Files, path: Path) -> Files:
+    def headers(self, model: Model, files: Files, path: Path) -> Files:
         """The same files, and the C++ headers that embed them."""
         raise Error("headers are written for ncnn only")
 

@@ -105,9 +105,10 @@ def test_a_program_may_keep_one_model_in_both_forms_but_not_take_anothers_weight
     with pytest.raises(jaxnn.Error, match=r"model\.bin, which belongs to model\.param"):
         jaxnn.save(other, binary)
     jaxnn.save(net, binary)
-    with pytest.warns(UserWarning, match="must be saved too"):
-        jaxnn.save(other, model)
+    jaxnn.save(other, model)
     jaxnn.save(other, binary)
+    with pytest.raises(jaxnn.Error, match=r"model\.bin, which belongs to model\.param\.bin"):
+        jaxnn.save(other.replace_head(2), model)
 
 
 def test_a_second_run_to_one_output_is_refused(jaxnn_command, net, model, tmp_path):

@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
-from jaxnn.errors import Error, warn
+from jaxnn.errors import Error
 from jaxnn.formats.ncnn import calling
+from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.loaders import identify, ncnn
 from jaxnn.loaders.atomic import write_together
-from jaxnn.loaders.ncnn import headers, hints, weights
+from jaxnn.loaders.ncnn import headers, hints, releases, weights, wiring
 from jaxnn.loaders.sidecars import description_files, labels_files
 from jaxnn.quantization.ncnn import NcnnQuantizer, blobs
+
+
+def _as_written(model: Model) -> Model:
+    return model if wiring.is_as_loaded(model[0]) else with_full_precision(*model)
 
 
 class NcnnDialect(Dialect):
@@ -56,21 +61,26 @@ class NcnnDialect(Dialect):
             )
 
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
-        files = ncnn.serialize(*model, path, storage)
+        graph, arrays = _as_written(model)
+        files = ncnn.serialize(graph, arrays, path, storage, ncnn.guards(graph, path, storage))
         stored, twins = ncnn.weights_path(path), ncnn.other_readers(path)
         if stored.is_file() and stored.stat().st_size and (twins or not path.exists()):
             files[stored] = [new := b"".join(files[stored])]
-            if new != stored.read_bytes():
-                if strict or not path.exists():
-                    self.check_destination(path)
-                warn(f"{path}: shares {stored.name} with {twins[0].name}, which must be saved too")
+            lines = ncnn.lines_of(path, b"".join(files[path]))
+            if new != stored.read_bytes() and (
+                strict or not path.exists() or not ncnn.has_layers(twins[0], lines)
+            ):
+                self.check_destination(path)
         return (
             files | labels_files(model[0], path, embedded=False) | description_files(model[0], path)
         )
 
-    def headers(self, graph: Graph, files: Files, path: Path) -> Files:
+    def headers(self, model: Model, files: Files, path: Path) -> Files:
         stored = b"".join(files[ncnn.weights_path(path)])
-        return files | {ncnn.weights_path(path): [stored]} | headers.serialize(graph, stored, path)
+        lines = ncnn.lines_of(path, b"".join(files[path]))
+        guards = lines[len(releases.unguarded(lines)) :]
+        sources = headers.serialize(_as_written(model)[0], stored, path, guards)
+        return files | {ncnn.weights_path(path): [stored]} | sources
 
     def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
         (graph, arrays), path = model, Path(model[0].source)

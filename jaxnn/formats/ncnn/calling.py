@@ -23,14 +23,18 @@ _REPAIRS: dict[str, Callable[[Shape], Shape]] = {
 }
 
 
-def tensors(graph: Graph) -> dict[str, Tensor]:
-    """The inputs whose bits are read as integers."""
+def integer_blobs(graph: Graph) -> set[str]:
+    """Those whose bits are read as integers."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
         passes_on = only_moves(node.op) and not found.isdisjoint(node.outputs)
         if passes_on or isinstance(node.op, Embed | Dequantize | Requantize):
             found.update(node.inputs)
-    types = dict.fromkeys(found.intersection(graph.inputs), Tensor((), "int32"))
+    return found
+
+
+def tensors(graph: Graph) -> dict[str, Tensor]:
+    types = dict.fromkeys(integer_blobs(graph).intersection(graph.inputs), Tensor((), "int32"))
     return types | dict.fromkeys(graph.int8_inputs, Tensor((), "int8"))
 
 

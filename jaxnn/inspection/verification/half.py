@@ -21,12 +21,16 @@ def roundings(graph: Graph, weights: NetWeights, feeds: Blobs, ours: Blobs) -> t
     A blob's loss is what its own layer makes of rounded inputs and weights, summing in float32.
     """
     integers = graph.int8_blobs | {name for name, t in graph.tensors.items() if t.quantized}
-    floats = {n: x for n, x in (feeds | ours).items() if x.dtype.kind == "f" and n not in integers}
+    whole = [node for node in graph.nodes if getattr(node.op, "is_float32", False)]
+    exact = integers | {name for node in whole for name in node.inputs}
+    exact |= {name for node in whole for name in node.outputs if name in graph.outputs}
+    floats = {n: x for n, x in (feeds | ours).items() if x.dtype.kind == "f" and n not in exact}
     if not floats:
         return ()
     halves = {name: _rounded(x) for name, x in floats.items()}
     # The weights of a quantised net stand for integers, which are not rounded again.
-    stored = {} if graph.is_quantized else weights
+    spared = {n.name for n in graph.nodes if n in whole or exact.issuperset(n.outputs)}
+    stored = {} if graph.is_quantized else {k: w for k, w in weights.items() if k not in spared}
     rounded_weights = {**weights, **jax.tree.map(_rounded, stored)}
     results = layer_by_layer(
         graph,

@@ -1,12 +1,14 @@
 """ncnn models: a `.param` or a `.param.bin` for the graph, and a `.bin` for the weights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jaxnn.core import Graph, NetWeights
 from jaxnn.errors import Error, Limit, located, quoted, warn
 from jaxnn.loaders.identify import Format, check_weights
-from jaxnn.loaders.ncnn import binary, text, weights, wiring
+from jaxnn.loaders.ncnn import binary, releases, text, weights, wiring
+from jaxnn.loaders.ncnn.line import Line
 from jaxnn.loaders.ncnn.storage import TAGS
 
 SUFFIXES = (".param", ".param.bin")
@@ -25,9 +27,9 @@ def read_graph(empty: Graph, format: Format) -> Graph:
         warn(f"{path}: {message}")
 
     Limit.GRAPH_BYTES.check((path := Path(empty.source)).stat().st_size)
-    is_binary = format is Format.NCNN_BINARY
-    lines = (binary if is_binary else text).parse(path.read_bytes(), complain)
-    return wiring.to_graph(empty, lines, complain, is_binary=is_binary)
+    in_words = format is Format.NCNN_BINARY
+    lines = (binary if in_words else text).parse(path.read_bytes(), complain)
+    return wiring.to_graph(empty, lines, complain, is_binary=in_words)
 
 
 def read_weights(graph: Graph, given: Path | None) -> tuple[Graph, NetWeights]:
@@ -47,31 +49,34 @@ def read_weights(graph: Graph, given: Path | None) -> tuple[Graph, NetWeights]:
 
 
 def serialize(
-    graph: Graph, arrays: NetWeights, path: Path, storage: str | None
+    graph: Graph, arrays: NetWeights, path: Path, storage: str | None, guards: Sequence[Line] = ()
 ) -> dict[Path, Iterable[bytes]]:
     """The content of each of the model's two files."""
     if storage is not None and storage not in TAGS:
         raise Error(f"storage must be one of {quoted(TAGS)} or None, not {storage!r}")
-    if storage == "bf16":
-        warn(
-            f"{path}: needs a recent ncnn: release 20250916 misreads bf16 weights without an error"
-        )
     if _is_binary(path):
-        lines = wiring.to_lines(graph, spelt=False)
-        param = binary.serialize(lines)
-        if isinstance(graph.origin, wiring.GraphOrigin) and graph.origin.is_binary:
-            _warn_of_new_numbers(graph, binary.blob_numbers(lines), path)
+        lines = [*wiring.to_lines(graph, spelt=False), *guards]
+        param = binary.serialize(lines, numbered=wiring.is_numbered(graph))
     else:
-        param = text.serialize(wiring.to_lines(graph))
+        param = text.serialize([*wiring.to_lines(graph), *guards])
     return {weights_path(path): weights.serialize(graph, arrays, storage), path: [param]}
 
 
-def _warn_of_new_numbers(graph: Graph, numbers: Mapping[bytes, int], path: Path) -> None:
-    """An application knows the blobs of a `.param.bin` only by their numbers."""
-    if any(name != b"%d" % number for name, number in numbers.items()):
-        ends = dict.fromkeys(graph.inputs + graph.outputs)
-        changes = ", ".join(f"{name} is now {numbers[name.encode()]}" for name in ends)
-        warn(f"{path}: its blobs are numbered anew, so update the application's .id.h: {changes}")
+def guards(graph: Graph, path: Path, storage: str | None) -> list[Line]:
+    """The lines that keep a release from loading a file that it would misread, if one would."""
+    if wiring.is_as_loaded(graph) and storage != "bf16":
+        return []
+    needs = [(release, str(node)) for release, node in releases.needs(graph)]
+    kernels = (
+        (n, w) for n in graph.nodes for w in n.op.weights() if w.tagged and not w.quantization
+    )
+    if any((storage or weights.storage_name(*each)) == "bf16" for each in kernels):
+        needs.insert(0, (releases.NEWEST, "bf16 weights"))
+    if not needs:
+        return []
+    release, reason = max(needs, key=lambda need: need[0])
+    warn(f"{path}: needs ncnn {release} or later, for {reason}; older releases will not load it")
+    return releases.guard(release)
 
 
 def other_readers(path: Path) -> list[Path]:
@@ -79,3 +84,17 @@ def other_readers(path: Path) -> list[Path]:
     weights = weights_path(path)
     twins = (weights.with_suffix(suffix) for suffix in SUFFIXES)
     return [twin for twin in twins if twin.exists() and not (path.exists() and twin.samefile(path))]
+
+
+def lines_of(path: Path, content: bytes) -> list[Line]:
+    with located(path.name):
+        return (binary if _is_binary(path) else text).parse(content, warn)
+
+
+def has_layers(path: Path, lines: list[Line]) -> bool:
+    """Whether a file has these types and parameters, and so reads the same weights rightly."""
+    ours, theirs = (
+        binary.serialize([replace(line, inputs=(), outputs=()) for line in each])
+        for each in (lines, lines_of(path, path.read_bytes()))
+    )
+    return ours == theirs

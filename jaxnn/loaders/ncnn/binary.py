@@ -1,5 +1,6 @@
 """The binary `.param.bin`: little-endian 32-bit words, without names or types."""
 
+import itertools
 import re
 import struct
 
@@ -16,6 +17,7 @@ _END = -233
 _CUSTOM_BIT = 256
 _LEAST_WORDS = 4
 """A layer has its type, two counts and the end of its parameters."""
+_NUMBER = re.compile(rb"0|[1-9][0-9]{0,5}")
 _NAMES = {layer.index: name for name, layer in LAYER_TYPES.items()}
 
 
@@ -87,18 +89,18 @@ def _look_real(bits: np.ndarray) -> bool:
     return bool((exponents > 0).any() and (exponents < 0xFF).all())
 
 
-def blob_numbers(lines: list[Line]) -> dict[bytes, int]:
+def blob_numbers(lines: list[Line], *, numbered: bool) -> dict[bytes, int]:
+    """In a graph that was `numbered`, the names are what an application knows, and so they stay."""
     slots = blob_slots(lines)
-    numbers = {b"%d" % number: number for number in range(len(slots))}
-    if numbers.keys() == set(slots):  # The names are the numbers, and stay.
-        return numbers
-    return {name: number for number, name in enumerate(slots)}
+    numbered = numbered or set(slots) == {b"%d" % number for number in range(len(slots))}
+    kept = {name: int(name) for name in slots if numbered and _NUMBER.fullmatch(name)}
+    unused = itertools.count(max(kept.values(), default=-1) + 1)
+    return {name: kept[name] if name in kept else next(unused) for name in slots}
 
 
-def serialize(lines: list[Line]) -> bytes:
-    slots, numbers = blob_slots(lines), blob_numbers(lines)
-    indices = type_indices(lines)
-    chunks = [_pack(NCNN_MAGIC, len(lines), len(slots))]
+def serialize(lines: list[Line], *, numbered: bool = False) -> bytes:
+    numbers, indices = blob_numbers(lines, numbered=numbered), type_indices(lines)
+    chunks = [_pack(NCNN_MAGIC, len(lines), max(numbers.values(), default=-1) + 1)]
     for line in lines:
         blobs = (numbers[name] for name in line.inputs + line.outputs)
         chunks.append(_pack(indices[line.kind], len(line.inputs), len(line.outputs), *blobs))

@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxnn.core import Files, Graph, unique_keys
 from jaxnn.loaders.labels import stem
 from jaxnn.loaders.ncnn import binary, wiring
+from jaxnn.loaders.ncnn.line import Line
 from jaxnn.ops.ncnn import LAYER_TYPES
 
 _BYTES_IN_A_LINE = 16
@@ -34,15 +35,16 @@ def _array(name: str, data: bytes) -> Iterator[str]:
     yield "};" if data else "0};"
 
 
-def serialize(graph: Graph, weights: bytes, model: Path) -> Files:
+def serialize(graph: Graph, weights: bytes, model: Path, guards: Iterable[Line]) -> Files:
     """`weights` is the content of the model's `.bin`."""
     lines, prefix = (
-        wiring.to_lines(graph, spelt=False),
+        [*wiring.to_lines(graph, spelt=False), *guards],
         re.sub(r"^(?=\d)", "_", _identifier(stem(model))),
     )
+    numbered = wiring.is_numbered(graph)
     numbers = {
         "LAYER": [(line.name, index) for index, line in enumerate(lines)],
-        "BLOB": binary.blob_numbers(lines).items(),
+        "BLOB": binary.blob_numbers(lines, numbered=numbered).items(),
         "TYPEINDEX": [
             (k.encode(), n) for k, n in binary.type_indices(lines).items() if k not in LAYER_TYPES
         ],
@@ -55,7 +57,8 @@ def serialize(graph: Graph, weights: bytes, model: Path) -> Files:
     names = (name.replace("#", "__") for name in unique_keys(name.encode() for name, _ in pairs))
     ids = [f"const int {name} = {number};" for name, (_, number) in zip(names, pairs)]
     arrays = itertools.chain(
-        _array(f"{prefix}_param_bin", binary.serialize(lines)), _array(f"{prefix}_bin", weights)
+        _array(f"{prefix}_param_bin", binary.serialize(lines, numbered=numbered)),
+        _array(f"{prefix}_bin", weights),
     )
     contents = [f"namespace {prefix}_param_id {{", *ids, "}"], arrays
     return {path: _guarded(path, content) for path, content in zip(paths(model), contents)}

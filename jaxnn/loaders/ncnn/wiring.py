@@ -1,12 +1,14 @@
 """Between the lines of a `.param` and a graph, whose names are unique and valid Unicode."""
 
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from jaxnn.core import Builder, Graph, Node, Shape, unique_keys
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders.ncnn.line import Line, blob_slots
+from jaxnn.loaders.ncnn.releases import unguarded
 from jaxnn.loaders.ncnn.storage import Storage
 from jaxnn.ops.ncnn import Layer, create_layer, mat
 from jaxnn.ops.ncnn.basic import Input, Noop, Split
@@ -26,9 +28,27 @@ class GraphOrigin:
     spellings: tuple[tuple[str, bytes], ...]
     """The blobs whose name in the file differs, being repeated or not valid Unicode."""
     is_binary: bool
+    checksum: int = 0
+    """Of the file's lines."""
+
+
+def _checksum(lines: list[Line]) -> int:
+    return zlib.crc32(repr([replace(line, where="") for line in lines]).encode())
+
+
+def is_as_loaded(graph: Graph) -> bool:
+    """Whether saving would write the very layers of the file that it came from."""
+    origin = graph.origin
+    return isinstance(origin, GraphOrigin) and origin.checksum == _checksum(to_lines(graph))
+
+
+def is_numbered(graph: Graph) -> bool:
+    """Whether it came from a `.param.bin`, whose blobs have numbers for names."""
+    return isinstance(graph.origin, GraphOrigin) and graph.origin.is_binary
 
 
 def to_graph(empty: Graph, lines: list[Line], complain: Complaint, *, is_binary: bool) -> Graph:
+    checksum, lines = _checksum(lines), unguarded(lines)
     slots = blob_slots(lines)
     spellings = dict(zip(unique_keys(slots), slots))
     unused_keys = iter(spellings)
@@ -56,7 +76,7 @@ def to_graph(empty: Graph, lines: list[Line], complain: Complaint, *, is_binary:
         inputs=tuple(inputs),
         outputs=tuple(name for node in nodes for name in node.outputs if name not in consumed),
         input_shapes=tuple(inputs.values()),
-        origin=GraphOrigin(odd, is_binary),
+        origin=GraphOrigin(odd, is_binary, checksum),
     )
 
 

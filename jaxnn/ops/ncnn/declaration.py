@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -22,6 +22,17 @@ UNSET = -233
 MANY = 2**31
 SHAPE_HINTS = 30
 """The id under which any layer may have the shapes of its outputs."""
+_FEATURE_MASK = 31
+"""The id under which any layer may switch options off for itself."""
+
+
+class Feature(IntFlag):
+    """The bits of that mask."""
+
+    FP16_ARITHMETIC = 1
+    FP16_STORAGE = 2
+    BF16_STORAGE = 4
+
 
 LAYER_TYPES: dict[str, type["Layer"]] = {}
 
@@ -160,8 +171,25 @@ class Layer(Op):
     def edited(self, **values: Value) -> Self:
         """The layer with other parameters, and without the shape hints that they outdate."""
         params = {id: value for id, value in self.params if id != SHAPE_HINTS}
-        params |= {self.declared()[name].id: value for name, value in values.items()}
+        for name, value in values.items():
+            declared = self.declared()[name]
+            is_real = declared.type in (float, Floats)  # ncnn would read an integer's bits.
+            params[declared.id] = declared.read(value, warn) if is_real else value  # type: ignore[assignment]
         return replace(self, params=tuple(params.items()), **values)  # type: ignore[arg-type]
+
+    @property
+    def _feature_mask(self) -> int:
+        mask = dict(self.params).get(_FEATURE_MASK)
+        return mask if isinstance(mask, int) else 0
+
+    @property
+    def is_float32(self) -> bool:
+        """Whether ncnn runs it in float32 even where its options ask for half precision."""
+        return bool(self._feature_mask & Feature.FP16_STORAGE)
+
+    def without(self, features: Feature) -> Self:
+        mask = int(self._feature_mask | features)
+        return replace(self, params=tuple((dict(self.params) | {_FEATURE_MASK: mask}).items()))
 
     def check(self) -> None:
         """Refuses parameters that contradict each other."""

@@ -313,14 +313,39 @@ def test_no_signature_is_lost_in_silence(jaxnn_command, tmp_path):
     jaxnn.save(net.cut(net.outputs), tmp_path / "c.tflite")
 
 
-def test_what_an_application_must_know_of_a_saved_file_is_a_warning(net, tmp_path):
-    with pytest.warns(UserWarning, match="20250916 misreads bf16"):
+def test_saving_names_the_release_that_a_file_needs(net, tmp_path):
+    with pytest.warns(UserWarning, match="needs ncnn 20261020 or later, for bf16 weights"):
         jaxnn.save(net, tmp_path / "a.param", storage="bf16")
-    jaxnn.save(net, tmp_path / "b.param.bin")
-    binary = jaxnn.load(tmp_path / "b.param.bin")
-    jaxnn.save(binary, tmp_path / "c.param.bin")
-    with pytest.warns(UserWarning, match="numbered anew.*3 is now 0, 10 is now 7"):
-        jaxnn.save(binary.cut("10", "3"), tmp_path / "d.param.bin")
+
+
+def test_the_blobs_of_a_binary_graph_keep_the_numbers_that_its_application_knows(net, tmp_path):
+    jaxnn.save(net, tmp_path / "a.param.bin")
+    part, x = jaxnn.load(tmp_path / "a.param.bin").cut(["10", "7"], "3"), normal(4, 8, 8)
+    jaxnn.save(part, path := tmp_path / "b.param.bin")
+    for ours, theirs in zip(part(x), run_ncnn(path, {"3": x}, ["10", "7"]), strict=True):
+        assert_close(ours, theirs)
+    assert set(jaxnn.load(path).outputs) == {"10", "7"}
+
+
+def test_an_lstm_clips_its_cells_in_ncnn_too(tmp_path):
+    def gates(*shape):
+        return [T(normal(*shape, seed=gate) + 1, stored=True) for gate in range(4)]
+
+    x = T(np.float32(np.repeat([2, -0.3], [15, 5])[None, :, None] + normal(1, 20, 4) / 4))
+    states = [T(np.zeros((1, 3), np.float32), state=True) for _ in range(2)]
+    operands = [x, *gates(3, 4), *gates(3, 3), *[None] * 3, *gates(3), None, None, *states]
+    options = {"cellClip": 1.5, "fusedActivationFunction": 4}
+    model = Model().add(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        operands,
+        [out(1, 20, 3)],
+        "UnidirectionalSequenceLSTM",
+        **options,
+    )
+    path = model.write(tmp_path / "a.tflite")
+    jaxnn.save(net := jaxnn.load(path), tmp_path / "b.param")
+    (y,) = run_ncnn(tmp_path / "b.param", {"t0": x.values[0]}, net.outputs)
+    assert_close(y, run_litert(path.read_bytes(), [x.values])[0][0])
 
 
 def test_nan_among_the_weights_is_a_warning_on_saving_and_on_loading(net, model):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from jaxnn.convert.four_axes import in_three_axes
 from jaxnn.convert.to_ncnn import kernels, tensors  # noqa: F401
 from jaxnn.convert.to_ncnn.builder import LayoutBuilder, channels_first, natural
 from jaxnn.convert.to_ncnn.source import CONVERTERS, Conversion
@@ -112,6 +113,8 @@ def _at_declared_shapes(
     inputs, outputs = (
         tuple(builder.public[n] for n in side) for side in (graph.inputs, graph.outputs)
     )
-    return with_splits(
-        *builder.finish(inputs=inputs, outputs=outputs, input_shapes=tuple(input_shapes))
+    graph, weights = builder.finish(
+        inputs=inputs, outputs=outputs, input_shapes=tuple(input_shapes)
     )
+    shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
+    return with_splits(*in_three_axes(graph, weights, shapes, set()))

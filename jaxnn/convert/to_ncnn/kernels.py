@@ -1,14 +1,16 @@
 """Converters of the operators that work on images and on sequences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxnn.convert.to_ncnn.builder import channels_first, natural
+from jaxnn.convert.to_ncnn.builder import LayoutBuilder, channels_first, natural
 from jaxnn.convert.to_ncnn.source import Conversion, converts
-from jaxnn.errors import Error, warn
+from jaxnn.errors import Error
 from jaxnn.layers.padding import Padding
+from jaxnn.ops.ncnn.arithmetic import Binary
 from jaxnn.ops.ncnn.spatial import SAME_UPPER
 from jaxnn.ops.tflite import recurrent
 from jaxnn.ops.tflite.convolution import SAME
@@ -154,8 +156,9 @@ def resize(source: Conversion) -> None:
     op, b, old, new = source.op, source.builder, source.shape()[1:3], source.out_shape[1:3]
     points, linear = list(map(op.points, old, new)), op.kind == "RESIZE_BILINEAR"
     floors = [(np.arange(n, dtype="f") * np.float32(o / n)).astype(int) for o, n in zip(old, new)]
-    if (
-        op.align_corners != op.half_pixel_centers
+    linear = linear and max(old) > 1  # Older releases read beyond an axis of one cell.
+    if max(old) == 1 or (
+        op.align_corners != op.half_pixel_centers and min(old) > 1
         if linear
         else all(map(np.array_equal, points, floors))
     ):
@@ -196,16 +199,36 @@ def lstm(source: Conversion) -> None:
     time = int(not op.time_major)
     if source.shape()[1 - time] > 1:
         raise Error("on a batch")
-    if 0 < op.cell_clip < source.shape()[time]:  # A cell grows by less than 1 in a step.
-        warn(
-            f"ncnn cannot clip the state of {source.node}, so results differ past {op.cell_clip:g}"
-        )
     stored = {
         key: np.hstack([source.stored(first + gate) for gate in gates])
         for key, first in firsts.items()
     }
-    sizes = {"num_output": source.out_shape[-1], "weight_data_size": stored["weight"].size}
-    y = source.builder.layer(
-        "LSTM", source.builder.get(source.tensor(), (time, 2)), stored=stored, **sizes
-    )
+    b, steps, size = source.builder, source.shape()[time], source.out_shape[-1]
+    x = b.get(source.tensor(), (time, 2))
+    if 0 < op.cell_clip < steps:  # A cell grows by less than 1 in a step.
+        y = b.layer("Reshape", _clipped_steps(b, x, stored, steps, op.cell_clip), w=size, h=steps)
+    else:
+        sizes = {"num_output": size, "weight_data_size": stored["weight"].size}
+        y = b.layer("LSTM", x, stored=stored, **sizes)
     source.give(y, (time, 2))
+
+
+def _clipped_steps(
+    b: LayoutBuilder, x: str, stored: Mapping[str, np.ndarray], steps: int, bound: float
+) -> str:
+    """An LSTM's outputs, end to end. ncnn's own layer cannot clip its cells."""
+    add, mul = (partial(b.layer, "BinaryOp", op_type=each) for each in (Binary.ADD, Binary.MUL))
+    size, width = stored["recurrent"].shape
+    own = {key: stored[key] for key in ("weight", "bias")}
+    sizes = {"num_output": width, "weight_data_size": stored["weight"].size, "bias_term": 1}
+    rows = b.layer("Flatten", b.layer("InnerProduct", x, stored=own, **sizes))
+    kernel, outputs = b.constant(stored["recurrent"].T), []
+    hidden = cell = b.constant(np.zeros(size, np.float32))
+    for row in b.layers("Slice", [rows], steps, slices=(width,) * steps):
+        total = add(row, b.layer("MatMul", kernel, hidden))
+        *gates, new = b.layers("Slice", [total], 4, slices=(size,) * 4)
+        enter, keep, leave = (b.layer("Sigmoid", gate) for gate in gates)
+        cell = add(mul(keep, cell), mul(enter, b.layer("TanH", new)))
+        cell = b.layer("Clip", cell, min=-bound, max=bound)
+        outputs.append(hidden := mul(leave, b.layer("TanH", cell)))
+    return b.layer("Concat", *outputs)

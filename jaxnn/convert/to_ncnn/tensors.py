@@ -25,7 +25,6 @@ _POINTWISE: dict[str, Any] = {
 _BINARY = {
     "MAXIMUM": "MAX",
     "MINIMUM": "MIN",
-    "FLOOR_DIV": "FLOOR_DIVIDE",
     "SQUARED_DIFFERENCE": "SUB",
 }
 _BINARY |= {kind: kind for kind in ("ADD", "SUB", "MUL", "DIV", "POW")}
@@ -81,6 +80,20 @@ def binary(source: Conversion) -> None:
         y = b.layer("BinaryOp", *(source.operand(i, axes, rank) for i in (0, 1)), op_type=mode)
     squared = source.op.kind == "SQUARED_DIFFERENCE"
     source.give(b.layer("UnaryOp", y, op_type=int(Unary.SQUARE)) if squared else y, axes)
+
+
+@converts("FLOOR_DIV")
+def floor_divide(source: Conversion) -> None:
+    """By older operations than ncnn's own. It divides approximately, so the quotient is checked."""
+    b, axes, rank = source.builder, _result_axes(source), len(source.out_shape)
+    x, y = (source.operand(index, axes, rank) for index in (0, 1))
+
+    def combined(mode: Binary, *blobs: str) -> str:
+        return b.layer("BinaryOp", *blobs, op_type=mode)
+
+    nearest = b.layer("UnaryOp", combined(Binary.DIV, x, y), op_type=Unary.ROUND)
+    excess = combined(Binary.DIV, combined(Binary.SUB, combined(Binary.MUL, nearest, y), x), y)
+    source.give(combined(Binary.SUB, nearest, b.layer("UnaryOp", excess, op_type=Unary.CEIL)), axes)
 
 
 @converts("PRELU")

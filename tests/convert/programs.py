@@ -80,6 +80,32 @@ def unary(d, x):
 
 
 @step()
+def newer_function(d, x):
+    """ncnn has these only since 20260526. Each is kept away from its steps and its poles."""
+    away = jnp.tanh(x) * 0.4 + d.rng.choice(np.float32([-2.5, -0.5, 0.5, 3.5]), x.shape)
+    return d.pick(
+        lambda: jnp.sign(away) * x,
+        lambda: away % d.pick(1.0, -2.0),
+        lambda: jnp.fmod(away, 2),
+        lambda: jnp.log1p(abs(x)),
+        lambda: d.pick(jnp.expm1, jnp.sinh, jnp.cosh, jnp.atanh)(jnp.tanh(x) * 0.9),
+        lambda: jnp.asinh(x),
+        lambda: jnp.acosh(abs(x) + 1.5),
+        lambda: lax.erf(x),
+    )()
+
+
+@step()
+def masking(d, x):
+    mask, low = jnp.tanh(x) + d.rng.choice(np.float32([-2, 2]), x.shape) > 0, d.pick(-1e9, -3e38)
+    return d.pick(
+        lambda: nn.softmax(jnp.where(mask, x, low), d.axis(x)),
+        lambda: nn.sigmoid(x + (1 - mask) * low),
+        lambda: x * mask / (abs(x * mask).max(d.axis(x), keepdims=True) + mask + 1e-12),
+    )()
+
+
+@step()
 @step()
 def with_constant(d, x):
     c = d.array(*(d.pick(1, n) for n in x.shape[d.int(0, x.ndim) :]))

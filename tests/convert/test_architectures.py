@@ -68,7 +68,7 @@ def test_an_image_model_has_plain_layers_and_takes_other_sizes(name, layers, tmp
 def test_a_transformers_parts_are_single_ncnn_layers_with_their_modules_names():
     net = jaxnn.from_jax(model("vit"), normal(*IMAGE), channels_first=True)
     count = Counter(kinds(net))
-    assert (count["LayerNorm"], count["SDPA"], count["GELU"], count["BinaryOp"]) == (5, 2, 2, 5)
+    assert [count[kind] for kind in ("LayerNorm", "MatMul", "Softmax", "GELU")] == [5, 4, 2, 2]
     assert {"patches", "blocks.0.attention.query", "blocks.1.hidden", "head"} <= set(net.weights)
     assert net.metadata["sizes"].startswith("only the example's")
 

@@ -234,3 +234,79 @@ def test_integers_and_truth_values_in_tflite(tmp_path):
         return x.argmax(-1) + ids, (x > 0.5).any(0), nn.one_hot(ids, 3)
 
     exported(function, tmp_path, np.uint8([[9, 200], [130, 4]]), np.int32([2, 0]), format="tflite")
+
+
+@each_format
+def test_indices_beyond_the_ends_and_from_the_end_are_read_as_in_jax(format, tmp_path):
+    def function(x, ids):
+        return [
+            y
+            for table in (jnp.asarray(normal(5, 3, seed=1)), x)
+            for y in (
+                table[ids],
+                table[:, ids],
+                jnp.take(table, ids, 0),
+                jnp.take(table, ids, 0, mode="clip"),
+                jnp.take(table, ids, 1, mode="fill", fill_value=-7),
+                jnp.take(table, np.array([1, 9]), 0, fill_value=2),
+                table[ids[1]],
+                lax.dynamic_slice_in_dim(table, ids[4], 2),
+            )
+        ]
+
+    xs = normal(5, 3), np.int32([0, -1, -5, -6, 4, 5, 70000])
+    net = jaxnn.from_jax(function, *xs, format=format)
+    for results in (in_runtime(net, tmp_path, *xs), net(*xs)):
+        for ours, theirs in zip(results, function(*jax.device_put(xs)), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "dtype"), [(lambda ids: jnp.clip(ids, 0, 10), "int32"), (lambda ids: ids, "uint32")]
+)
+def test_indices_that_cannot_be_negative_are_looked_up_by_embed(prepare, dtype, tmp_path):
+    embed, ids = seeded(partial(nnx.Embed, 11, 6)), np.int32([[3, 10, 0]])
+    net = jaxnn.from_jax(lambda ids: embed(prepare(ids)), ids.astype(dtype))
+    assert "Embed" in kinds(net)
+    assert_close(*in_runtime(net, tmp_path, ids), embed(ids))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint8", "uint16"])
+def test_narrow_indices_are_fed_as_int32_unless_they_could_be_pixels(dtype, tmp_path):
+    table, ids = jnp.asarray(normal(100, 2)), np.int8([3, 99, -2]).astype(dtype)
+    net = jaxnn.from_jax(lambda ids: table[ids], ids)
+    fed = ids.astype("float32" if dtype == "uint8" else "int32")
+    assert_close(*in_runtime(net, tmp_path, fed), table[ids])
+
+
+@each_format
+def test_an_int32_input_is_fed_as_one_where_it_is_no_index(format, tmp_path):
+    def function(x, step):
+        return x * jnp.sin(step * 0.1), nn.one_hot(step, 5), jnp.where(jnp.arange(3) < step, x, 0)
+
+    xs = normal(3), np.int32([2])
+    net = exported(function, tmp_path, *xs, format=format)
+    for ours, theirs in zip(net(*xs), function(*xs), strict=True):
+        assert_close(ours, theirs)
+
+
+@each_format
+@pytest.mark.parametrize("name", ["log1p", "expm1", "sinh", "asinh", "atanh"])
+def test_a_function_keeps_its_digits_near_zero(name, format, tmp_path):
+    x = np.float32(np.geomspace(1e-12, 0.9, 60) * [[1], [-1]])
+    net = jaxnn.from_jax(getattr(jnp, name), x, format=format)
+    np.testing.assert_allclose(*in_runtime(net, tmp_path, x), getattr(np, name)(x), rtol=1e-4)
+
+
+def test_a_mask_is_no_overflow_where_its_layers_stay_in_float32():
+    x = normal(4, 4)
+    net = jaxnn.from_jax(lambda x: nn.softmax(jnp.where(x > 0, x, -1e9)), x)
+    assert not jaxnn.verify(net, x, fp16=True).overflows
+
+
+@each_format
+def test_an_epsilon_after_an_activation_is_kept(format, tmp_path):
+    def function(x):
+        return x / (abs(x) + 1e-12), jnp.log(nn.sigmoid(x) + 1e-9), jnp.log(nn.relu(x) + 1e-8)
+
+    exported(function, tmp_path, np.float32([-60, 0, 1, 2]), format=format)

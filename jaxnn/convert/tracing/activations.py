@@ -19,6 +19,8 @@ _POINTS = np.concatenate([np.linspace(0, 12, 601), np.geomspace(1e-6, 1e30, 109)
 _TOLERANCE = 1e-6
 """The constants in a function were rounded to float32."""
 _SMALL, _HUGE = 1e-3, 1e30
+_LINEAR = 10
+"""From here on, Mish is its input."""
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
@@ -77,6 +79,7 @@ def find_activation(y: Expr) -> Expr | None:
         is_affine = all(each.kind in AFFINE and each.args[1].is_constant for each in between)
         if (
             is_affine
+            or any(map(_adds_epsilon, between))
             or not (x.is_float and y.is_float)
             or (sum(kind in _KINKS for kind in kinds) > _MOST_KINKS and not is_guarded)
         ):
@@ -97,6 +100,11 @@ def find_activation(y: Expr) -> Expr | None:
             is_idle = found[0] == "clip" and found[1:] == (-np.inf, np.inf)
             return x if is_idle else activation(found[0], x, *found[1:])
     return None
+
+
+def _adds_epsilon(y: Expr) -> bool:
+    """It is within the tolerance, but keeps a later quotient or logarithm finite."""
+    return y.kind in ("add", "sub") and any(0 < abs(x.scalar or 0) < _SMALL for x in y.args)
 
 
 def _matched(y: Expr, x: Expr, constants: Sequence[Expr], given: dict[Expr, float]) -> Any:
@@ -149,7 +157,8 @@ def spelt_out(y: Expr) -> Expr:
         case "silu":
             return apply("mul", x, activation("sigmoid", x))
         case "mish":
-            return apply("mul", x, apply("tanh", activation("softplus", x)))
+            rough = apply("log", apply("add", apply("exp", apply("min", x, _LINEAR)), 1))
+            return apply("mul", x, apply("tanh", rough))
         case "prelu":
             return apply("add", apply("max", x, 0), apply("mul", apply("min", x, 0), values[0]))
     tail = apply("log1p", apply("exp", apply("neg", apply("abs", x))))

@@ -60,8 +60,8 @@ class Emitter(Builder, ABC):
         """A layout with the axes in their own order."""
 
     @abstractmethod
-    def declare(self, name: str, x: Expr) -> None:
-        """Adds an input."""
+    def declare(self, name: str, x: Expr) -> str:
+        """Adds an input, and gives the blob that has its values."""
 
     @abstractmethod
     def stored(self, array: np.ndarray) -> Any: ...
@@ -86,7 +86,7 @@ class Emitter(Builder, ABC):
     def out_of_net(self, blob: str, tensor: Tensor) -> str:
         return blob
 
-    def completed(self, graph: Graph, weights: NetWeights) -> Model:
+    def completed(self, graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -> Model:
         return graph, weights
 
     # Layouts
@@ -235,7 +235,7 @@ class Emitter(Builder, ABC):
         found = infer_shapes(graph, declared_feeds(graph), graph.outputs)
         assert [found[name] for name in outputs] == [y.shape for y in ends]
         return self.completed(
-            *fold(graph, weights, ranks_of(found), lambda node: node.name not in self.kept)
+            *fold(graph, weights, ranks_of(found), lambda node: node.name not in self.kept), found
         )
 
     def output(self, y: Expr, earlier: Collection[str]) -> str:
@@ -257,8 +257,7 @@ class Emitter(Builder, ABC):
         require(y.size, "an array without elements")
         self.check(y)
         if y.kind == "input":
-            self.declare(y["input"], y)
-            return self.hold(y["input"], range(y.ndim))
+            return self.hold(self.declare(y["input"], y), range(y.ndim))
         method = getattr(
             self, "emit_elementwise" if y.kind in FUNCTIONS else f"emit_{y.kind}", None
         )

@@ -16,7 +16,7 @@ from jaxnn.convert.tracing.expressions import (
     moved,
     sole_sources,
 )
-from jaxnn.convert.tracing.moves import broadcast, inverse, reshape, view
+from jaxnn.convert.tracing.moves import inverse, reshape, view
 from jaxnn.core import Shape
 
 _KINDS = {*MOVES, *AFFINE, "reduce", "max", "square", "sqrt", "rsqrt", "exp", "log", "neg", "pow"}
@@ -124,44 +124,3 @@ def spelt_out_norm(y: Expr) -> Expr:
 def spelt_out_log_softmax(y: Expr) -> Expr:
     x = apply("sub", y.args[0], reduce_axes("max", y.args[0], [y["axis"]]))
     return apply("sub", x, apply("log", reduce_axes("sum", apply("exp", x), [y["axis"]])))
-
-
-def find_attention(y: Expr) -> Expr | None:
-    """`softmax(q @ k.T * scale + mask) @ v`, with the factors of each product in either order."""
-    for swapped in (False, True) if y.kind == "matmul" else ():
-        shares, v = map(_transposed, y.args[::-1]) if swapped else y.args
-        softmax, axes = (
-            (shares.args[0], shares["axes"]) if shares.kind == "view" else (shares, (0, 1, 2))
-        )
-        if softmax.kind != "softmax" or axes[2] != softmax["axis"] or softmax.ndim != 3:
-            continue
-        scores, scale, mask = softmax.args[0], 1.0, []
-        if scores.kind == "add" and scores.args[0].shape == scores.shape:
-            scores, mask = scores.args[0], [view(scores.args[1], axes)]
-        while scores.kind in ("mul", "div") and (factor := scores.args[1].scalar):
-            scores, scale = (
-                scores.args[0],
-                scale * factor if scores.kind == "mul" else scale / factor,
-            )
-        if (
-            scores.kind == "matmul"
-            and axes[2] > 0
-            and (axes[0] == 0 or y.shape[0] == scores.shape[0] == 1)
-        ):
-            q, k = scores.args if axes[2] == 2 else map(_transposed, scores.args[::-1])
-            mask = [broadcast(m, (m.shape[0], *shares.shape[1:])) for m in mask]
-            result = y.like(
-                "attention",
-                q,
-                _transposed(k),
-                v,
-                *mask,
-                shape=(*q.shape[:2], v.shape[2]),
-                scale=scale,
-            )
-            return _transposed(result) if swapped else result
-    return None
-
-
-def _transposed(x: Expr) -> Expr:
-    return view(x, (0, 2, 1))

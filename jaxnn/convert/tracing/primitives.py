@@ -6,6 +6,7 @@ A rule takes the equation and its arguments. An `Error` from it says what cannot
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -130,9 +131,11 @@ def _slice(eqn: JaxprEqn, x: Expr) -> Expr:
 
 @_rule("dynamic_slice")
 def _dynamic_slice(eqn: JaxprEqn, x: Expr, *starts: Expr) -> Expr:
-    firsts = np.clip(
-        [_known(each, "a start") for each in starts], 0, np.subtract(x.shape, _shape(eqn))
-    )
+    for axis, (start, size) in enumerate(zip(starts, _shape(eqn))):
+        if not start.is_constant:
+            first = apply("min", apply("max", _signed(start), 0), x.shape[axis] - size)
+            x = _clamped_take(x, apply("add", first, np.arange(size)), axis)
+    firsts = np.clip([each.scalar or 0 for each in starts], 0, np.subtract(x.shape, _shape(eqn)))
     return take(x, dict(enumerate(map(range, firsts, firsts + _shape(eqn)))))
 
 
@@ -172,6 +175,27 @@ def _pad(eqn: JaxprEqn, x: Expr, value: Expr) -> Expr:
     return moves.pad(x, [widths[:2] for widths in eqn.params["padding_config"]], filler)
 
 
+def _signed(ids: Expr) -> Expr:
+    return apply("cast", ids, dtype=np.int32)
+
+
+def _clamped_take(x: Expr, ids: Expr, axis: int) -> Expr:
+    """As XLA reads beyond the ends, where LiteRT would fail."""
+    ids = apply("min", apply("max", _signed(ids), 0), x.shape[axis] - 1)
+    shape = *x.shape[:axis], *ids.shape, *x.shape[axis + 1 :]
+    return x.like("gather", x, ids, shape=shape, axis=axis)
+
+
+def _filled(y: Expr, is_inside: Expr, value: Any) -> Expr:
+    if value is None or not np.isnan(value):
+        require(value is not None, "beyond the ends of its input, without a `fill_value`")
+        return apply("select", is_inside, y, constant(np.asarray(value, y.dtype)))
+    require(not is_inside.is_constant, "beyond the ends of its input")
+    # The root of -1, since a file should not store NaN, and ncnn could not select it.
+    nan = apply("sqrt", apply("sub", apply("cast", is_inside, dtype=y.dtype), 1))
+    return y.like("filled", y, is_inside, nan)
+
+
 @_rule("gather")
 def _gather(eqn: JaxprEqn, x: Expr, indices: Expr) -> Expr:
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
@@ -185,7 +209,12 @@ def _gather(eqn: JaxprEqn, x: Expr, indices: Expr) -> Expr:
     if not indices.is_constant:
         require(is_take, "other than along one axis, at places that the input decides")
         ids = reshape(indices, indices.shape[:-1])
-        return x.like("gather", x, ids, shape=_shape(eqn), axis=axis)
+        y = _clamped_take(x, ids, axis)
+        if eqn.params["mode"] is not lax.GatherScatterMode.FILL_OR_DROP:
+            return y
+        ids = view(_signed(ids), (*[-1] * axis, *range(rank), *[-1] * (x.ndim - axis - 1)))
+        is_inside = apply("and", apply("ge", ids, 0), apply("lt", ids, x.shape[axis]))
+        return _filled(y, is_inside, eqn.params["fill_value"])
     if (
         is_take
         and ((places := indices["value"].ravel()) >= 0).all()
@@ -195,8 +224,8 @@ def _gather(eqn: JaxprEqn, x: Expr, indices: Expr) -> Expr:
     places = np.asarray(
         eqn.primitive.bind(moves.positions(x), indices["value"], **eqn.params | {"fill_value": -1})
     )
-    require(places.min() >= 0, "beyond the ends of its input")
-    return moves.gather(x, places)
+    y = moves.gather(x, places.clip(0))
+    return y if places.min() >= 0 else _filled(y, constant(places >= 0), eqn.params["fill_value"])
 
 
 @_rule("scatter", "dynamic_update_slice")

@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.convert.tracing import algebra
-from jaxnn.convert.tracing.expressions import (
-    COMPARISONS,
-    FUNCTIONS,
-    Expr,
-    constant,
-    evaluate,
-    sole_sources,
-)
+from jaxnn.convert.tracing.expressions import FUNCTIONS, Expr, constant, evaluate, sole_sources
 from jaxnn.convert.tracing.moves import keeps_order, positions, reshape, take, view
 from jaxnn.layers.resize import interpolation_weights
 
@@ -88,6 +81,11 @@ def _weights(mode: str, old: int, new: int) -> np.ndarray:
     return result
 
 
+def taps(mode: str) -> int:
+    """How many cells along an axis make one. Older ncnn reads them even where there are fewer."""
+    return {"nearest": 1, "linear": 2, "cubic": 4}[mode.split("_")[0]]
+
+
 def find_resize(y: Expr, modes: Sequence[str]) -> Expr | None:
     """`modes` are a method, and "centers", "corners" or "edges" for what is aligned."""
     if (
@@ -114,7 +112,8 @@ def find_resize(y: Expr, modes: Sequence[str]) -> Expr | None:
             continue
         for mode in modes:
             if all(
-                np.allclose(m, _weights(mode, *m.shape), 0, 1e-5 + 2e-7 * len(m))
+                min(m.shape) >= taps(mode)
+                and np.allclose(m, _weights(mode, *m.shape), 0, 1e-5 + 2e-7 * len(m))
                 for m in matrices.values()
             ):
                 if len(axes) == 1 and len(others) == 2:  # The other axis of the image stays.
@@ -224,19 +223,3 @@ def in_four_axes(y: Expr) -> Expr | None:
             )
             order = [*runs[0], *runs[2], *runs[1], *runs[3]]
     return reshape(result, y.shape)
-
-
-def without_bounds(y: Expr) -> Expr | None:
-    """An embedding without JAX's handling of indices beyond its table, which runtimes lack."""
-    if y.kind != "gather":
-        return None
-    (table, ids), kinds = y.args, {*COMPARISONS, "select", "add", "max", "min"}
-    inner = ids.args[0] if keeps_order(ids) else ids
-    points = np.arange(table.shape[y["axis"]], dtype=np.int32)
-    for source, between in reversed(list(sole_sources(inner, kinds, 8))):
-        are_scalars = all(
-            x.scalar is not None for each in between for x in each.args if x.is_constant
-        )
-        if are_scalars and np.array_equal(evaluate(inner, {source: points}), points):
-            return y.like("gather", table, reshape(source, ids.shape), **y.params)
-    return None

@@ -1,16 +1,18 @@
 """The ncnn layers that have kernels or windows, and what a whole ncnn graph needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from jaxnn.convert.four_axes import in_three_axes
 from jaxnn.convert.tracing.expressions import Axes, Expr, arranged
 from jaxnn.convert.tracing.ncnn import lowering
 from jaxnn.convert.tracing.ncnn.layers import Layers
-from jaxnn.core import Graph, Model, NetWeights, Node
+from jaxnn.core import Graph, Model, NetWeights, Node, Shape
 from jaxnn.errors import require
+from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.loaders.ncnn.wiring import Origin
 
@@ -34,8 +36,6 @@ class NcnnEmitter(Layers):
     def __init__(self, empty: Graph) -> None:
         super().__init__(empty)
         self._strides: dict[Expr, float] = {}
-        self._looked_up: set[Expr] = set()
-        self._converted: set[Expr] = set()
 
     def check(self, y: Expr) -> None:
         super().check(y)
@@ -45,14 +45,6 @@ class NcnnEmitter(Layers):
         self._strides[y] = (
             before / step if y.kind in ("deconvolution", "depth_to_space") else before * step
         )
-        if y.kind in ("cast", "gather") and (x := y.args[-1]).dtype.kind in "iu":
-            while x.args:
-                x = x.args[0]
-            (self._converted if y.kind == "cast" else self._looked_up).add(x)
-            require(
-                self._converted.isdisjoint(self._looked_up),
-                "an input that is read both as indices and as numbers",
-            )
 
     def _image(
         self, y: Expr, x: Expr, **geometry: Sequence[Any]
@@ -175,25 +167,11 @@ class NcnnEmitter(Layers):
         blobs = self.get(a, layout), self.get(b, (*layout[:-2], 2, 1) if is_transposed else layout)
         self.hold(self.layer("MatMul", *blobs, transB=is_transposed), layout)
 
-    def emit_attention(self, y: Expr, *xs: Expr) -> None:
-        blobs = [self.get(x, (0, 1, 2)) for x in xs[:3]]
-        blobs += [self.get(mask, (0, 1, 2) if mask.shape[0] > 1 else (1, 2)) for mask in xs[3:]]
-        self.hold(
-            self.layer("SDPA", *blobs, attn_mask=len(xs) > 3, scale=float(y["scale"])), (0, 1, 2)
-        )
-
-    def emit_gather(self, y: Expr, table: Expr, ids: Expr) -> None:
-        require(table.is_constant, "gather from an array that the input decides")
-        sizes: Any = {
-            "input_dim": table.shape[0],
-            "num_output": table.shape[1],
-            "weight_data_size": table.size,
-        }
-        y.params["name"] = table["name"]
-        self.hold(
-            self.layer("Embed", self.get(ids, [0]), stored={"weight": table["value"]}, **sizes),
-            (0, 1),
-        )
+    def emit_embed(self, y: Expr, ids: Expr) -> None:
+        table = y["table"]
+        sizes = {"input_dim": len(table), "num_output": y.shape[1], "weight_data_size": table.size}
+        blob = self.layer("Embed", self.get(ids, [0]), stored={"weight": table}, **sizes)
+        self.hold(blob, (0, 1))
 
     def adopted(self, node: Node) -> Node:
         return (
@@ -211,7 +189,10 @@ class NcnnEmitter(Layers):
         ]
         return blob if order[-1:] == [blob] else self.copied(blob, y)
 
-    def completed(self, graph: Graph, weights: NetWeights) -> Model:
+    def completed(self, graph: Graph, weights: NetWeights, shapes: Mapping[str, Shape]) -> Model:
+        count = len(graph.nodes)
+        graph, weights = in_three_axes(graph, weights, shapes, self.kept)
+        self.fixed |= {"Reshape": None} if len(graph.nodes) > count else {}
         stride = round(max(self._strides.values(), default=1))
         if self.fixed:
             note = f"only the example's, which it has fixed in {', '.join(self.fixed)}"
@@ -220,4 +201,5 @@ class NcnnEmitter(Layers):
         else:
             note = "any"
         is_image = any(len(shape or ()) == 3 for shape in graph.input_shapes) and not self.kept
-        return with_splits(graph.with_metadata(sizes=note) if is_image else graph, weights)
+        graph = graph.with_metadata(sizes=note) if is_image else graph
+        return with_full_precision(*with_splits(graph, weights))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxnn.convert.tracing.emitter import Emitter
-from jaxnn.convert.tracing.expressions import Axes, Expr, constant, moved
-from jaxnn.convert.tracing.ncnn import lowering
+from jaxnn.convert.tracing.expressions import Axes, Expr, arranged, constant, moved
+from jaxnn.convert.tracing.ncnn import integers, lowering
 from jaxnn.core import Graph, Shape
 from jaxnn.errors import Error, require
 from jaxnn.ops.ncnn import LAYER_TYPES, mat
@@ -60,8 +60,14 @@ class Layers(Emitter, ABC):
     def natural(self, x: Expr) -> Axes:
         return x.long_axes or (-1,)
 
-    def declare(self, name: str, x: Expr) -> None:
+    def declare(self, name: str, x: Expr) -> str:
         self.add(LAYER_TYPES["Input"].of(**sizes(x.shape)), name=f"input_{name}", outputs=[name])
+        if not integers.has_bits(x):
+            return name
+        return self.layer("Dequantize", name, stored={"scale": np.ones(1, np.float32)})
+
+    def emit_bits(self, y: Expr, x: Expr) -> None:
+        self.hold(x["input"], range(y.ndim))
 
     def stored(self, array: np.ndarray) -> str:
         if max(array.shape[1:], default=1) > 1:
@@ -79,7 +85,11 @@ class Layers(Emitter, ABC):
                 math.prod(longer[a] for a in axes) == 1
                 and tuple(np.delete(longer, axes)) == shorter
             ):
-                return self.layer("Squeeze" if new is shorter else "ExpandDims", blob, axes=axes)
+                if new is shorter:
+                    return self.layer("Squeeze", blob, axes=axes)
+                for axis in axes:  # Before 20260114, several at once went elsewhere.
+                    blob = self.layer("ExpandDims", blob, axes=(axis,))
+                return blob
         if len(new) == 1:
             return self.layer("Flatten", blob)
         self.fixed["Reshape"] = None
@@ -94,9 +104,8 @@ class Layers(Emitter, ABC):
         return self.layer("Noop", blob)
 
     def check(self, y: Expr) -> None:
-        """Integers are only ever inputs, which are moved, looked up or taken as floats."""
-        is_moved = y.kind in ("input", "view", "reshape", "net", "result")
-        if y.dtype.kind in "iu" and not is_moved:
+        is_moved = y.kind in ("input", "bits", "view", "reshape", "net", "result")
+        if y.dtype.kind in "iu" and not integers.is_exact(y):
             raise Error(f"{y.params.get('how', y.kind)} that gives integers")
         if len(y.long_axes) > 4 and not is_moved:
             sizes(y.shape)
@@ -105,7 +114,7 @@ class Layers(Emitter, ABC):
         self.hold(self.layer(kind, self.get(x, layout := self.layout(x)), **params), layout)
 
     def emit_elementwise(self, y: Expr, x: Expr, other: Expr | None = None) -> None:
-        name = {"rem": "FMOD"}.get(y.kind, y.kind.upper())
+        name = y.kind.upper()
         if y.kind == "cast":
             self.hold(self.get(x, self.layout(x)), self.layout(x))
         elif y.kind in _OWN_TYPES:
@@ -185,12 +194,7 @@ class Layers(Emitter, ABC):
     ) -> bool:
         """Gives the normalisation that was just added its scale and its bias, if they fit it."""
         node, layout = self._nodes[-1], self.layout(x)
-        if (
-            x.kind != "norm"
-            or self.uses[x] != 1
-            or node.outputs != (blob,)
-            or ("shift" in parts and not x["centered"])
-        ):
+        if x.kind != "norm" or self.uses[x] != 1 or node.outputs != (blob,) or not x["centered"]:
             return False
         op: Any = node.op
         own = layout[:1] if op.kind == "GroupNorm" else layout[len(layout) - len(x["axes"]) :]
@@ -224,22 +228,34 @@ class Layers(Emitter, ABC):
             layout = (*(outer or [-1] * (len(inner) > 1)), *inner)
             size = math.prod(x.shape[axis] for axis in inner)
             self.fixed |= {"LayerNorm": None} if len(inner) > 1 else {}
-            blob = self.layer(
-                "LayerNorm" if y["centered"] else "RMSNorm",
-                self.get(x, layout),
-                affine_size=size,
-                **common,
+            blob = self.get(x, layout)
+            blob = (
+                self.layer("LayerNorm", blob, affine_size=size, **common)
+                if y["centered"]
+                else self._rms_norm(blob, arranged(x.shape, layout), size, y["eps"])
             )
         self.hold(blob, layout)
+
+    def _rms_norm(self, blob: str, shape: Shape, size: int, eps: float) -> str:
+        """By Normalize, which is older than RMSNorm, and also sums its squares in float32."""
+        rows = math.prod(shape) // size, 1, size
+        blob = self.layer(
+            "Normalize",
+            self.reshaped(blob, shape, rows),
+            stored={"scale": np.full(1, size**0.5, np.float32)},
+            across_spatial=1,
+            across_channel=0,
+            channel_shared=1,
+            scale_data_size=1,
+            eps=eps * size,
+        )
+        return self.reshaped(blob, rows, shape)
 
     def emit_softmax(self, y: Expr, x: Expr) -> None:
         self._unary("Softmax", x, axis=self.layout(x).index(y["axis"]), fixbug0=1)
 
     def emit_cumsum(self, y: Expr, x: Expr) -> None:
         self._unary("CumulativeSum", x, axis=self.layout(x).index(y["axis"]))
-
-    def emit_flip(self, y: Expr, x: Expr) -> None:
-        self._unary("Flip", x, axes=(self.layout(x).index(y["axis"]),))
 
     def emit_reduce(self, y: Expr, x: Expr) -> None:
         layout = self.layout(x)

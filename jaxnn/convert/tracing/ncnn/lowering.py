@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from jaxnn.convert.tracing.expressions import (
     in_order,
     unsupported,
 )
-from jaxnn.convert.tracing.moves import broadcast, concatenate, pad, reshape, take, view
+from jaxnn.convert.tracing.functions import SPELT_OUT, truth
+from jaxnn.convert.tracing.moves import broadcast, concatenate, pad, reshape, take
+from jaxnn.convert.tracing.ncnn import integers
 from jaxnn.ops.ncnn.activation import FLOAT_MAX
 
 _MAY_GIVE_NAN = {
@@ -123,7 +126,7 @@ def runs(indices: np.ndarray) -> list[np.ndarray]:
 
 
 def _take(y: Expr) -> Expr | None:
-    """What is left is cropping, a Flip, or a stride on an image."""
+    """What is left is cropping, or a stride on an image."""
     if y.kind != "take":
         return None
     (x,), chosen = y.args, y["indices"]
@@ -154,8 +157,12 @@ def _take(y: Expr) -> Expr | None:
     axis, indices = odd[0], chosen[odd[0]]
     x = take(x, {a: each for a, each in chosen.items() if a != axis})
     if steps[axis].tolist() == [-1]:
-        part = take(x, {axis: indices[::-1]})
-        return part.like("flip", part, axis=axis)
+        # A reflection has it, in every release. Flip came with 20250916.
+        part, count = take(x, {axis: indices[::-1]}), len(indices)
+        widths = [(count - 1, 0) if a == axis else (0, 0) for a in range(x.ndim)]
+        shape = [n + before for n, (before, _) in zip(part.shape, widths)]
+        both = part.like("pad", part, shape=shape, widths=widths, value=0, mode="reflect")
+        return take(both, {axis: range(count)})
     if len(pieces := runs(indices)) <= _MOST_RUNS or not y.is_float:
         return y.like("concatenate", *(take(x, {axis: piece}) for piece in pieces), axis=axis)
     if x.shape[axis] * len(indices) > 2**24:
@@ -173,11 +180,32 @@ def group_count(y: Expr) -> int:
     return groups[kept[0]] if is_grouped and y["centered"] and 1 < len(x.long_axes) < 5 else 0
 
 
+def _remainder(x: Expr, y: Expr) -> Expr:
+    """ncnn divides approximately, so the quotient may be one off."""
+    a, b = apply("abs", x), apply("abs", y)
+    rest = apply("sub", a, apply("mul", apply("round", apply("div", a, b)), b))
+    return apply("mul", apply("add", rest, apply("mul", truth("lt", rest), b)), apply("sign", x))
+
+
+def _functions(y: Expr) -> Expr | None:
+    """Releases before 20260526 skip these in silence."""
+    function: Any = _remainder if y.kind == "rem" else SPELT_OUT.get(y.kind)
+    return function and function(*y.args)
+
+
 def _others(y: Expr) -> Expr | None:
     x = y.args[0] if y.args else y
     how = y.params.get("how")
     if how in GUARDED or (how == "prelu" and len(constant(y["values"][0]).long_axes) > 1):
         return spelt_out(y)
+    if y.kind == "filled":
+        return apply("add", x, y.args[2])
+    if y.kind == "resize" and min(x.shape[1:3]) < (least := resampling.taps(y["mode"])):
+        # That axis keeps its size, and is only made long enough.
+        axis = 1 if x.shape[1] < least else 2
+        longer = take(x, {axis: np.arange(least).clip(0, x.shape[axis] - 1)})
+        shape = (*y.shape[:axis], least, *y.shape[axis + 1 :])
+        return take(y.like("resize", longer, shape=shape, **y.params), {axis: range(y.shape[axis])})
     if y.kind == "log_softmax":
         return normalizers.spelt_out_log_softmax(y)
     if y.kind == "norm" and y["groups"] != x.shape and not group_count(y):
@@ -200,26 +228,10 @@ def _others(y: Expr) -> Expr | None:
             x, constant(y["kernel"], y["name"]), y["stride"], y["dilation"], crop
         )
         return pad(inner, [(0, 0), *((max(-before, 0), 0) for before, _ in y["padding"]), (0, 0)])
-    if y.kind == "gather" and (y["axis"] or x.ndim != 2 or y.args[1].ndim != 1):
-        table = view(x, (y["axis"], *(axis for axis in range(x.ndim) if axis != y["axis"])))
-        ids, rest = y.args[1], table.shape[1:]
-        flat = reshape(table, (table.shape[0], math.prod(rest))), reshape(ids, [ids.size])
-        rows = reshape(
-            y.like("gather", *flat, shape=(ids.size, math.prod(rest)), axis=0), (*ids.shape, *rest)
-        )
-        return view(
-            rows,
-            (
-                *range(ids.ndim, ids.ndim + y["axis"]),
-                *range(ids.ndim),
-                *range(ids.ndim + y["axis"], y.ndim),
-            ),
-        )
     return None
 
 
 PATTERNS = (
-    normalizers.find_attention,
     partial(
         resampling.find_shuffle, kinds=("shuffle_channels", "depth_to_space", "space_to_depth")
     ),
@@ -234,7 +246,8 @@ PATTERNS = (
         ),
     ),
     partial(resampling.find_border, modes=("reflect", "edge")),
-    resampling.without_bounds,
+    integers.lower_from_the_end,
+    integers.lower_net,
     partial(affine.find_mean_inside, wanted=lambda _: True),
 )
-LOWERINGS = _select, _logic, _take, _others
+LOWERINGS = integers.lower_gather, _select, _logic, _take, _functions, _others

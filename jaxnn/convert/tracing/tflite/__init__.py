@@ -86,8 +86,9 @@ class TfliteEmitter(Emitter):
             return *[-1] * (4 - len(x.long_axes)), *x.long_axes
         return tuple(range(x.ndim))
 
-    def declare(self, name: str, x: Expr) -> None:
+    def declare(self, name: str, x: Expr) -> str:
         self._types[name] = Tensor(x.shape, x.dtype.name)
+        return name
 
     def stored(self, array: np.ndarray) -> np.ndarray:
         return array

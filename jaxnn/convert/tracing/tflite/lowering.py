@@ -8,6 +8,7 @@ import numpy as np
 from jaxnn.convert.tracing import activations, affine, normalizers, resampling
 from jaxnn.convert.tracing.algebra import apply
 from jaxnn.convert.tracing.expressions import COMPARISONS, Expr
+from jaxnn.convert.tracing.functions import SPELT_OUT
 from jaxnn.convert.tracing.moves import pad, take, view
 from jaxnn.core import Shape
 from jaxnn.layers.padding import same_padding
@@ -17,31 +18,9 @@ from jaxnn.ops.ncnn.activation import FLOAT_MAX
 CLIPS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
-def _truth(kind: str, x: Expr) -> Expr:
-    return apply("cast", apply(kind, x, 0), dtype=x.dtype)
-
-
-def _arcsinh(x: Expr) -> Expr:
-    root = apply("sqrt", apply("add", apply("square", x), 1))
-    return apply("mul", apply("log", apply("add", apply("abs", x), root)), apply("sign", x))
-
-
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "sign": lambda x: apply("sub", _truth("gt", x), _truth("lt", x)),
-    "log1p": lambda x: apply("log", apply("add", x, 1)),
-    "expm1": lambda x: apply("sub", apply("exp", x), 1),
+    **SPELT_OUT,
     "tan": lambda x: apply("div", apply("sin", x), apply("cos", x)),
-    "cosh": lambda x: apply(
-        "mul", apply("add", apply("exp", x), apply("exp", apply("neg", x))), 0.5
-    ),
-    "sinh": lambda x: apply("mul", apply("tanh", x), apply("cosh", x)),
-    "asinh": _arcsinh,
-    "acosh": lambda x: apply(
-        "log", apply("add", x, apply("sqrt", apply("sub", apply("square", x), 1)))
-    ),
-    "atanh": lambda x: apply(
-        "mul", apply("log", apply("div", apply("add", x, 1), apply("sub", 1, x))), 0.5
-    ),
     "rem": lambda x, y: apply(
         "mul",
         x.like(
@@ -135,6 +114,8 @@ def _plain(kernel: np.ndarray, groups: int, dilation: Shape) -> np.ndarray:
 
 
 def _others(y: Expr) -> Expr | None:
+    if y.kind == "filled":
+        return apply("select", y.args[1], y.args[0], y.args[2])
     if y.kind == "norm":
         return normalizers.spelt_out_norm(y)
     if y.kind == "log_softmax":  # Neither XNNPACK nor the GPU delegate takes LOG_SOFTMAX.
@@ -168,7 +149,6 @@ PATTERNS = (
         ),
     ),
     partial(resampling.find_border, modes=("reflect", "symmetric")),
-    resampling.without_bounds,
     partial(affine.find_mean_inside, wanted=is_same),
 )
 LOWERINGS = _elementwise, _windowed, _others

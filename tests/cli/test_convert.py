@@ -104,7 +104,6 @@ def test_a_real_model_agrees_with_ncnn_in_litert(name, tmp_path):
 
 
 @needs_data
-@pytest.mark.filterwarnings("ignore:.*usual 1/255")
 def test_baking_a_yolov8_keeps_the_scaling_that_was_only_implied(jaxnn_command):
     graph, weights = unpack(stated := corpus.load("yolov8n_192_int8").dequantized())
     jaxnn.save(jaxnn.Net(replace(graph, metadata=()), weights), "a.tflite")

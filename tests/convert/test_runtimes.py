@@ -109,6 +109,14 @@ def test_functions_that_older_releases_skip(tmp_path):
     assert_exports(function, tmp_path, np.float32([-3, -2.25, -0.5, 0, 0.01, 0.75, 1.5, 3.25]))
 
 
+def test_powers_of_zero_and_of_negative_numbers(tmp_path):
+    def function(x, n):
+        return abs(x) ** 2.2, x**2.0, x**3.0, x**n, x ** np.float32([0, 1, 2, 3] * 4)
+
+    x = np.float32([[0, -2, 1.5, -0.5]] * 4).T.ravel()
+    assert_exports(function, tmp_path, x, np.float32([3, 2, 1, 0] * 4))
+
+
 def test_layers_that_older_releases_run_on_three_axes_only(tmp_path):
     def function(x):
         slopes = np.float32([1, 2, 3, 4])[:, None, None, None]

@@ -327,6 +327,15 @@ def test_the_blobs_of_a_binary_graph_keep_the_numbers_that_its_application_knows
     assert set(jaxnn.load(path).outputs) == {"10", "7"}
 
 
+def test_a_power_of_zero_or_less_is_the_same_in_ncnn(tmp_path):
+    operands = T(np.float32([0, -2, 3, -1] * 4)), T(np.float32([3]), stored=True)
+    model = Model().add("POW", operands, [out(16)])
+    path = model.write(tmp_path / "a.tflite")
+    jaxnn.save(net := jaxnn.load(path), tmp_path / "b.param")
+    (y,) = run_ncnn(tmp_path / "b.param", {"t0": model.feeds[0]}, net.outputs)
+    assert_close(y, *run_litert(path.read_bytes(), model.feeds))
+
+
 def test_an_lstm_clips_its_cells_in_ncnn_too(tmp_path):
     def gates(*shape):
         return [T(normal(*shape, seed=gate) + 1, stored=True) for gate in range(4)]

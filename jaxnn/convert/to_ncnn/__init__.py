@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from jaxnn.convert.four_axes import in_three_axes
+from jaxnn.convert.powers import with_any_base
 from jaxnn.convert.to_ncnn import kernels, tensors  # noqa: F401
 from jaxnn.convert.to_ncnn.builder import LayoutBuilder, channels_first, natural
 from jaxnn.convert.to_ncnn.source import CONVERTERS, Conversion
@@ -117,4 +118,4 @@ def _at_declared_shapes(
         inputs=inputs, outputs=outputs, input_shapes=tuple(input_shapes)
     )
     shapes = infer_shapes(graph, declared_feeds(graph), graph.outputs)
-    return with_splits(*in_three_axes(graph, weights, shapes, set()))
+    return with_splits(*with_any_base(*in_three_axes(graph, weights, shapes, set()), set()))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.convert.four_axes import in_three_axes
+from jaxnn.convert.powers import with_any_base
 from jaxnn.convert.tracing.expressions import Axes, Expr, arranged
 from jaxnn.convert.tracing.ncnn import lowering
 from jaxnn.convert.tracing.ncnn.layers import Layers
@@ -202,4 +203,4 @@ class NcnnEmitter(Layers):
             note = "any"
         is_image = any(len(shape or ()) == 3 for shape in graph.input_shapes) and not self.kept
         graph = graph.with_metadata(sizes=note) if is_image else graph
-        return with_full_precision(*with_splits(graph, weights))
+        return with_full_precision(*with_splits(*with_any_base(graph, weights, self.kept)))

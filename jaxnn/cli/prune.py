@@ -36,7 +36,7 @@ from jaxnn.inspection.timing import race
 from jaxnn.net import Net
 from jaxnn.pruning import prune as library
 from jaxnn.tasks.evaluation import figures, measure, predictor_for
-from jaxnn.tasks.finetuning import plan_for
+from jaxnn.tasks.finetuning import students_plan, teachers_plan
 from jaxnn.tasks.finetuning.plan import Plan, Settings, digest
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.training import distillation
@@ -96,7 +96,7 @@ def prune(
         chosen = np.random.default_rng(seed).permutation(len(samples)).tolist()
         small = library.prune(teacher, (samples[index] for index in chosen), flops=flops)
         if plan:
-            own = plan_for(Predictor(small, size=size), data, settings).taught_by(teacher, plan)
+            own = students_plan(small, plan, size, data, settings)
             training.introduce(own)
             small = own.train(settings, checkpoints)
         else:
@@ -104,6 +104,8 @@ def prune(
         saved = training.save(small, output)
 
     pair, shown = (net, load(output)), distillation.held_out(len(samples))[:_REPORT_SAMPLES]
+    # In another format, the saved file takes the samples in another layout.
+    small = pair[1] if pair[1].graph.dialect == net.graph.dialect else small
     rows = [("", "before", "after"), *_costs(net, small, samples[0])]
     if validation:
         before, after = (figures(measure(predictor_for(x, size), validation)) for x in pair)
@@ -117,12 +119,10 @@ def prune(
 def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan | None:
     """For the task's own loss, if jaxnn has that and the dataset has the model's classes."""
     try:
-        plan = plan_for(predictor, data, settings)
-        plan.taught_by(predictor.net, plan)
+        return teachers_plan(predictor, data, settings)
     except Error as error:
         print(f"the labels are not trained on: {printable(error)}", file=sys.stderr)
         return None
-    return plan
 
 
 def _distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, folder: Path) -> Net:

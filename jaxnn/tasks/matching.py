@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from jaxnn import image
-from jaxnn.errors import Error, quoted, warn
+from jaxnn.errors import Error, note, quoted
 from jaxnn.tasks import metrics
 from jaxnn.tasks.datasets.dataset import Dataset, classes_of
 from jaxnn.tasks.description import fitted_labels
@@ -116,7 +116,7 @@ def _measured(predictor: Predictor, dataset: Dataset, at_best: bool) -> np.ndarr
             f"{source}: has no labels, and its answers on {dataset.path} do not show which class "
             f"each output is (the likeliest order is {order}): {_ADVICE}"
         )
-    warn(f"{source}: has no labels; its answers on {dataset.path} show their order: {order}")
+    note(f"{source}: has no labels; its answers on {dataset.path} show their order: {order}")
     return best[: len(names)]
 
 

@@ -90,5 +90,5 @@ def test_the_command_recovers_and_reports(data, said, tmp_path, jaxnn_command):
 def test_a_teacher_of_other_classes_is_refused(tmp_path):
     net = prunable(tmp_path)
     teacher = jaxnn.tasks.describe(net, labels=["cat", "dog"])
-    with pytest.raises(jaxnn.Error, match="other classes"):
+    with pytest.raises(jaxnn.Error, match="'dark', 'light', which is not among the labels"):
         jaxnn.tasks.finetune(net, write_shades(tmp_path / "shades"), teacher=teacher)

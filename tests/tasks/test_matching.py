@@ -36,10 +36,11 @@ def test_numbered_folders_go_by_their_numbers(numbers, tmp_path):
     assert evaluate(pointer(12), write_columns(tmp_path, columns, 12))["accuracy"] == 1
 
 
-def test_named_folders_are_matched_by_the_answers_of_a_model_without_labels(tmp_path):
+def test_named_folders_are_matched_by_the_answers_of_a_model_without_labels(tmp_path, caplog):
     write_columns(tmp_path, {name: [n] * 9 + [9 - n] for n, name in enumerate(DIGITS)}, 10)
-    with pytest.warns(UserWarning, match="order: 'zero', 'one', 'two'"):
+    with caplog.at_level("INFO", "jaxnn"):
         assert evaluate(pointer(10), tmp_path)["accuracy"] == 0.9
+    assert "order: 'zero', 'one', 'two'" in caplog.text
 
 
 @pytest.mark.parametrize("columns", [{"a": [1] * 30, "b": [1] * 3}, {"a": [0, 1, 1], "b": [1, 0]}])
@@ -50,8 +51,7 @@ def test_answers_that_show_no_order_are_not_flattered(columns, tmp_path):
 
 def test_a_derived_model_is_measured_in_the_order_of_its_source(tmp_path):
     write_columns(tmp_path, {"left": [0, 0], "far": [1, 1]}, 2)
-    with pytest.warns(UserWarning, match="'left', 'far'"):
-        dataset = matched(Predictor(pointer(2)), datasets.read("classify", tmp_path, "val"))
+    dataset = matched(Predictor(pointer(2)), datasets.read("classify", tmp_path, "val"))
     swapped = Predictor(pointer(2, slice(None, None, -1)))
     assert class_numbers(swapped, dataset).tolist() == [1, 0]
     assert measure(swapped, dataset)["accuracy"] == 0

@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from jax.typing import DTypeLike
 
 from jaxnn.errors import Error, require
-from jaxnn.net import Net, dtype_of
+from jaxnn.net import Net, derive, dtype_of, unpack
+from jaxnn.tasks.description import describe
+from jaxnn.tasks.evaluation import dataset_for, predictor_for
 from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
+from jaxnn.tasks.matching import class_numbers, matched
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.settling import settled
+from jaxnn.tasks.settling import Size, settled
 
 _PLANS = {
     "classify": classifier.plan,
@@ -40,7 +46,8 @@ def finetune(
     """A new net, trained on a dataset and with its classes. It is `jaxnn finetune` in Python.
 
     Args:
-        net: A classifier, a YOLOv5, v8 or 11 detector, a semantic segmenter or an upscaler.
+        net: A classifier, a YOLOv5, v8 or 11 detector, a semantic segmenter or an upscaler. If it
+            has LoRA adapters, only those and a new head train.
         data: A dataset, as `evaluate` takes it. Without a split or `val`, a tenth is held out.
         size: The height and width to train at. By default, those of the file.
         freeze: Patterns of layer names, or "before:BLOB".
@@ -48,7 +55,8 @@ def finetune(
             class may be the mirror image of another. A classifier's never are.
         checkpoints: A folder from which the same call resumes.
         dtype: The type to compute in, such as `jnp.bfloat16`. By default, the net's own.
-        teacher: The net that this one was pruned from. Its outputs are then matched too.
+        teacher: The net that this one was pruned from. Its outputs are then matched too, and
+            each keeps its class.
 
     >>> described = jaxnn.tasks.describe(net, norm=1 / 255)
     >>> finetune(described, "digits", epochs=1).metadata["labels"][:3]
@@ -62,17 +70,15 @@ def finetune(
     validation = None if val is None else Path(val)
     chosen = dtype_of(net if dtype is None else net.with_dtype(dtype))
     settings = Settings(validation, epochs, patterns, rate, batch_size, mirror, seed, chosen)
-    plan = plan_for(trainable(net, size, Path(data), settings), Path(data), settings)
     if teacher:
-        plan = plan.taught_by(
-            teacher, plan_for(trainable(teacher, size, Path(data), settings), Path(data), settings)
-        )
+        lesson = teachers_plan(trainable(teacher, size, Path(data), settings), Path(data), settings)
+        plan = students_plan(net, lesson, size, Path(data), settings)
+    else:
+        plan = plan_for(trainable(net, size, Path(data), settings), Path(data), settings)
     return plan.train(settings, checkpoints)
 
 
-def trainable(
-    net: Net, size: Sequence[int] | str | None, data: Path, settings: Settings
-) -> Predictor:
+def trainable(net: Net, size: Size, data: Path, settings: Settings) -> Predictor:
     """For the net with all that training needs in its description."""
     settings.frozen(net)  # A wrong name is refused before the data are read.
     _check_task(Predictor(net, size=size))
@@ -81,7 +87,46 @@ def trainable(
 
 def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     _check_task(predictor)
-    return _PLANS[predictor.reading().task](predictor, data, settings)
+    plan = _PLANS[predictor.reading().task](predictor, data, settings)
+    return replace(plan, renewed=_changed_layers(predictor.net, plan.net))
+
+
+def teachers_plan(teacher: Predictor, data: Path, settings: Settings) -> Plan:
+    """For a dataset that has the net's own classes, which are then numbered as its outputs are."""
+    _check_task(teacher)
+    net, size = teacher.net, teacher._size
+    dataset = dataset_for(measuring := predictor_for(net, size), data, "train")
+    numbers = class_numbers(measuring, dataset) - teacher.reading().first_class
+    if dataset.names:
+        net = describe(net, labels=[name for _, name in sorted(zip(numbers, dataset.names))])
+    named = Predictor(net, size=size)
+    if sorted(numbers) == list(range(len(numbers))):
+        plan = plan_for(named, data, replace(settings, keeps_order=True))
+        if not plan.renewed:
+            return replace(plan, validation=matched(named, plan.validation))
+    raise Error(f"{net.graph.source}: has other classes than {data}")
+
+
+def students_plan(net: Net, lesson: Plan, size: Size, data: Path, settings: Settings) -> Plan:
+    """Each output keeps its class and its label. Pruning changes all layers, so none is frozen."""
+    described = derive(net, net.graph.with_metadata(**lesson.net.metadata))
+    plan = plan_for(Predictor(described, size=size), data, replace(settings, keeps_order=True))
+    require(not plan.renewed, f"{net.graph.source}: has other classes than its teacher")
+    labelled = describe(plan.net, labels=net.graph.labels or None)
+    changes: Any = {"teacher": lesson.trained, "validation": lesson.validation}
+    return replace(plan, net=labelled, frozen=(), heads=(), **changes)
+
+
+def _changed_layers(old: Net, new: Net) -> list[str]:
+    def is_same(before: Any, after: Any) -> bool:
+        return np.shape(before) == np.shape(after) and np.allclose(before, after, 1e-5, 0, True)
+
+    before, after = (unpack(net)[1] for net in (old, new))
+    return [
+        layer
+        for layer, own in after.items()
+        if not is_same(before.get(layer, {}).get("weight", 0), own.get("weight", 0))
+    ]
 
 
 def _check_task(predictor: Predictor) -> None:

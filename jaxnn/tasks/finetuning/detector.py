@@ -46,7 +46,8 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         head = yolo_head.find(net, reading.decoder, blank, size)
     training, validation = datasets.for_training("detect", data, settings.val, settings.seed)
     known = fitted_labels(net.graph.labels, reading)[: reading.classes]
-    if not training.is_numbered and sorted(known) == training.names:  # The app's order stays.
+    has_own_order = training.is_numbered and not settings.keeps_order
+    if not has_own_order and sorted(known) == sorted(training.names):  # The app's order stays.
         training = _renumbered(training, list(known))
     sources = [find_class(name, known) for name in training.names]
     if sources != list(range(reading.classes or 0)):

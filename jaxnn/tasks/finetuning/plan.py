@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,8 @@ from flax import nnx
 from jax import Array
 
 from jaxnn.core import Graph
-from jaxnn.errors import Error, require
-from jaxnn.net import Net, derive, unpack
+from jaxnn.errors import require
+from jaxnn.net import Net, derive
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.finetuning.batches import Batches, Sampler
 from jaxnn.tasks.prediction import Predictor
@@ -46,6 +47,8 @@ class Settings:
     mirror: bool | None = None
     seed: int = 0
     dtype: Any = None
+    keeps_order: bool = False
+    """Whether the net's order of classes wins even over a dataset that numbers them."""
 
     def frozen(self, net: Net) -> Selection:
         items = self.freeze or []
@@ -102,6 +105,8 @@ class Plan:
     later_samplers: Sequence[Sampler] = ()
     """They follow the first, each for an equal share of the epochs."""
     heads: Sequence[str] = ()
+    renewed: Sequence[str] = ()
+    """The layers that have new kernels."""
     frozen: Sequence[str] = ()
     """The layers to freeze unless the user names others."""
     maximize: str | None = None
@@ -109,17 +114,6 @@ class Plan:
     notes: Sequence[str] = field(default_factory=list)
     teacher: Net | None = None
     """The counterpart of `trained` whose outputs are to be matched too."""
-
-    def taught_by(self, teacher: Net, other: "Plan") -> "Plan":
-        """`other` is the teacher's own plan. Nothing is frozen, as pruning changes all layers."""
-        old, new = (unpack(net)[1] for net in (teacher, other.net))
-        is_same = jax.tree.all(jax.tree.map(np.array_equal, old, new))
-        labels, source = teacher.graph.labels, teacher.graph.source
-        if not is_same or (
-            labels and other.training.names and list(labels) != list(other.net.graph.labels)
-        ):
-            raise Error(f"{source}: has other classes than {self.training.path}")
-        return replace(self, teacher=other.trained, frozen=(), heads=())
 
     def train(self, settings: Settings, checkpoints: str | os.PathLike[str] | None) -> Net:
         defaults, examples = self.defaults, self.training.examples
@@ -136,17 +130,19 @@ class Plan:
             sampler = samplers[int((epoch + 0.5) / epochs * len(samplers))]
             return replace(batches, sampler=sampler, seed=(settings.seed, epoch))
 
-        options = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
-        unusual = (
-            ["no mirror"] * (settings.mirror is False)
-            + ["mirror"] * bool(settings.mirror)
-            + [settings.dtype] * (settings.dtype is not None)
-        )
-        run = self._digest((*options, settings.seed, *unusual, *["taught"] * bool(self.teacher)))
+        options: Any = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
+        mirror = None if settings.mirror is None else "mirror" if settings.mirror else "no mirror"
+        unusual = [mirror, settings.dtype, self.teacher and "taught"]
+        options += settings.seed, *(each for each in unusual if each is not None)
         validation = Batches(self.validation.examples, self.sampler, size)
         model: Any = self.trained
         if self.teacher:
             model = Pair(model, self.teacher, self.loss.inputs(next(iter(batches_of(0)))))
+        trainable: Any = STUDENT if self.teacher else (nnx.Param, ActivationScale)
+        frozen = self.frozen
+        if nnx.state(self.trained, nnx.LoRAParam):
+            learning = nnx.LoRAParam, Selection(frozenset(self.renewed))
+            trainable, frozen = nnx.All(trainable, learning), ()
         fit(
             model,
             batches_of,
@@ -155,9 +151,9 @@ class Plan:
             epochs=epochs,
             validation=validation if self.maximize else None,
             maximize=self.maximize,
-            frozen=settings.frozen(self.net) if settings.freeze else self.net.select(*self.frozen),
-            trainable=STUDENT if self.teacher else (nnx.Param, ActivationScale),
-            checkpoints=checkpoints and Path(checkpoints, run),
+            frozen=settings.frozen(self.net) if settings.freeze else self.net.select(*frozen),
+            trainable=trainable,
+            checkpoints=checkpoints and self._run_in(Path(checkpoints), options),
             chunked=True,
             dtype=settings.dtype,
         )
@@ -175,16 +171,23 @@ class Plan:
 
         return optax.chain(relative_adam(rate, steps), optax.masked(optax.scale(_HEAD_RATE), heads))
 
-    def _digest(self, options: tuple[Any, ...]) -> str:
+    def _run_in(self, folder: Path, options: tuple[Any, ...]) -> Path:
         """A run resumes only what the same model, data and options began."""
-        text = repr(options).replace("Preprocessing", "Recipe", 1)  # As in released checkpoints.
-        examples = [(path.name, path.stat().st_size, y) for path, y in self.training.examples]
-        return digest(text + repr(examples), self.net)
+        anchors, examples = self.net.metadata.get("anchors"), self.training.examples
+        about = repr((options, anchors, self.training.fingerprint()))
+        run = folder / digest(about, self.net, self.teacher)
+        # Releases up to 90edd8c knew a run by less, which did not cover its masks or boxes.
+        if all(isinstance(truth, int | None) for _, truth in examples) and not run.exists():
+            sizes = [(path.name, path.stat().st_size, truth) for path, truth in examples]
+            about = repr(options).replace("Preprocessing", "Recipe", 1) + repr(sizes)
+            with suppress(OSError):
+                (folder / digest(about, self.net)).rename(run)
+        return run
 
 
-def digest(text: str, net: Net) -> str:
+def digest(text: str, *nets: Net | None) -> str:
     found = hashlib.sha256(text.encode())
-    for array in jax.tree.leaves(net):
+    for array in jax.tree.leaves(nets):
         found.update(np.asarray(array).tobytes())
     return found.hexdigest()[:DIGEST_LENGTH]
 

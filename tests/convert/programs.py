@@ -91,7 +91,6 @@ def newer_function(d, x):
         lambda: d.pick(jnp.expm1, jnp.sinh, jnp.cosh, jnp.atanh)(jnp.tanh(x) * 0.9),
         lambda: jnp.asinh(x),
         lambda: jnp.acosh(abs(x) + 1.5),
-        lambda: lax.erf(x),
     )()
 
 

@@ -74,6 +74,11 @@ def files_in(folder: Path, also: Sequence[str] = ()) -> list[Path]:
 
     Hidden files are left out, and those of formats that cannot be read are named in a warning.
     """
+    return photos_among(visible_files(folder), also)
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Those of any kind in and below a folder, sorted."""
     files, seen = [], set()
     for parent, folders, names in os.walk(folder, onerror=_skip, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link may lead back up.
@@ -82,10 +87,14 @@ def files_in(folder: Path, also: Sequence[str] = ()) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
         files += [Path(parent, name) for name in names if name[0] != "."]
-    if unread := sorted(str(p) for p in files if p.suffix.lower() in _UNREAD_SUFFIXES.split()):
+    return sorted(files)
+
+
+def photos_among(files: Sequence[Path], also: Sequence[str] = ()) -> list[Path]:
+    suffixes, unreadable = {*_SUFFIXES.split(), *also}, set(_UNREAD_SUFFIXES.split())
+    if unread := [str(path) for path in files if path.suffix.lower() in unreadable]:
         warn(f"{quoted(unread, 3)}: skipped, as Pillow does not read the format: convert to JPEG")
-    suffixes = {*_SUFFIXES.split(), *also}
-    return sorted(path for path in files if path.suffix.lower() in suffixes)
+    return [path for path in files if path.suffix.lower() in suffixes]
 
 
 def _skip(error: OSError) -> None:

@@ -29,8 +29,8 @@ _THRESHOLD, _OVERLAP = 0.001, 0.7
 """A curve of precision needs the weak detections too. These are Ultralytics' settings."""
 TITLES = {
     "accuracy": "accuracy",
-    "map50": "mAP50",
-    "map50_95": "mAP50-95",
+    "map50": "box mAP50",
+    "map50_95": "box mAP50-95",
     "miou": "mIoU",
     "psnr": "PSNR",
 }
@@ -73,7 +73,7 @@ def figures(report: Report) -> dict[str, str]:
 
 
 def headline(report: Report, when: str) -> str:
-    """Such as "mAP50 after: 0.912, mAP50-95: 0.634"."""
+    """Such as "box mAP50 after: 0.912, box mAP50-95: 0.634"."""
     texts = (f"{title}: {text}" for title, text in figures(report).items())
     return ", ".join(texts).replace(":", f" {when}:", 1)
 
@@ -126,6 +126,7 @@ def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
 
 
 def _map(predictor: Predictor, dataset: Dataset) -> Report:
+    _check_keypoints(predictor, dataset)
     numbers, total = class_numbers(predictor, dataset), metrics.AveragePrecision()
     predictor._most_boxes = max(_MOST_BOXES, *(3 * len(y.classes) for _, y in dataset.examples))
     for path, truth in dataset.examples:
@@ -141,9 +142,28 @@ def _map(predictor: Predictor, dataset: Dataset) -> Report:
     return _overall(each, "map50", "map50_95")
 
 
+def _check_keypoints(predictor: Predictor, dataset: Dataset) -> None:
+    if predictor.reading().task == "pose" and dataset.keypoints:
+        count = predictor(image.load(dataset.examples[0][0])).keypoints.shape[1]
+        if count != dataset.keypoints:
+            raise Error(
+                f"{dataset.path}: has {dataset.keypoints} keypoints for each object, and "
+                f"{predictor.net.graph.source} gives {count}"
+            )
+
+
 def _miou(predictor: Predictor, dataset: Dataset) -> Report:
     count = predictor.reading().classes or masks.UNLABELLED
     masks.check_classes(dataset, len(dataset.names) or count)
+    if (
+        dataset.examples[0][1].is_binary
+        and not dataset.names
+        and (predictor.reading().classes or 0) > 2
+    ):
+        raise Error(
+            f"{dataset.path}: its masks show one class, which may be any of the model's {count}: "
+            "name it in a labels.txt there"
+        )
     numbers = class_numbers(predictor, dataset) if dataset.names else np.arange(count)
     table = np.zeros((count, count), int)
     for path, mask in dataset.examples:

@@ -11,7 +11,8 @@ from jaxnn import image
 from jaxnn.errors import Error, note, printable, quoted, require
 from jaxnn.net import Net
 from jaxnn.tasks import datasets
-from jaxnn.tasks.datasets.dataset import SPLITS, Dataset
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.datasets.splits import SPLITS
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import TITLES, Report, dataset_for, measure, predictor_for, score
 from jaxnn.tasks.matching import matched

@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 
 import jaxnn
 from jaxnn.tasks import datasets
+from jaxnn.tasks.datasets import class_folders
 from tests.tasks.yolos import NAMES, scenes, write_coco, write_voc, write_yolo
 
 
@@ -140,3 +141,30 @@ def test_a_damaged_photo_is_skipped_before_training(write, length, tmp_path):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.warns(UserWarning, match=r"train1\.png: .*skipped"):
         assert len(datasets.read("detect", tmp_path, "train").examples) == 2
+
+
+def write_classes(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize("held_out", ["Validation", "dev", "val_set", "testing"])
+def test_class_folders_are_measured_and_validated_on_the_same_split(held_out, tmp_path):
+    write_classes(tmp_path, "Train/a/0.png", "Train/b/0.png", f"{held_out}/a/1.png")
+    _, validation = class_folders.for_training(tmp_path, None, (), 0)
+    expected = [(tmp_path / held_out / "a" / "1.png", 0)]
+    assert validation.examples == datasets.read("classify", tmp_path, "val").examples == expected
+
+
+def test_a_photo_in_no_class_is_named(tmp_path):
+    write_classes(tmp_path, "a/0.png", "b/0.png", "loose.png")
+    with pytest.warns(UserWarning, match=r"no class are skipped: 1 .*loose\.png"):
+        assert len(datasets.read("classify", tmp_path, "val").examples) == 2
+
+
+def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path):
+    write_classes(tmp_path, "train/a/0.png", "train/b/0.png", "holdout/a/0.png")
+    with pytest.raises(jaxnn.Error, match=r"may be a split .* or a class beside 'holdout'"):
+        datasets.read("classify", tmp_path, "val")

@@ -1,53 +1,87 @@
 """Datasets, in the layouts in which people have them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxnn import image
-from jaxnn.errors import Error, located, require, warn
-from jaxnn.tasks.datasets import class_folders, coco, masks, voc, yolo
-from jaxnn.tasks.datasets.dataset import Dataset, MissingSplitError, readable, split_folder
+from jaxnn.errors import Error, located, note, require
+from jaxnn.loaders.photos import files_in, visible_files
+from jaxnn.tasks.datasets import class_folders, coco, masks, ultralytics, voc, yolo
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.datasets.files import readable, skip
+from jaxnn.tasks.datasets.splits import MissingSplitError, by_folder
 
 _HELD_OUT = 0.1
+_BOX_READERS = ultralytics.read, coco.read, voc.read, yolo.read
 
 
 def read(task: str, path: Path, split: str) -> Dataset:
-    """The split "train", "val" or "test", or the whole of a dataset that has none."""
+    """The split "train", "val" or "test", or the whole of a dataset that has none.
+
+    For "val", a dataset without one gives its "test", or else its "train".
+    """
+    try:
+        return _read(task, path, split)
+    except MissingSplitError:
+        for other in ("test", "train") if split == "val" else ():
+            with suppress(MissingSplitError):
+                dataset = _read(task, path, other)
+                note(f"{path}: has no split for validation, so its {other!r} split is measured")
+                return dataset
+        raise
+
+
+def _read(task: str, path: Path, split: str) -> Dataset:
     with located(path):
         path.stat()
     readers = {"classify": class_folders.read, "semantic": masks.read, "image": _photos}
-    if dataset := readers.get(task, read_boxes)(path, split):
-        require(dataset.examples, f"{path}: holds no photos")
-        return dataset
-    raise Error(f"{path}: a detector needs a data.yaml, Pascal VOC's layout or COCO's JSON")
+    dataset = readers.get(task, _boxes)(path, split)
+    require(dataset.examples, f"{path}: holds no photos")
+    return dataset
 
 
-def read_boxes(path: Path, split: str) -> Dataset | None:
-    found = (reader.read(path, split) for reader in (yolo, coco, voc))
-    return next((scenes.dataset(path) for scenes in found if scenes), None)
+def _boxes(path: Path, split: str) -> Dataset:
+    """A folder that was converted has its boxes in two formats, and they must agree."""
+    files = visible_files(path) if path.is_dir() else [path]
+    readers = iter(_BOX_READERS)
+    if not (scenes := next(filter(None, (each(path, files, split) for each in readers)), None)):
+        raise Error(
+            f"{path}: a detector needs a data.yaml, COCO's JSON, Pascal VOC's XML files, or "
+            "YOLO's text files with a classes.txt"
+        )
+    for reader in readers:
+        try:
+            other = reader(path, files, split)
+        except Error:  # What cannot be read is no second reading.
+            continue
+        if other and (photo := scenes.differing(other)):
+            raise Error(
+                f"{photo}: has some boxes by {scenes.source}, and others by {other.source}: "
+                "name the YAML or JSON file to use, or move one of the two away"
+            )
+    return scenes.dataset(path)
 
 
 def _photos(path: Path, split: str) -> Dataset:
-    photos = readable(image.files_in(split_folder(path, split)))
+    photos = readable(by_folder(path, files_in(path), split))
     return Dataset(path, [], [(photo, None) for photo in photos])
 
 
 def for_training(task: str, path: Path, val: Path | None, seed: int) -> tuple[Dataset, Dataset]:
     """What to train on, and what to validate on. Without a split, a tenth is held out."""
-    training = read(task, path, "train")
+    training = _read(task, path, "train")
     try:
-        validation = read(task, val or path, "val")
+        validation = read(task, val, "val") if val else _read(task, path, "val")
     except MissingSplitError:
-        if val:
-            raise
         validation = training
     seen = {photo.resolve() for photo, _ in validation.examples}
-    if rest := [each for each in training.examples if each[0].resolve() not in seen]:
-        if shared := len(training.examples) - len(rest):
-            warn(f"{path}: {shared} photos are in both splits, and are not trained on")
+    shared = dict.fromkeys(photo for photo, _ in training.examples if photo.resolve() in seen)
+    if rest := [each for each in training.examples if each[0] not in shared]:
+        skip(list(shared), "in training, photos that are also for validation")
         return replace(training, examples=rest), validation
+    note(f"{path}: has no photos set apart for validation, so a tenth is held out")
     examples = training.examples
     require(len(examples) > 1, f"{path}: needs more than one photo, to have one for validation")
     order = np.random.default_rng(seed).permutation(len(examples))

@@ -1,24 +1,18 @@
 """A folder with a folder of images for each class."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from jaxnn import image
-from jaxnn.errors import Error, located, printable, quoted, require, warn
-from jaxnn.tasks.datasets.dataset import (
-    Dataset,
-    Example,
-    in_order,
-    readable,
-    split_folder,
-    subfolders,
-)
+from jaxnn.errors import Error, located, note, printable, quoted, require
+from jaxnn.loaders.photos import photos_among, visible_files
+from jaxnn.tasks.datasets.dataset import Dataset, Example, in_order
+from jaxnn.tasks.datasets.files import counted, readable, skip, subfolders
+from jaxnn.tasks.datasets.splits import MissingSplitError, split_folder
 
-_TRAINING = "train", "training"
-_VALIDATION = "val", "valid", "validation", "dev", "test", "testing"
-"""In the order of preference."""
 _VALIDATION_SHARE = 0.1
 
 
@@ -35,8 +29,8 @@ def for_training(folder: Path, val: Path | None, order: Sequence[str], seed: int
     Classes are sorted, or in `order` if it has just these. Without a folder for validation, each
     class gives a tenth of its images.
     """
-    source, held_out = _splits(folder)
-    held_out = split_folder(val, "val") if val else held_out
+    source = split_folder(folder, "train")
+    held_out = split_folder(val, "val") if val else _held_out(folder)
     classes = _scan(source, order)
     with located(source):
         if len(classes) < 2:
@@ -61,26 +55,26 @@ def for_training(folder: Path, val: Path | None, order: Sequence[str], seed: int
     return [Dataset(path, list(classes), each, is_numbered=False) for path, each in pairs]
 
 
-def _splits(folder: Path) -> tuple[Path, Path | None]:
-    """The folders to train and to validate on. A `train/` beside `bus/` is just a class."""
-    named = {path.name.lower(): path for path in subfolders(folder)}
-    source, held_out = (
-        next((named[name] for name in names if name in named), None)
-        for names in (_TRAINING, _VALIDATION)
-    )
-    others = [path.name for name, path in named.items() if name not in _TRAINING + _VALIDATION]
-    if not source or (others and not held_out):
-        return folder, None
-    if others:
-        warn(f"{folder}: has a split of its own, so {quoted(others)} is skipped")
-    return source, held_out
+def _held_out(folder: Path) -> Path | None:
+    """The folder to validate on, if the dataset has one."""
+    for split in "val", "test":
+        with suppress(MissingSplitError):
+            return found if (found := split_folder(folder, split)) != folder else None
+    return None
 
 
 def _scan(folder: Path, order: Sequence[str]) -> dict[str, list[Path]]:
     """Each class's readable images."""
     names = in_order(path.name for path in subfolders(folder))
+    files = {name: visible_files(folder / name) for name in names}
+    photos = {name: photos_among(each) for name, each in files.items()}
+    if any(photos.values()):
+        loose = sorted(path for path in folder.iterdir() if path.name[0] != "." and path.is_file())
+        skip(photos_among(loose), "photos that are in the folder of no class")
+        if others := sorted({*chain(*files.values())} - {*chain(*photos.values())}):
+            note(f"files that are not photos are left out: {counted(others)}")
     return {
-        printable(name): readable(image.files_in(folder / name))
+        printable(name): readable(photos[name])
         for name in (order if in_order(order) == names else names)
     }
 

@@ -1,74 +1,144 @@
-"""COCO's JSON, in its own layout or in Roboflow's."""
+"""COCO's JSON, in its own layout or in that of Roboflow, CVAT or Label Studio."""
 
 import json
+import re
 from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from jaxnn.errors import Error, located, require
-from jaxnn.tasks.datasets.dataset import SPLITS, MissingSplitError
-from jaxnn.tasks.datasets.scenes import Scenes
+import numpy as np
 
-_PATTERNS = "annotations/instances_{}*.json", "{}/*.json", "annotations/{}*.json", "{}*.json"
-_WHOLE = "annotations/*.json", "*.json"
+from jaxnn.errors import Error, located, note, quoted, require
+from jaxnn.tasks.datasets.dataset import in_order
+from jaxnn.tasks.datasets.files import as_path, counted, endings, exists, folders_of, the_one
+from jaxnn.tasks.datasets.scenes import Row, Scenes
+from jaxnn.tasks.datasets.splits import choose, split_of
+
+_TRUTHS = {"0": False, "false": False, "none": False, "1": True, "true": True}
 
 
-def read(path: Path, split: str) -> Scenes | None:
-    files = _files(path, split) if path.is_dir() else [path]
-    if not files or files[0].suffix.lower() != ".json":
+def read(root: Path, files: Sequence[Path], split: str) -> Scenes | None:
+    if not (file := _file(root, files, split)):
         return None
-    with located(file := files[0]):
-        require(len(files) == 1, f"is one of several for `{split}`: name the one to use")
+    with located(file):
         try:
             return _scenes(json.loads(file.read_bytes()), file)
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             parts = "`images`, `annotations` and `categories`"
             raise Error(f"is not COCO's JSON, with {parts} ({error!r})") from None
 
 
-def _files(folder: Path, split: str) -> list[Path]:
-    def first(patterns: Any) -> list[Path]:
-        return next(filter(None, (sorted(folder.glob(each)) for each in patterns)), [])
-
-    found = {
-        key: first(pattern.format(name) for name in names for pattern in _PATTERNS)
-        for key, names in SPLITS.items()
-    }
-    if not found[split] and any(found.values()):
-        raise MissingSplitError(f"{folder}: has no JSON file for the split {split!r}")
-    return found[split] or first(_WHOLE)
+def _file(root: Path, files: Sequence[Path], split: str) -> Path | None:
+    """A split is named by a word of the file's name, or by its folder."""
+    found = [file for file in files if file.suffix.lower() == ".json"]
+    if found == [root]:
+        return root
+    found = [
+        x for x in found if all(n == "annotations" or split_of(n) for n in folders_of(x, root))
+    ]
+    found = [file for file in found if file.name.startswith("instances_")] or [
+        file for file in found if b'"images"' in file.read_bytes()
+    ]
+    named = defaultdict(list)
+    for file in found:
+        words = *folders_of(file, root), *re.split(r"[-_. ]", file.stem)
+        named[next(filter(split_of, words), "")].append(file)
+    found = named[name] if (name := choose(root, named, split)) else found
+    require(not found[1:], f"{root}: may be read from any of {quoted(map(str, found))}: name one")
+    return found[0] if found else None
 
 
 def _scenes(document: Any, file: Path) -> Scenes:
-    categories = _categories(document)
-    numbers, rows = {each["id"]: n for n, each in enumerate(categories)}, defaultdict(list)
-    for each in document["annotations"]:
-        where, category = f"annotation {each.get('id')!r}", each["category_id"]
-        require(category in numbers, f"{where} has the unknown category {category!r}")
-        x, y, width, height = each["bbox"]
-        box = [x, y, x + width, y + height]
-        rows[each["image_id"]].append((where, numbers[category], box, bool(each.get("iscrowd"))))
-    scenes = Scenes([str(each["name"]) for each in categories], is_numbered=True)
-    for each in document["images"]:
-        size = each.get("width", 0), each.get("height", 0)
-        scenes.add(_photo(each["file_name"], file), rows[each["id"]], size=size)
+    images, categories = _by_id(document, "images"), _categories(document)
+    scenes = Scenes(str(file), [str(x["name"]) for x in categories.values()], is_numbered=True)
+    numbers, rows = {key: number for number, key in enumerate(categories)}, defaultdict(list)
+    for count, each in enumerate(document["annotations"], 1):
+        where = f"annotation {each['id']!r}" if "id" in each else f"annotation number {count}"
+        category, image = _id(each["category_id"]), _id(each["image_id"])
+        with located(where):
+            require(category in numbers, f"has the unknown category {category}")
+            require(image in images, f"is of the image {image}, which `images` does not list")
+            is_crowd = _TRUTHS.get(_id(each.get("iscrowd")).lower())
+            require(is_crowd is not None, f"has `iscrowd` {each.get('iscrowd')!r}, not 0 or 1")
+            rows[image].append(Row(where, numbers[category], _box(each), bool(is_crowd)))
+        scenes.keypoints = max(scenes.keypoints, len(each.get("keypoints") or ()) // 3)
+    _check_extents(document["annotations"])
+    ids: dict[Path, str] = {}
+    places, moved = _places(file), []
+    for key, each in images.items():
+        photo = _photo(name := each["file_name"], places)
+        if (other := ids.setdefault(photo, key)) != key:
+            raise Error(f"the images {other} and {key} are both {photo}: keep one")
+        if not str(photo).endswith(str(as_path(name))):
+            moved.append(photo)
+        size = [float(each.get(side) or 0) for side in ("width", "height")]
+        scenes.add(photo, rows[key], size=size)
+    if moved:
+        note(f"{file}: photos that are not at their paths are found near it: {counted(moved)}")
     return scenes
 
 
-def _categories(document: Any) -> list[Any]:
-    """Roboflow adds a first category that only holds the others."""
-    categories = sorted(document["categories"], key=lambda each: each["id"])
-    used = {each["category_id"] for each in document["annotations"]}
-    parents = {each.get("supercategory") for each in categories[1:]}
-    holds_others = categories and categories[0]["name"] in parents and 0 not in used
-    return categories[1:] if holds_others and categories[0]["id"] == 0 else categories
+def _id(value: object) -> str:
+    """Tools write 7, 7.0 and "7"."""
+    return str(value).removesuffix(".0")
 
 
-def _photo(name: str, file: Path) -> Path:
-    split = file.stem.removeprefix("instances_")
-    for ending in name, PureWindowsPath(name).name:
-        for base in file.parent, file.parent.parent:
-            for inner in split, f"images/{split}", "images", "":
-                if (path := base / inner / ending).is_file():
-                    return path
+def _by_id(document: Any, part: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for each in document[part]:
+        if (other := found.setdefault(key := _id(each["id"]), each)) != each:
+            names = (x.get("file_name", x.get("name")) for x in (other, each))
+            raise Error(f"`{part}` has the id {key} twice, for {quoted(names)}: renumber one")
+    return found
+
+
+def _categories(document: Any) -> dict[str, Any]:
+    """In the order of their ids. Roboflow adds a first one that only holds the others."""
+    found = _by_id(document, "categories")
+    found = {key: found[key] for key in in_order(found)}
+    parents = {each.get("supercategory") for key, each in found.items() if key != "0"}
+    is_used = any(_id(each["category_id"]) == "0" for each in document["annotations"])
+    if "0" in found and found["0"]["name"] in parents and not is_used:
+        del found["0"]
+    return found
+
+
+def _box(annotation: Mapping[str, Any]) -> list[float]:
+    """An outline without a `bbox` stands for the box around it."""
+    try:
+        if not annotation.get("bbox"):
+            points = np.concatenate(annotation["segmentation"]).astype(float).reshape(-1, 2)
+            return [*points.min(0).tolist(), *points.max(0).tolist()]
+        x, y, width, height = map(float, annotation["bbox"])
+    except (KeyError, TypeError, ValueError):
+        raise Error("needs a `bbox` of four numbers: x, y, width and height") from None
+    return [x, y, x + width, y + height]
+
+
+def _check_extents(annotations: Sequence[Any]) -> None:
+    """Converters often write two corners as the `bbox`, which its `area` then betrays."""
+    rows = [[*x["bbox"], x["area"]] for x in annotations if x.get("bbox") and x.get("area")]
+    x, y, width, height, area = np.array(rows, float).reshape(-1, 5).T
+    if np.allclose((width - x) * (height - y), area) and not np.allclose(width * height, area):
+        raise Error(
+            f"the `bbox` {rows[0][:4]} should be x, y, width and height, but by every `area` it "
+            "is two corners: correct the boxes or the areas"
+        )
+
+
+def _places(file: Path) -> list[list[Path]]:
+    """Where its photos may be, the likeliest first. Those in one list are equally likely."""
+    own = file.stem.rpartition("_")[2]
+    levels = (own, f"images/{own}", f"{own}/images"), ("", "images", "JPEGImages", "data")
+    bases = file.parent, file.parent.parent if file.parent.name else file.parent / ".."
+    return [[base / x for x in level if (base / x).is_dir()] for base in bases for level in levels]
+
+
+def _photo(name: str, places: Sequence[Sequence[Path]]) -> Path:
+    """A name may be a path on another machine, so its endings are tried after it."""
+    for ending in as_path(name), *endings(name):
+        for folders in places:
+            if found := [*dict.fromkeys(filter(exists, (x / ending for x in folders)))]:
+                return the_one(found, f"the photo {name!r}")
     raise Error(f"names the photo {name!r}, which is not near it")

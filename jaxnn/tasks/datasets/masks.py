@@ -1,90 +1,126 @@
-"""Photos with a picture of the class of each pixel: `images/` and `masks/`, or Pascal VOC's."""
+"""Photos with a picture of the class of each pixel."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from jaxnn import image
 from jaxnn.errors import Error, located, require
-from jaxnn.loaders.labels import read_labels
-from jaxnn.tasks.datasets.dataset import Dataset, listed, split_folder, subfolders
+from jaxnn.loaders.photos import load, photos_among, visible_files
+from jaxnn.tasks.datasets import shades
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.datasets.files import folders_of, lines_of, names_in, the_one
+from jaxnn.tasks.datasets.pairing import PHOTO_FOLDERS, Photos, paired
+from jaxnn.tasks.datasets.shades import UNLABELLED, Color
+from jaxnn.tasks.datasets.splits import by_list
 
-UNLABELLED = 255
-_PHOTOS = "images", "imgs", "jpegimages"
-_MASKS = "masks", "segmentationclass", "annotations", "labels"
+_FOLDERS = "masks", "mask", "segmentationclass", "annotations", "labels"
+"""In the order of preference."""
+_ENDING = "_mask"
+_LISTS = "labelmap.txt", "labels.txt", "classes.txt", "_classes.csv"
+_LEGEND_LINE = re.compile(r"([^:]+):\s*(\d+),\s*(\d+),\s*(\d+)\s*(:.*)?")
+_OTHER_MASKS = 200
+"""Of the other splits, so many have a say in what the pixels mean."""
 
 
 @dataclass(frozen=True)
 class Mask:
     path: Path
-    classes: tuple[int, ...]
-    """Those that occur in it."""
-    white_is_one: bool = False
+    codes: np.ndarray
+    meanings: np.ndarray
+    """The class of each of the values that the file has."""
+    is_binary: bool
+    """Whether it only tells an object from the rest, and has no class numbers."""
+
+    @property
+    def classes(self) -> set[int]:
+        return set(self.meanings.tolist()) - {UNLABELLED}
 
     def load(self) -> np.ndarray:
-        pixels = _pixels(self.path)
-        return pixels.clip(max=1) if self.white_is_one else pixels
+        with located(self.path), Image.open(self.path) as file:
+            return self.meanings[np.searchsorted(self.codes, shades.codes_of(file))]
+
+    def renumbered(self, numbers: Sequence[int]) -> Self:
+        table = np.array([*numbers, *range(len(numbers), UNLABELLED + 1)], np.uint8)
+        return replace(self, meanings=table[self.meanings])
 
     def __bytes__(self) -> bytes:
-        return self.path.read_bytes()
+        return self.path.read_bytes() + self.meanings.tobytes()
 
 
-def read(path: Path, split: str) -> Dataset:
-    """Its names are those of a `labels.txt` or `classes.txt` in it, if it has one."""
-    photos, masks = _folders(path, split)
-    by_stem = {_key(file, masks): file for file in image.files_in(masks)}
-    files = image.files_in(photos)
-    if (stems := listed(path / "ImageSets" / "Segmentation", split)) is not None:
-        files = [file for file in files if file.stem in stems]
+def read(root: Path, split: str) -> Dataset:
+    files = visible_files(root) if root.is_dir() else []
+    photos, masks = _photos_and_masks(root, photos_among(files))
+    index, (names, legend) = Photos(root, photos), _classes(files, masks)
+    own = paired(
+        {x: index.of(x, x.stem) or index.of(x, x.stem.removesuffix(_ENDING)) for x in masks}
+    )
+    photos = list(by_list(root, files, "segmentation", photos, split))
+    require(photos, f"{root}: holds no photos")
+    for photo in photos:
+        require(photo in own, f"{photo}: has no mask of its name in `masks/`")
+    others = sorted(own.keys() - set(photos))
+    asked = photos + others[:: len(others) // _OTHER_MASKS + 1]
+    swatches = [shades.swatches_of(own[photo]) for photo in asked]
+    meanings, is_binary = shades.meanings(swatches, len(names), legend)
     examples = []
-    for photo in files:
-        if not (file := by_stem.get(_key(photo, photos))):
-            raise Error(f"{photo}: has no mask in {masks}")
-        pixels, size = _pixels(file), image.load(photo).shape[:2]
-        require(pixels.shape == size, f"{file}: has the size {pixels.shape}, and its photo {size}")
-        examples.append((photo, Mask(file, tuple(np.setdiff1d(pixels, UNLABELLED).tolist()))))
-    if all(set(mask.classes) <= {0, UNLABELLED} for _, mask in examples):  # Black and white.
-        examples = [
-            (
-                photo,
-                Mask(mask.path, tuple(np.unique(_pixels(mask.path).clip(max=1)).tolist()), True),
-            )
-            for photo, mask in examples
-        ]
-    lists = [file for name in ("labels.txt", "classes.txt") if (file := path / name).exists()]
-    with located(lists[0] if lists else path):
-        return Dataset(path, list(read_labels(lists[0])) if lists else [], examples)
+    for photo, each, meaning in zip(photos, swatches, meanings):
+        size = load(photo).shape[:2]
+        require(each.size == size, f"{each.path}: has the size {each.size}, and its photo {size}")
+        examples.append((photo, Mask(each.path, each.codes, meaning.astype(np.uint8), is_binary)))
+    require(any(map(np.any, meanings)), f"{root}: all of its masks are wholly background")
+    return Dataset(root, ["background", *names] if len(names) == 1 else names, examples)
 
 
 def classes_in(dataset: Dataset) -> set[int]:
-    return {index for _, mask in dataset.examples for index in mask.classes} - {UNLABELLED}
+    return {index for _, mask in dataset.examples for index in mask.classes}
 
 
 def check_classes(dataset: Dataset, count: int) -> None:
     for _, mask in dataset.examples:
-        if (most := max({0, *mask.classes} - {UNLABELLED})) >= count:
+        if (most := max({0, *mask.classes})) >= count:
             raise Error(f"{mask.path}: has the class {most}, but there are {count}, from 0")
 
 
-def _key(file: Path, folder: Path) -> Path:
-    return file.relative_to(folder).with_suffix("")
+def _photos_and_masks(root: Path, pictures: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """Each kind has a folder of its own or, from Roboflow, a mask's name ends in `_mask`."""
+    folders = {picture: set(folders_of(picture, root)) for picture in pictures}
+    for name in _FOLDERS:
+        masks = [picture for picture in pictures if name in folders[picture]]
+        photos = [x for x in pictures if folders[x] & PHOTO_FOLDERS and name not in folders[x]]
+        if masks and photos:
+            return photos, masks
+    masks = [picture for picture in pictures if picture.stem.endswith(_ENDING)]
+    if not masks and not any(each & PHOTO_FOLDERS for each in folders.values()):
+        raise Error(f"{root}: needs `images/` and `masks/`, with files of the same names")
+    return [picture for picture in pictures if not picture.stem.endswith(_ENDING)], masks
 
 
-def _folders(path: Path, split: str) -> list[Path]:
-    """A split may be the outer or the inner folder."""
-    named = {each.name.lower(): each for each in subfolders(split_folder(path, split))}
-    found = [next((named[n] for n in names if n in named), None) for names in (_PHOTOS, _MASKS)]
-    require(all(found), f"{path}: needs `images/` and `masks/`, with files of the same names")
-    return [split_folder(each, split) for each in found if each]
-
-
-def _pixels(path: Path) -> np.ndarray:
-    with located(path), Image.open(path) as file:
-        require(file.format != "JPEG", "is a JPEG, which blurs class numbers: save masks as PNG")
-        pixels = np.atleast_3d(np.asarray(ImageOps.exif_transpose(file)))
-        shades = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., :1]
-        require((shades == shades[..., :1]).all(), "has colours: save class numbers, or a palette")
-        require(0 <= shades.min() <= shades.max() < 256, "needs class numbers from 0 to 255")
-    return shades[..., 0].astype(np.uint8)
+def _classes(files: Sequence[Path], masks: Sequence[Path]) -> tuple[list[str], dict[Color, int]]:
+    """Their names and, if CVAT's `labelmap.txt` is there, the class of each colour."""
+    above = {folder for mask in masks for folder in mask.parents}
+    if not (near := [file for file in files if file.name in _LISTS and file.parent in above]):
+        return [], {}
+    maps = [file for file in near if file.name == _LISTS[0]]
+    file = the_one(maps or near, "the list of classes")
+    if file.name in _LISTS[1:3]:
+        return names_in(file), {}
+    names: list[str] = []
+    legend: dict[Color, int] = {}
+    for line, where in lines_of(file).items():
+        if line.startswith(("#", "Pixel Value")):
+            continue
+        if maps and (match := _LEGEND_LINE.fullmatch(line)):
+            name, color = match[1], tuple(map(int, match.groups()[1:4]))
+            if (other := legend.setdefault(color, len(names))) != len(names):
+                raise Error(f"{where}: the colour {color} may be {names[other]!r} or {name!r}")
+        else:
+            number, _, name = line.partition(",")
+            form = "NAME:RED,GREEN,BLUE::" if maps else f"{len(names)}, NAME"
+            require(not maps and number.strip() == str(len(names)), f"{where}: must be `{form}`")
+        names.append(name.strip())
+    return names, legend

@@ -1,60 +1,118 @@
 """Pascal VOC's layout: an XML file for each photo, and lists of the photos in each split."""
 
-from pathlib import Path
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from jaxnn import image
 from jaxnn.errors import Error, located, require
-from jaxnn.tasks.datasets.dataset import listed, split_folder
-from jaxnn.tasks.datasets.scenes import Scenes
+from jaxnn.loaders.photos import photos_among
+from jaxnn.tasks.datasets.dataset import in_order
+from jaxnn.tasks.datasets.files import as_path, folders_of, skip
+from jaxnn.tasks.datasets.pairing import PHOTO_FOLDERS, Photos, paired
+from jaxnn.tasks.datasets.scenes import Row, Scenes
+from jaxnn.tasks.datasets.splits import by_list
 
-_PATTERNS = "*.xml", "[Aa]nnotations/*.xml"
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
+_MASK_FOLDER = re.compile(r"masks?|segmentation(class|object)\w*")
 
 
-def read(path: Path, split: str) -> Scenes | None:
-    if not path.is_dir() or not (files := _annotations(folder := split_folder(path, split))):
+class _Annotation(NamedTuple):
+    photo: PurePath
+    size: list[float]
+    objects: list[tuple[str, list[float]]]
+
+
+def read(root: Path, files: Sequence[Path], split: str) -> Scenes | None:
+    parsed = ((file, _parsed(file)) for file in files if file.suffix.lower() == ".xml")
+    if not (annotations := {file: each for file, each in parsed if each}):
         return None
     # Every split has the same classes, whether or not it has a box of each.
-    everything = files if folder == path else _annotations(path, "*/")
-    names = sorted({_name(each) for file in everything for each in _parsed(file).findall("object")})
-    scenes, by_stem = Scenes(names, is_numbered=False), {file.stem: file for file in files}
-    inner = folder / "JPEGImages"
-    photos = {photo.stem: photo for photo in image.files_in(inner if inner.is_dir() else folder)}
-    stems = listed(folder / "ImageSets" / "Main", split)
-    for stem in sorted(photos) if stems is None else stems:
-        require(stem in photos, f"{folder}: lists {stem!r} for {split}, but has no such photo")
-        if file := by_stem.get(stem):
-            _add(scenes, photos[stem], file)
-        else:
-            scenes.add(photos[stem], [])
+    names = in_order({name for each in annotations.values() for name, _ in each.objects})
+    scenes = Scenes(f"the XML files in {root}", names, is_numbered=False)
+    numbers = {name: number for number, name in enumerate(names)}
+    photos = _without_masks(root, photos_among(files), annotations)
+    own = _own_files(root, photos, annotations)
+    for photo in by_list(root, files, "main", _with_backgrounds(root, photos, own), split):
+        _, size, objects = annotations[own[photo]] if photo in own else (None, None, [])
+        rows = [
+            Row(f"{own[photo]}: object {count}", numbers[name], box)
+            for count, (name, box) in enumerate(objects, 1)
+        ]
+        scenes.add(photo, rows, size=size)
     return scenes
 
 
-def _annotations(folder: Path, prefix: str = "") -> list[Path]:
-    found = (file for pattern in _PATTERNS for file in folder.glob(prefix + pattern))
-    return sorted(file for file in found if file.name[0] != ".")
+def _own_files(
+    root: Path, photos: Sequence[Path], annotations: Mapping[Path, _Annotation]
+) -> dict[Path, Path]:
+    """A file goes by its own name, or else by the one that it states."""
+    index = Photos(root, photos)
+    found = {file: index.of(file, file.stem, each.photo) for file, each in annotations.items()}
+    taken = set(found.values()) - {None}
+    for file, (stated, _, _) in annotations.items():
+        if stated.stem.lower() in ("", file.stem.lower()):
+            continue
+        if (other := index.of(file, stated.stem, stated)) and other not in taken:
+            require(
+                not found[file],
+                f"{file}: may be of {found[file]}, by its name, or of {other}, by its <filename>",
+            )
+            found[file] = other
+    return paired(found)
 
 
-def _add(scenes: Scenes, photo: Path, file: Path) -> None:
-    root, rows = _parsed(file), []
-    try:
-        size = [float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")]
-        for number, each in enumerate(root.findall("object"), 1):
-            box = [float(each.findtext(f"bndbox/{key}") or "") for key in _CORNERS]
-            rows.append((f"{file}: object {number}", scenes.names.index(_name(each)), box, False))
-    except ValueError:
-        raise Error(f"{file}: has a size or a corner that is missing, or is no number") from None
-    scenes.add(photo, rows, size=size)
+def _without_masks(
+    root: Path, photos: Sequence[Path], annotations: Mapping[Path, _Annotation]
+) -> list[Path]:
+    """A folder called `mask` may also hold photos of people who wear one, with their XML files."""
+    annotated = {name for file in annotations for name in folders_of(file, root)}
+    stems = {photo.stem for photo in photos if not _mask_folders(root, photo)}
+    return [p for p in photos if p.stem not in stems or _mask_folders(root, p) <= annotated]
 
 
-def _name(element: ElementTree.Element) -> str:
-    return (element.findtext("name") or "").strip()
+def _mask_folders(root: Path, photo: Path) -> set[str]:
+    return set(filter(_MASK_FOLDER.fullmatch, folders_of(photo, root)))
 
 
-def _parsed(file: Path) -> ElementTree.Element:
+def _with_backgrounds(root: Path, photos: Sequence[Path], own: Mapping[Path, Path]) -> list[Path]:
+    """Where the photos have a folder of their own, a picture elsewhere needs an annotation."""
+    inside = {photo for photo in photos if PHOTO_FOLDERS & set(folders_of(photo, root))}
+    if not inside & own.keys():
+        return list(photos)
+    used = {photo.parent for photo in own}
+    strays = {photo for photo in photos if photo not in inside and photo.parent not in used}
+    skip(sorted(strays), "pictures without an annotation, outside the folder of photos,")
+    return [photo for photo in photos if photo not in strays]
+
+
+def _parsed(file: Path) -> _Annotation | None:
+    """None for XML of another kind."""
     with located(file):
         try:
-            return ElementTree.parse(file).getroot()
+            root = ElementTree.parse(file).getroot()
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise Error(f"is not XML ({error})") from None
+        objects = root.findall("{*}object")
+        if not objects and root.tag != "annotation" and root.find("{*}size") is None:
+            return None
+        size = [_number(root, f"size/{side}", "0") for side in ("width", "height")]
+        photo = as_path(_text(root, "folder")) / as_path(_text(root, "filename"))
+        found = _Annotation(photo if _text(root, "filename") else PurePath(), size, [])
+        for count, each in enumerate(objects, 1):
+            with located(f"object {count}"):
+                require(name := _text(each, "name"), "has no <name>")
+                found.objects.append((name, [_number(each, f"bndbox/{x}") for x in _CORNERS]))
+    return found
+
+
+def _text(element: ElementTree.Element, path: str) -> str:
+    return (element.findtext("{*}" + path.replace("/", "/{*}")) or "").strip()
+
+
+def _number(element: ElementTree.Element, path: str, default: str = "") -> float:
+    try:
+        return float(text := _text(element, path) or default)
+    except ValueError:
+        raise Error(f"its {path} must be a number, not {text!r}") from None

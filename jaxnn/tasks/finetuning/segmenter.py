@@ -1,6 +1,7 @@
 """Fine-tuning semantic segmentation on photos and masks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,10 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     count = _class_count(training, validation, old)
     known, names = fitted_labels(net.graph.labels, predictor.reading())[:old], training.names
     sources = [find_class(name, known) for name in names] or [None] * count
+    if count == old and set(sources) == set(range(old)):  # The app's order of classes stays.
+        examples = [(photo, mask.renumbered(sources)) for photo, mask in training.examples]
+        names, sources = list(known), list(range(old))
+        training = replace(training, names=names, examples=examples)
     if count == old and not (names and known):
         sources, names = list(range(count)), names or list(known)
     layers, notes = heads(net.graph), []

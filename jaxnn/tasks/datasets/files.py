@@ -1,0 +1,113 @@
+"""Reading a dataset's files, and saying which are left out."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePath, PureWindowsPath
+
+from jaxnn.errors import Error, located, quoted, require, warn
+from jaxnn.loaders.labels import read_labels
+from jaxnn.loaders.photos import load_reduced
+
+_READERS = 4
+_SHOWN = 3
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with located(folder):
+        found = (path for path in folder.iterdir() if path.name[0] != "." and path.is_dir())
+        return sorted((p for p in found if p.name != "__MACOSX"), key=lambda path: path.name)
+
+
+def folders_of(file: Path, root: Path) -> list[str]:
+    """The names of those between the root and the file, in lower case."""
+    return [name.lower() for name in file.parts[len(root.parts) : -1]]
+
+
+def as_path(text: str) -> PurePath:
+    r"""A path that was written on any system.
+
+    >>> as_path("day1\\0.jpg").parts
+    ('day1', '0.jpg')
+    """
+    return PurePath(text.replace("\\", "/"))
+
+
+def endings(text: str) -> Iterator[PurePath]:
+    """The relative paths that a path ends in, the longest first."""
+    path = PureWindowsPath(text)
+    parts = path.parts[bool(path.anchor) :]
+    return (PurePath(*parts[n:]) for n in range(len(parts)) if ".." not in parts[n:])
+
+
+def exists(path: Path) -> bool:
+    """A path from a file may be too long for this system, or hold a null."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def text_of(path: Path) -> str:
+    with located(path):
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeError:
+            raise Error("is not UTF-8 text") from None
+
+
+def lines_of(path: Path) -> dict[str, str]:
+    """Each line that is not blank, with where it is."""
+    lines = enumerate(map(str.strip, text_of(path).splitlines()), 1)
+    return {line: f"{path}: line {number}" for number, line in lines if line}
+
+
+def the_one(files: Sequence[Path], role: str) -> Path:
+    """Of files that could each have a role, the first, if the others are copies of it."""
+    for other in files[1:]:
+        if other.read_bytes() != files[0].read_bytes():
+            raise Error(f"{role} may be {files[0]} or {other}, which differ: keep one")
+    return files[0]
+
+
+def names_in(file: Path) -> list[str]:
+    """A list of classes, in which a name's line is its number."""
+    with located(file):
+        names = list(read_labels(file))
+        require(names, "names no class")
+    lines = [line.strip() for line in text_of(file).rstrip().split("\n")]
+    if names == lines and (odd := [n for n, x in enumerate(names) if x[:1] in ("", "#")]):
+        problem = f"{file}: line {odd[0] + 1}: {names[odd[0]]!r}"
+        require(
+            names[odd[0]] == "#", f"{problem} may be class {odd[0]}, or no class: name or delete it"
+        )
+    return names
+
+
+def counted(items: Iterable[object]) -> str:
+    """How many there are, and the first few.
+
+    >>> counted("abcde")
+    "5 ('a', 'b', 'c' and 2 more)"
+    """
+    names = list(map(str, items))
+    return f"{len(names)} ({quoted(names, _SHOWN)})"
+
+
+def skip(items: Sequence[object], which: str) -> None:
+    if items:
+        warn(f"{which} are skipped: {counted(items)}")
+
+
+def readable(photos: Sequence[Path]) -> list[Path]:
+    """The others are named now, and not in the middle of the training."""
+
+    def problem_of(path: Path) -> str | None:
+        try:
+            load_reduced(path, 1)
+        except Error as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        problems = list(pool.map(problem_of, photos))
+    if found := list(filter(None, problems)):
+        warn(f"{'; '.join(found)}; of {len(photos)} photos, that makes {len(found)} skipped")
+    return [path for path, problem in zip(photos, problems) if not problem]

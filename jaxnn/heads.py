@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.errors import Error
-from jaxnn.layers.boxes import cells, from_centers
+from jaxnn.layers.boxes import cells, from_anchors, from_centers, from_distributions
 
 YOLOV5_ANCHORS = {
     8: ((10, 13), (16, 30), (33, 23)),
@@ -41,11 +41,8 @@ def _level(size: Sequence[int], count: int) -> tuple[Array, int]:
 
 
 def _from_distributions(logits: Array, size: Sequence[int]) -> Array:
-    """Boxes from a distribution over the distance, in strides, from each cell to each side."""
     corners, stride = _level(size, len(logits))
-    chances = jax.nn.softmax(logits.reshape(len(logits), 4, -1))
-    distances = (chances * jnp.arange(chances.shape[-1])).sum(-1)
-    return (jnp.tile(corners + 0.5, 2) + distances * np.array([-1, -1, 1, 1])) * stride
+    return from_distributions(logits, corners + 0.5, stride)
 
 
 def yolov5(
@@ -66,10 +63,8 @@ def yolov5(
         corners, stride = _level(size, y.shape[1])
         if len(known.get(stride, ())) != len(y):
             raise Error(f"needs {len(y)} anchors for stride {stride}")
-        y = jax.nn.sigmoid(y)
-        center = (corners + y[..., :2] * 2 - 0.5) * stride
-        extent = jnp.square(y[..., 2:4] * 2) * np.array(known[stride])[:, None]
-        boxes.append(from_centers(center, extent).reshape(-1, 4))
+        y, sizes = jax.nn.sigmoid(y), np.array(known[stride])[:, None]
+        boxes.append(from_anchors(y, corners, stride, sizes).reshape(-1, 4))
         scores.append((y[..., 4:5] * y[..., 5:]).reshape(len(boxes[-1]), -1))
     return jnp.concatenate(boxes), jnp.concatenate(scores).T
 

@@ -1,7 +1,9 @@
 """Boxes, as `x1 y1 x2 y2` along the last axis."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 def from_centers(center: Array, size: Array) -> Array:
@@ -18,6 +20,22 @@ def shifted(anchors: Array, deltas: Array) -> Array:
     low, high = anchors[..., :2], anchors[..., 2:]
     center = deltas[..., :2] * (high - low) + (low + high) * 0.5
     return from_centers(center, grown(high - low, deltas[..., 2:]))
+
+
+def from_distributions(logits: Array, points: ArrayLike, strides: ArrayLike) -> Array:
+    """YOLOv8's and NanoDet's decoding, of `(n, 4 * bins)` logits at `(n, 2)` points in strides.
+
+    Each side's distance from its point is the mean of a distribution over 0, 1, 2... strides.
+    """
+    chances = jax.nn.softmax(logits.reshape(len(logits), 4, -1))
+    distances = (chances * jnp.arange(chances.shape[-1])).sum(-1)
+    return (jnp.tile(points, 2) + distances * jnp.array([-1, -1, 1, 1])) * strides
+
+
+def from_anchors(shares: Array, cells: ArrayLike, strides: ArrayLike, sizes: ArrayLike) -> Array:
+    """YOLOv5's decoding, of four numbers from 0 to 1 for each anchor of a size at a cell."""
+    center = (shares[..., :2] * 2 - 0.5 + cells) * strides
+    return from_centers(center, jnp.square(shares[..., 2:4] * 2) * sizes)
 
 
 def cells(height: int, width: int) -> Array:

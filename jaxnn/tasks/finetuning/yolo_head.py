@@ -14,12 +14,12 @@ from jax import Array
 
 from jaxnn.core import Builder, Graph, Node, Shape, rewrite
 from jaxnn.errors import Error, require
-from jaxnn.layers.boxes import from_centers
+from jaxnn.layers.boxes import from_anchors, from_distributions
 from jaxnn.net import Net, derive, unpack
 from jaxnn.ops.ncnn.activation import Activation, Projection, Sigmoid
 from jaxnn.passes.head import heads
 from jaxnn.tasks import readings
-from jaxnn.tasks.readings.reading import Candidates, as_image
+from jaxnn.tasks.readings.reading import Candidates, as_image, cells
 
 BINS = 16
 _FIELDS = 5
@@ -81,18 +81,15 @@ def _joined(*parts: Any) -> Any:
 
 
 def _rows(level: Level, maps: dict[str, Any]) -> Rows:
-    height, width, _ = (y := maps[level.classes]).shape
-    cells = np.indices((height, width), np.float32)[::-1].reshape(2, -1).T
-    centers = ((cells + 0.5) * level.stride).repeat(len(level.anchors) or 1, 0)
-    strides, y = np.full((len(centers), 1), level.stride, np.float32), y.reshape(len(centers), -1)
+    y = maps[level.classes]
+    corners = cells(y.shape[:2]).repeat(len(level.anchors) or 1, 0)
+    strides, y = np.full((len(corners), 1), level.stride, np.float32), y.reshape(len(corners), -1)
+    centers = (corners + 0.5) * strides
     if level.boxes:
         sides = maps[level.boxes].reshape(-1, 4, BINS)
-        distances = (jax.nn.softmax(sides) * np.arange(BINS)).sum(-1) * strides
-        boxes = jnp.hstack([centers - distances[:, :2], centers + distances[:, 2:]])
-        return Rows(sides, y, boxes, centers, strides)
-    anchors = np.tile(np.array(level.anchors, np.float32), (len(cells), 1))
-    shares = 2 * jax.nn.sigmoid(y[:, :4])
-    boxes = from_centers((shares[:, :2] - 1) * strides + centers, shares[:, 2:] ** 2 * anchors)
+        return Rows(sides, y, from_distributions(sides, corners + 0.5, strides), centers, strides)
+    anchors = np.resize(np.array(level.anchors, np.float32), corners.shape)
+    boxes = from_anchors(jax.nn.sigmoid(y[:, :4]), corners, strides, anchors)
     return Rows(y[:, :_FIELDS], y[:, _FIELDS:], boxes, centers, strides, anchors)
 
 

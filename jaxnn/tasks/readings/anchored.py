@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxnn import heads
 from jaxnn.errors import Error
+from jaxnn.layers.boxes import from_anchors
 from jaxnn.tasks.preprocessing import IMAGENET, UNIT
 from jaxnn.tasks.readings import anchors
 from jaxnn.tasks.readings.reading import (
@@ -50,6 +51,7 @@ _FASTEST_V2_ANCHORS = (
     ((126.91, 78.23), (131.57, 214.55), (279.92, 258.87)),
 )
 _FASTEST: Any = {"takes": UNIT.in_order("bgr"), "letterbox": False}
+_from_anchors = jax.jit(from_anchors)
 
 
 def readings(evidence: Evidence) -> Iterator[Reading]:
@@ -163,9 +165,8 @@ def _fastest_v2(sizes: Sizes, outputs: Outputs, size: Size) -> Candidates:
     maps = maps_of(outputs, size, _FASTEST_V2_STRIDES)
     for y, stride, own in zip(maps, _FASTEST_V2_STRIDES, sizes):
         rows = y.reshape(-1, y.shape[-1])
-        doubled = 2 * rows[:, :12].reshape(-1, 3, 4)
-        centers = (cells(y.shape[:2])[:, None] + doubled[..., :2] - 0.5) * stride
-        boxes.append(corners(centers, doubled[..., 2:] ** 2 * own).reshape(-1, 4))
+        shares, places = rows[:, :12].reshape(-1, 3, 4), cells(y.shape[:2])[:, None]
+        boxes.append(np.reshape(_from_anchors(shares, places, stride, np.array(own)), (-1, 4)))
         scores.append((rows[:, 12:15, None] * rows[:, None, 15:]).reshape(3 * len(rows), -1))
         each.append(np.tile(own, (len(rows), 1)))
     return Candidates(np.concatenate(boxes), np.concatenate(scores), anchors=np.concatenate(each))

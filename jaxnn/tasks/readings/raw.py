@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+import jax
 import numpy as np
 
+from jaxnn.layers.boxes import from_distributions
 from jaxnn.tasks.readings.anchored import NANODET
 from jaxnn.tasks.readings.decoded import YOLOX, has_places, prototypes
 from jaxnn.tasks.readings.reading import (
@@ -26,6 +28,7 @@ from jaxnn.tasks.readings.reading import (
 )
 
 _YOLO_BINS, _NANODET_BINS = 4 * 16, 4 * 8
+_from_distributions = jax.jit(from_distributions)
 
 
 def readings(evidence: Evidence) -> Iterator[Reading]:
@@ -76,26 +79,24 @@ def _yolov8_task(more: Outputs) -> tuple[str, str] | None:
     return None
 
 
-def _distances(logits: np.ndarray) -> np.ndarray:
-    """The mean of each side's distribution, as a step from the anchor."""
-    bins = logits.reshape(len(logits), 4, -1)
-    chances = np.exp(bins - bins.max(-1, keepdims=True))
-    means = chances @ np.arange(bins.shape[-1], dtype=np.float32) / chances.sum(-1)
-    return means * np.array([-1, -1, 1, 1], np.float32)
+def _boxes(logits: np.ndarray, points: np.ndarray, strides: np.ndarray) -> np.ndarray:
+    return np.asarray(_from_distributions(logits, points, strides))
 
 
 def _yolov8(outputs: Outputs, size: Size, *, task: str) -> Candidates:
     rows, *more = _parts(outputs, size)
-    (points, strides), steps = anchor_points(size, len(rows)), _distances(rows[:, :_YOLO_BINS])
-    found = Candidates((np.tile(points + 0.5, 2) + steps) * strides, sigmoid(rows[:, _YOLO_BINS:]))
+    points, strides = anchor_points(size, len(rows))
+    boxes = _boxes(rows[:, :_YOLO_BINS], points + 0.5, strides)
+    found = Candidates(boxes, sigmoid(rows[:, _YOLO_BINS:]))
     if task == "pose":
         raw = more[0].reshape(len(rows), -1, 3)
         places = (points[:, None] + 2 * raw[..., :2]) * strides[:, None]
         found.keypoints = np.concatenate([places, sigmoid(raw[..., 2:])], -1)
     elif task == "obb":
         found.angles = (sigmoid(more[0][:, 0]) - 0.25) * np.pi
-        shift = (rotations(found.angles) @ (steps[:, :2] + steps[:, 2:])[..., None])[..., 0] / 2
-        found.boxes = corners(points + 0.5 + shift, steps[:, 2:] - steps[:, :2]) * strides
+        anchors, low, high = (points + 0.5) * strides, boxes[:, :2], boxes[:, 2:]
+        shift = rotations(found.angles) @ ((low + high) / 2 - anchors)[..., None]
+        found.boxes = corners(anchors + shift[..., 0], high - low)
     elif task == "segment":
         found.coefficients = more[0]
         found.prototypes = prototypes(more[1], more[0].shape[1], size)
@@ -113,5 +114,5 @@ def _nanodet_plus(outputs: Outputs, size: Size, *, logits: bool) -> Candidates:
     """Its distances start from the corner of a cell, where NanoDet's start from the centre."""
     (rows,) = _parts(outputs, size)
     (points, strides), scores = anchor_points(size, len(rows)), rows[:, :-_NANODET_BINS]
-    boxes = (np.tile(points, 2) + _distances(rows[:, -_NANODET_BINS:])) * strides
+    boxes = _boxes(rows[:, -_NANODET_BINS:], points, strides)
     return Candidates(boxes, sigmoid(scores) if logits else scores)

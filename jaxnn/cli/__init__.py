@@ -14,6 +14,7 @@ from jaxnn.cli.convert import convert
 from jaxnn.cli.demo import demo
 from jaxnn.cli.eval import eval
 from jaxnn.cli.finetune import finetune
+from jaxnn.cli.flags import with_flags
 from jaxnn.cli.inspect import inspect
 from jaxnn.cli.prune import prune
 from jaxnn.cli.quantize import quantize
@@ -33,7 +34,7 @@ def about() -> None:
 
 def main() -> None:
     gc.freeze()  # Tracing makes the collector run often, and it need not visit what was imported.
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {with_flags(message)}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     process.keep_compiled_programs()
@@ -41,7 +42,7 @@ def main() -> None:
         with process.CompileNotice(), process.Notes():
             app(prog_name="jaxnn")
     except (Error, OSError) as error:
-        sys.exit(f"error: {printable(error)}")
+        sys.exit(f"error: {with_flags(error)}")
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
             raise

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from jaxnn.cli.flags import with_flags
 from jaxnn.cli.options import Anchors, Bgr, LabelsFile, Mean, Norm, Size, Task, described
 from jaxnn.errors import printable, require
 from jaxnn.files import load
@@ -57,7 +58,9 @@ def eval(
         print(f"{printable(model)}: {how}task: {predictor.reading()}", file=sys.stderr)
         if rank:
             for each, report in settling.rank_preprocessing(predictor, dataset):
-                reports.append({"model": str(model), "options": each.as_options(), **report})
+                reports.append(
+                    {"model": str(model), "options": with_flags(each.as_arguments()), **report}
+                )
         else:
             reports.append({"model": str(model), **evaluation.measure(predictor, dataset)})
     if as_json:

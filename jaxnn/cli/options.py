@@ -1,8 +1,9 @@
 """The arguments and options that several commands have."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,7 +12,6 @@ from jaxnn.files import load
 from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
 from jaxnn.tasks.description import describe
-from jaxnn.tasks.preprocessing import given
 from jaxnn.tasks.readings import DECODERS, TASKS
 
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
@@ -57,12 +57,28 @@ def described(
     """The net with what the options say about it, which the files that are written then keep."""
     with located(labels):
         names = read_labels(labels) if labels else None
-    try:
-        sizes = anchors and [float(side) for side in anchors.split(",")]
-    except ValueError:
-        raise Error(f"--anchors must be numbers, like 10,13,16,30, not {anchors!r}") from None
-    more: Any = given(mean, norm, bgr) | {"sample_rate": sample_rate, "anchors": sizes or None}
-    return describe(net, task=task, labels=names, **more)
+    return describe(
+        net,
+        task=task,
+        labels=names,
+        mean=_numbers("--mean", mean),
+        norm=_numbers("--norm", norm),
+        order="bgr" if bgr else None,
+        sample_rate=sample_rate,
+        anchors=_numbers("--anchors", anchors),
+    )
+
+
+def _numbers(flag: str, text: str | None) -> list[float] | None:
+    if not text:
+        return None
+    with suppress(ValueError, ZeroDivisionError):
+        parts = (item.partition("/") for item in text.split(","))
+        numbers = [float(top) / float(bottom or 1) for top, _, bottom in parts]
+        if flag == "--anchors" or len(numbers) in (1, 3):
+            return numbers
+    count = "numbers" if flag == "--anchors" else "one number or three"
+    raise Error(f"{flag} must be {count}, like 0.5 or 1/255 or 1,2,3, not {text!r}")
 
 
 def entry_point(model: Path, signature: str | None) -> Net:

@@ -12,7 +12,7 @@ import jax
 from joblib import cpu_count
 from platformdirs import user_cache_path
 
-from jaxnn.errors import printable
+from jaxnn.cli.flags import with_flags
 
 CACHE_BYTES = 2**30
 PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
@@ -71,7 +71,7 @@ class Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._shown:
             self._shown.add(message)
-            print(printable(message), file=sys.stderr, flush=True)
+            print(with_flags(message), file=sys.stderr, flush=True)
 
 
 class CompileNotice:

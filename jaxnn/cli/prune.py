@@ -13,6 +13,7 @@ import typer
 from jaxnn.cli import training
 from jaxnn.cli.bench import in_runtime
 from jaxnn.cli.destination import Output, destination
+from jaxnn.cli.flags import with_flags
 from jaxnn.cli.options import (
     Anchors,
     Bgr,
@@ -29,7 +30,7 @@ from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
 from jaxnn.cli.samples import Augmented, Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed
 from jaxnn.core import calling
-from jaxnn.errors import Error, located, printable, require, warn
+from jaxnn.errors import Error, located, require, warn
 from jaxnn.files import contents, load
 from jaxnn.inspection import tables
 from jaxnn.inspection.timing import race
@@ -121,7 +122,7 @@ def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan | None:
     try:
         return teachers_plan(predictor, data, settings)
     except Error as error:
-        print(f"the labels are not trained on: {printable(error)}", file=sys.stderr)
+        print(f"the labels are not trained on: {with_flags(error)}", file=sys.stderr)
         return None
 
 

@@ -13,6 +13,7 @@ import typer
 from PIL import Image
 
 from jaxnn.cli import ahead, samples
+from jaxnn.cli.flags import with_flags
 from jaxnn.cli.options import (
     Anchors,
     Bgr,
@@ -78,8 +79,8 @@ def run(
         try:
             reports.append({"input": str(path)} | runner.report(path, data))
         except _Unreadable as error:
-            reports.append({"input": str(path), "error": str(error)})
-            print(f"error: {printable(error)}", file=sys.stderr)
+            reports.append({"input": str(path), "error": with_flags(error)})
+            print(f"error: {with_flags(error)}", file=sys.stderr)
         else:
             if not as_json:
                 print("\n".join(_lines(reports[-1])))

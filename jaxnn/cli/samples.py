@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from jaxnn import image
+from jaxnn.cli.flags import with_flags
 from jaxnn.core import calling
-from jaxnn.errors import Error, located, printable, require, warn
+from jaxnn.errors import Error, located, require, warn
 from jaxnn.loaders import arrays
 from jaxnn.net import Net, derive
 from jaxnn.passes.logits import smooth_part
@@ -136,7 +137,7 @@ def samples_and_dataset(
     except Error as error:
         if is_index or val:
             raise
-        print(f"only the outputs are compared: {printable(error)}", file=sys.stderr)
+        print(f"only the outputs are compared: {with_flags(error)}", file=sys.stderr)
         validation = None
     return Samples(paths, how, letterbox), validation
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from jaxnn.cli.flags import with_flags
 from jaxnn.errors import located, printable
 from jaxnn.files import contents
 from jaxnn.loaders.atomic import write_together
@@ -40,7 +41,7 @@ def introduce(plan: Plan) -> None:
     classes = f"{len(training.names)} classes: " if training.names else ""
     source = "" if validation.path == training.path else f" from {printable(validation.path)}"
     counts = f"{len(training.examples)} images to train on, {len(validation.examples)} to validate"
-    print(classes + counts + source, *map(printable, plan.notes), sep="\n")
+    print(classes + counts + source, *map(with_flags, plan.notes), sep="\n")
     if plan.net.graph.is_quantized:
         print("it is trained as int8: --float is faster, and gives a float model")
 

@@ -9,14 +9,23 @@ import numpy as np
 import typer
 
 from jaxnn import image
-from jaxnn.cli.options import Bgr, Mean, Model, Norm, SampleRate, Signature, Size, entry_point
+from jaxnn.cli.options import (
+    Bgr,
+    Mean,
+    Model,
+    Norm,
+    SampleRate,
+    Signature,
+    Size,
+    described,
+    entry_point,
+)
 from jaxnn.core import state
 from jaxnn.errors import Error
 from jaxnn.inspection.verification import verify as library
 from jaxnn.loaders import arrays, sounds
 from jaxnn.net import Net
 from jaxnn.tasks import streams
-from jaxnn.tasks.description import describe
 from jaxnn.tasks.preprocessing import Preprocessing
 
 
@@ -48,7 +57,7 @@ def verify(
     """Compare every blob with the model's own runtime, and name the first that differs."""
     inputs: list[Any] = []
     for_photos = bool(size or mean or norm or bgr)
-    net = describe(entry_point(model, signature), sample_rate=sample_rate)
+    net = described(entry_point(model, signature), mean, norm, bgr, sample_rate=sample_rate)
     if input and (arrays.holds_arrays(input) or sounds.holds_sound(input)):
         if for_photos:
             raise Error("arrays go in as they are: --size, --mean, --norm and --bgr are for photos")
@@ -56,7 +65,7 @@ def verify(
     elif input:
         photo, preprocessing = (
             image.load(input),
-            Preprocessing.of(net, size, mean, norm, bgr),
+            Preprocessing.of(net, size),
         )
         print(f"input: {preprocessing}", file=sys.stderr)
         inputs = [
@@ -65,7 +74,7 @@ def verify(
     elif for_photos:
         if against and arrays.holds_arrays(against):
             raise Error("activations need the input that they came from, not a random one")
-        inputs = [_random_photo(Preprocessing.of(net, size, mean, norm, bgr), seed, norm)]
+        inputs = [_random_photo(Preprocessing.of(net, size), seed)]
     options: Any = {"against": against, "fp16": fp16, "tolerance": tolerance, "seed": seed}
     report = library.compare(net, inputs, as_loaded=True, **options)
     print(report.text(every_blob=every_blob))
@@ -85,13 +94,11 @@ def _sound(net: Net, path: Path) -> np.ndarray:
     return frames[loudest]
 
 
-def _random_photo(preprocessing: Preprocessing, seed: int, norm: str | None) -> image.Pixels:
+def _random_photo(preprocessing: Preprocessing, seed: int) -> image.Pixels:
     if not preprocessing.size:
         raise Error("there is no photo to take the size from: give one, or --size 224")
-    if not norm and (preprocessing.mean, preprocessing.norm) == ((0,), (1,)):
-        preprocessing = replace(
-            preprocessing, norm=(1 / 255,)
-        )  # From 0 to 1, as without any option.
+    if not preprocessing.is_known:  # From 0 to 1, as without any option.
+        preprocessing = replace(preprocessing, norm=(1 / 255,))
     print(f"input: random pixels, {preprocessing}", file=sys.stderr)
     shape = (*(preprocessing.size or ()), 3)
     return preprocessing.normalize(

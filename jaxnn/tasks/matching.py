@@ -19,7 +19,7 @@ _PHOTOS_OF_A_CLASS = 32
 _STANDARD_ERRORS = 1.8
 """By which an order must beat the others. Two right answers for each class are just enough."""
 _SAME_OBJECT = 0.5
-_ADVICE = "name its outputs, in order, with --labels"
+_ADVICE = "name its outputs, in order, with `describe(labels=...)`"
 
 
 def matched(predictor: Predictor, dataset: Dataset, *, at_best: bool = False) -> Dataset:
@@ -78,7 +78,7 @@ def _by_name(predictor: Predictor, dataset: Dataset, labels: Sequence[str]) -> l
     if unknown := [name for name, number in zip(names, found) if number is None]:
         raise Error(
             f"{dataset.path}: has the class {quoted(unknown)}, which is not among the labels "
-            f"of {source}: give others with --labels"
+            f"of {source}: give others with `describe(labels=...)`"
         )
     for name, number in zip(names, found):
         if len(same := [n for n, label in enumerate(labels) if label == labels[number or 0]]) > 1:

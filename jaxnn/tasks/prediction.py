@@ -73,8 +73,8 @@ class Predictor:
                 return found
         raise UnknownScalingError(
             f"{self._graph.source}: does not say how its app scales pixels, and its layers do not "
-            "show it: give --norm, such as 1/255, or 1 for pixels as they are, and --mean and "
-            "--bgr if the app has those too"
+            "show it: give `describe(norm=...)`, such as 1/255, or 1 for pixels as they are, and "
+            "`describe(mean=...)` and `describe(order='bgr')` if the app has those too"
         )
 
     @cached_property

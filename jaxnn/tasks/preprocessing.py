@@ -55,11 +55,8 @@ class Preprocessing:
         cls,
         net: Net,
         size: Sequence[int] | str | None,
-        mean: str | None = None,
-        norm: str | None = None,
-        bgr: bool = False,
     ) -> Self:
-        """The options, then the model's metadata, and last plain RGB pixels."""
+        """What the net's description says, or its input's type implies."""
         if len(net.inputs) != 1:
             raise Error(
                 f"a photo is one input, but the model takes {quoted(net.inputs)}: pass an .npz "
@@ -69,27 +66,27 @@ class Preprocessing:
         known = graph.dialect.conventions(graph) | net.metadata
         shape = shape or ()
         if size is None and len(shape) != len(graph.dialect.batch_shape) + 3:
-            raise Error("the model declares no image size: give one, as in --size 224")
+            raise Error("the model declares no image size: give one, as in `size=(224, 224)`")
         first = graph.dialect.is_channels_first(graph, name)
         if size is not None:
             chosen = parse_size(size if isinstance(size, str) else "x".join(map(str, size[::-1])))
         elif len(free := graph.free_axes(name)) == 1:
-            raise Error("the model leaves its height or its width free: give --size WIDTHxHEIGHT")
+            raise Error("the model leaves its height or its width free: give `size=...`")
         else:
             chosen = None if free else shape[-2:] if first else shape[1:3]
         if declared := graph.tensor(name).shape:
             gray = (declared[1:2] if first else declared[-1:]) == (1,)
         else:
             gray = _takes_gray(net, chosen or (256, 256))
-        order: image.Order = "bgr" if bgr else known.get("order", "rgb")
+        order: image.Order = known.get("order", "rgb")
         preprocessing = cls(
             chosen,
-            _numbers("--mean", mean) if mean else known.get("mean", (0.0,)),
-            _numbers("--norm", norm) if norm else known.get("norm", (1.0,)),
+            known.get("mean", (0.0,)),
+            known.get("norm", (1.0,)),
             "gray" if gray else order,
             channels_first=first,
-            is_known=bool(mean or norm or {"mean", "norm"} & known.keys()),
-            has_order=bool(gray or bgr or "order" in known),
+            is_known=bool({"mean", "norm"} & known.keys()),
+            has_order=gray or "order" in known,
         )
         # This refuses a mean or a norm with the wrong number of channels.
         preprocessing.normalize(np.zeros((1, 1, 3), np.uint8))
@@ -118,40 +115,22 @@ class Preprocessing:
         formula = f"(pixel - {_text(self.mean)}) * {_text(self.norm)}"
         return f"{size}, {self.order.upper()}, {formula}{f', since {self.why}' * bool(self.why)}"
 
-    def as_options(self) -> str:
-        order = " --bgr" if self.order == "bgr" else ""
-        return f"--mean {_text(self.mean)} --norm {_text(self.norm)}{order}"
+    def as_arguments(self) -> str:
+        mean, norm = (f"[{_text(x)}]" for x in (self.mean, self.norm))
+        order = " `describe(order='bgr')`" if self.order == "bgr" else ""
+        return f"`describe(mean={mean})` `describe(norm={norm})`{order}"
 
 
 def _text(values: Sequence[float]) -> str:
     return ",".join(f"{x + 0:g}" for x in (values if len(set(values)) > 1 else values[:1]))
 
 
-def given(mean: str | None, norm: str | None, bgr: bool) -> dict[str, Any]:
-    """The options of a command, as the arguments of `describe`."""
-    numbers = {
-        key: _numbers(f"--{key}", text)
-        for key, text in {"mean": mean, "norm": norm}.items()
-        if text
-    }
-    return numbers | ({"order": "bgr"} if bgr else {})
-
-
 def parse_size(text: str) -> tuple[int, ...] | None:
     if text == OWN_SIZE:
         return None
     if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?", text.lower())):
-        raise Error(f"--size must be like 224 or 320x240, or {OWN_SIZE!r}, not {text!r}")
+        raise Error(f"`size=...` must be like 224 or 320x240, or {OWN_SIZE!r}, not {text!r}")
     return int(match[2] or match[1]), int(match[1])
-
-
-def _numbers(option: str, text: str) -> tuple[float, ...]:
-    with suppress(ValueError, ZeroDivisionError):
-        parts = (item.partition("/") for item in text.split(","))
-        values = tuple(float(top) / float(bottom or 1) for top, _, bottom in parts)
-        if len(values) in (1, 3) and np.isfinite(values).all():
-            return values
-    raise Error(f"{option} must be one number or three, like 0.5 or 1/255 or 1,2,3, not {text!r}")
 
 
 def _takes_gray(net: Net, size: tuple[int, ...]) -> bool:

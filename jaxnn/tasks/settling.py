@@ -120,7 +120,7 @@ def _measured(
     lead = (report[key] - second[key]) * report["photos"] ** 0.5
     if report[key] >= enough or (report[key] >= _WORKING and lead > 1):
         return replace(best, why=f"that gives the best {TITLES[key]} on {printable(dataset.path)}")
-    tried = "; ".join(f"{each[key]:.2f} with {how.as_options()}" for how, each in ranked[:3])
+    tried = "; ".join(f"{each[key]:.2f} with {how.as_arguments()}" for how, each in ranked[:3])
     raise Error(f"{unknown}. On {dataset.path} none stands out: the {TITLES[key]} is {tried}")
 
 

@@ -23,7 +23,9 @@ def frames(graph: Graph, sound: Sound) -> tuple[np.ndarray, np.ndarray]:
     with located(graph.source):
         shape, axis = _waveform_shape(graph)
         if not (rate := dict[str, Any](graph.metadata).get("sample_rate")):
-            raise Error("does not say at what rate it takes waveforms: give --sample-rate, in Hz")
+            raise Error(
+                "does not say at what rate it takes waveforms: give `describe(sample_rate=...)`"
+            )
     x = (sound if rate == sound.rate else sound.at(rate)).samples
     length = len(x) if shape[axis] < 0 else shape[axis]
     shares = (len(x) / length - np.arange(math.ceil(len(x) / length))).clip(max=1)

@@ -93,7 +93,7 @@ def test_a_model_that_no_usual_norm_suits_is_not_given_a_figure(tmp_path):
     for index in range(40):
         (tmp_path / str(index % 10)).mkdir(exist_ok=True)
         Image.fromarray(noise(12, 12 + index)).save(tmp_path / f"{index % 10}/{index}.png")
-    with pytest.raises(jaxnn.Error, match=r"give --norm.* none stands out"):
+    with pytest.raises(jaxnn.Error, match=r"describe\(norm=.* none stands out"):
         evaluate(jaxnn.load(FILES / "digits.param"), tmp_path)
 
 
@@ -179,7 +179,9 @@ def test_anchors_that_the_photo_does_not_confirm_are_asked_for(factors, monkeypa
     assert iou(Predictor(net, size=(320, 320))(astronaut).boxes[0], np.array(ASTRONAUT)) > 0.8
     wrong = tuple(tuple(map(tuple, x)) for x in (usual * factors).reshape(3, 3, 2).tolist())
     monkeypatch.setattr(readings.anchored, "_COCO_ANCHORS", wrong)
-    with pytest.raises(jaxnn.Error, match=r"give their widths and heights with --anchors"):
+    with pytest.raises(
+        jaxnn.Error, match=r"give their widths and heights with `describe\(anchors="
+    ):
         Predictor(net, size=(320, 320))(astronaut)
     found = Predictor(describe(net, anchors=usual), size=(320, 320))(astronaut)
     assert iou(found.boxes[0], np.array(ASTRONAUT)) > 0.8

@@ -45,7 +45,7 @@ def test_named_folders_are_matched_by_the_answers_of_a_model_without_labels(tmp_
 
 @pytest.mark.parametrize("columns", [{"a": [1] * 30, "b": [1] * 3}, {"a": [0, 1, 1], "b": [1, 0]}])
 def test_answers_that_show_no_order_are_not_flattered(columns, tmp_path):
-    with pytest.raises(jaxnn.Error, match=r"do not show which class.*--labels"):
+    with pytest.raises(jaxnn.Error, match=r"do not show which class.*labels="):
         evaluate(pointer(2), write_columns(tmp_path, columns, 2))
 
 

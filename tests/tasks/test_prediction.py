@@ -68,7 +68,7 @@ def test_keypoints_are_told_from_classes(graph):
 def test_what_fits_twice_is_refused_until_it_is_named(graph):
     table = decoded(np.full((len(CELLS), 1), np.pi / 2)).T
     with pytest.raises(
-        jaxnn.Error, match="can be read as detect or obb: pass one of them as --task"
+        jaxnn.Error, match="can be read as detect or obb: pass one of them as `describe"
     ):
         found_in(graph, [table])
     assert_close(

@@ -23,7 +23,7 @@ def random_feeds(graph: Graph, seed: int) -> tuple[Blobs, list[str]]:
         if shape is None or graph.free_axes(name):
             raise Error(
                 f"declares no shape for the input {name!r}: give an input, or to the command an "
-                "image size, as in --size 224"
+                "image size, as in `size=(224, 224)`"
             )
         if (tensor := graph.tensor(name)).quantized:
             feeds[name] = tensor.real(rng.integers(*tensor.limits(), shape, endpoint=True))
@@ -40,7 +40,7 @@ def given_feeds(graph: Graph, arguments: Sequence[Any]) -> tuple[Blobs, list[str
         if unknown := [name for name in named if name not in graph.inputs]:
             raise Error(
                 f"has no input {quoted(unknown)}, only {quoted(graph.inputs)}; "
-                "activations to compare with go in `against`, or --against"
+                "activations to compare with go in `against=...`"
             )
     bound = calling.bind(graph, arguments)
     graph.require((name for name in graph.inputs if name not in bound), graph.outputs)

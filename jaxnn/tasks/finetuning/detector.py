@@ -67,7 +67,9 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     kept = [name for name, old in zip(training.names, sources) if old is not None]
     notes = [f"the head keeps what it knows of {quoted(kept)}"] if kept else []
     if not known:
-        notes = ["the model has no labels, so all classes are new: to keep some, give --labels"]
+        notes = [
+            "all classes are new: to keep some, name the model's own with `describe(labels=...)`"
+        ]
     balance = yolo_losses.Balance.of(labels, len(training.names))
     return Plan(
         net=net,

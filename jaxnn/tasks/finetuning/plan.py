@@ -194,6 +194,7 @@ def digest(text: str, *nets: Net | None) -> str:
 
 def fixed_size(predictor: Predictor) -> Preprocessing:
     require(
-        predictor.preprocessing.size, "training needs one size for all images, as in --size 224"
+        predictor.preprocessing.size,
+        "training needs one size for all images, as in `size=(224, 224)`",
     )
     return predictor.preprocessing

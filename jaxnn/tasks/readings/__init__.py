@@ -18,6 +18,7 @@ DECODERS = (
     *("nanodet", "nanodet-plus", "ssd", "blazeface", "ultraface", "retinaface"),
     *("yolov5-face", "movenet", "landmarks"),
 )
+_TASK = "`describe(task=...)`"
 
 
 def check_task(asked: str | None) -> None:
@@ -50,13 +51,13 @@ def choose(found: list[Reading], outputs: Outputs, asked: str | None) -> Reading
         return Reading("arrays", f"no decoder fits the outputs {shapes}")
     if not (fitting := [each for each in found if asked in (None, each.task, each.decoder)]):
         others = " or ".join(dict.fromkeys([*_names(found), "arrays"]))
-        raise Error(f"its outputs {shapes} do not fit the task {asked!r}: pass --task {others}")
+        raise Error(f"its outputs {shapes} do not fit the task {asked!r}: pass {_TASK} {others}")
     best = [each for each in fitting if each.likely] or fitting
     if asked in DECODERS:
         best = [each for each in best if each.task == "detect"] or best
     if len(best) > 1:
         names = " or ".join(_names(best))
-        raise Error(f"its outputs {shapes} can be read as {names}: pass one of them as --task")
+        raise Error(f"its outputs {shapes} can be read as {names}: pass one of them as {_TASK}")
     return best[0]
 
 

@@ -21,7 +21,7 @@ def stated(graph: Graph, counts: Sequence[int]) -> Sizes | None:
     if not (numbers := dict[str, Any](graph.metadata).get("anchors")):
         return None
     if len(numbers) != 2 * sum(counts):
-        raise Error(f"--anchors needs {sum(counts)} widths and heights, not {len(numbers) / 2:g}")
+        raise Error(f"has {sum(counts)} anchors, and {len(numbers) / 2:g} are given")
     pairs = zip(*[iter(numbers)] * 2)
     return tuple(tuple(next(pairs) for _ in range(count)) for count in counts)
 
@@ -32,10 +32,10 @@ def flattened(sizes: Sizes) -> tuple[float, ...]:
 
 def request(usual: Sizes = ()) -> Error:
     text = ",".join(f"{side:g}" for side in flattened(usual))
-    example = f" The photos do not confirm the usual ones, which are --anchors {text}"
+    example = f" The photos do not confirm the usual ones: `describe(anchors=[{text}])`"
     return Error(
         "its anchors are in its app, and not in the file: give their widths and heights with "
-        f"--anchors, from the finest stride on.{example * bool(usual)}"
+        f"`describe(anchors=...)`, from the finest stride on.{example * bool(usual)}"
     )
 
 

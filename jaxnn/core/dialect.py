@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from jaxnn.core.forms import Form
 from jaxnn.core.graph import Feeds, Graph, Model, Node
 from jaxnn.core.op import Op
 from jaxnn.core.tensor import Tensor
@@ -98,6 +99,8 @@ class Dialect(ABC):
     suffixes: ClassVar[tuple[str, ...]]
     batch_shape: ClassVar[Shape] = ()
     """What a declared shape has before that of one sample."""
+    channel_axis: ClassVar[int] = -1
+    """Where its convolutions have their channels."""
     computes_sizes: ClassVar[bool] = False
     """Whether some blobs are the sizes of others, and so must be constants while JAX traces."""
     quantizer: ClassVar[Quantizer]
@@ -146,6 +149,18 @@ class Dialect(ABC):
         return graph
 
     # Building
+
+    def form(self, op: Op, *shapes: Shape) -> Form:
+        """What an op does. The shapes of its inputs, if they are given, may tell more."""
+        return Form()
+
+    def with_form(self, op: Op, new: Form) -> Op:
+        """The op with a changed form, and without what it noted of the sizes of its blobs.
+
+        Raises:
+            Error: The format cannot fuse the form's activation into this op.
+        """
+        return op
 
     @abstractmethod
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:

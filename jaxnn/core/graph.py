@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from jax import Array
 
+from jaxnn.core.forms import Form
 from jaxnn.core.op import Batch, Op
 from jaxnn.core.tensor import Tensor
 from jaxnn.core.weights import NetWeights, WeightSpec
@@ -137,6 +138,10 @@ class Graph:
     def tensor(self, name: str) -> Tensor:
         """A blob's type. Without a declaration, it is float32."""
         return self.tensors.get(name) or Tensor(())
+
+    def form(self, node: Node) -> Form:
+        """What a layer does, as far as that is known without any shape."""
+        return self.dialect.form(node.op)
 
     @cached_property
     def is_quantized(self) -> bool:

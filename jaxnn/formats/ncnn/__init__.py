@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
 from jaxnn.errors import Error
-from jaxnn.formats.ncnn import calling
+from jaxnn.formats.ncnn import calling, forms
 from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.inspection.runtimes import Ncnn
@@ -25,6 +25,8 @@ def _as_written(model: Model) -> Model:
 class NcnnDialect(Dialect):
     name, suffixes = "ncnn", ncnn.SUFFIXES
     quantizer, runtime = NcnnQuantizer(), Ncnn
+    channel_axis = 0
+    form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
     tensors = staticmethod(calling.tensors)
     completed = staticmethod(with_splits)
     hint = staticmethod(calling.hint)

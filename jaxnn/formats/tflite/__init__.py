@@ -8,7 +8,7 @@ from typing import Any
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, Shape, Tensor, WeightSpec
 from jaxnn.core.signatures import alone
 from jaxnn.errors import require
-from jaxnn.formats.tflite import calling, layout, state
+from jaxnn.formats.tflite import calling, forms, layout, state
 from jaxnn.inspection.runtimes import LiteRT
 from jaxnn.loaders import tflite
 from jaxnn.loaders.sidecars import labels_files
@@ -30,6 +30,7 @@ _WITHOUT_REFERENCE = {
 class TfliteDialect(Dialect):
     name, suffixes, batch_shape, computes_sizes = "tflite", (tflite.SUFFIX,), (1,), True
     quantizer, runtime = TfliteQuantizer(), LiteRT
+    form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
     tensors = staticmethod(calling.tensors)
     call = staticmethod(calling.call)
     rearrange = staticmethod(calling.rearrange)

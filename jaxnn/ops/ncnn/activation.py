@@ -52,9 +52,12 @@ class Activated(Layer):
         if len(self.activation_params) < count:
             raise Error(f"needs {count} activation_params for {self.activation_type.name}")
 
+    @property
+    def used_activation_params(self) -> Floats:
+        return self.activation_params[: _FUSED[self.activation_type][1]]
+
     def activate(self, x: Array) -> Array:
-        function, count = _FUSED[self.activation_type]
-        return function(x, *self.activation_params[:count])
+        return _FUSED[self.activation_type][0](x, *self.used_activation_params)
 
 
 class Projection(Activated):

@@ -1,5 +1,6 @@
 """Which of a model's outputs each class of a dataset is."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -51,11 +52,16 @@ def class_numbers(predictor: Predictor, dataset: Dataset, *, at_best: bool = Fal
 
 
 def find_class(name: str, labels: Sequence[str]) -> int | None:
-    """The label that is the name, or else the one that differs from it in case only."""
-    folded = [label.casefold() for label in labels]
+    """The label that is the name, or else the one that differs in case and spacing only."""
     if name in labels:
         return labels.index(name)
-    return folded.index(name.casefold()) if name.casefold() in folded else None
+    folded = list(map(_folded, labels))
+    return folded.index(_folded(name)) if _folded(name) in folded else None
+
+
+def _folded(name: str) -> str:
+    """A Mac spells the accents in a folder's name otherwise than a text file does."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _as_numbers(names: Sequence[str], count: int | None) -> list[int] | None:

@@ -196,11 +196,15 @@ def test_labels_that_can_be_read_in_two_ways_are_refused(yaml, name, content, me
         evaluate(finder(), yaml)
 
 
-@pytest.mark.parametrize("line", ["", "# shapes"])
-def test_a_line_that_may_be_no_class_is_refused(line, tmp_path):
+@pytest.mark.parametrize(
+    ("text", "line"), [("red\n\nblue", 2), ("# shapes\nred\nblue", 1), ("Classes:\nred\nblue", 1)]
+)
+def test_a_line_that_may_be_no_class_is_refused(text, line, tmp_path):
     put_yolo(tmp_path, tmp_path, items())
-    put(tmp_path / "classes.txt", f"red\n{line}\nblue\n")
-    with pytest.raises(jaxnn.Error, match=r"classes\.txt: line 2: .* may be class 1, or no class"):
+    put(tmp_path / "classes.txt", text)
+    with pytest.raises(
+        jaxnn.Error, match=rf"txt: line {line}: .* be class {line - 1}, or no class"
+    ):
         evaluate(finder(), tmp_path)
 
 
@@ -297,6 +301,7 @@ def test_cocos_numbers_may_be_text(tmp_path):
         ("images", {"id": 0}, "`images` has the id 0 twice, for 'v0.png', 'v1.png'"),
         ("images", {"file_name": "v0.png"}, "the images 0 and 1 are both"),
         ("categories", {"id": 1}, "`categories` has the id 1 twice, for 'red', 'blue'"),
+        ("categories", {"name": None}, "a class that has boxes has no name"),
         ("annotations", {"image_id": 9}, "annotation 1: is of the image 9, which `images` does"),
         ("annotations", {"bbox": [0.1, 0.1, 0.5, 0.5]}, "annotation 1: the box"),
         ("annotations", {"iscrowd": "maybe"}, "annotation 1: has `iscrowd` 'maybe'"),

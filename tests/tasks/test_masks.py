@@ -169,7 +169,7 @@ def roboflow(root):
     for n, truth in enumerate(truths(3)):
         put(root / "train" / f"{n}.rf.ab.png", photo(truth))
         put(root / "train" / f"{n}.rf.ab_mask.png", gray(np.uint8([0, 2, 1])[truth]))
-    put(root / "train" / "_classes.csv", "Pixel Value, Class\n0, background\n1, water\n2, leaf")
+    put(root / "train" / "_classes.csv", 'Pixel Value, Class\n0, background\n1,"water",\n2, leaf')
 
 
 @pytest.mark.parametrize("export", [in_another_order, cvat, roboflow])

@@ -61,3 +61,9 @@ def test_a_name_that_two_outputs_have_is_refused(tmp_path):
     net = describe(pointer(3), labels=["crane", "stork", "crane"])
     with pytest.raises(jaxnn.Error, match="'crane' may be any of the outputs 0, 2"):
         evaluate(net, write_columns(tmp_path, {"crane": [2]}, 3))
+
+
+def test_a_name_matches_whatever_its_case_spacing_or_spelling_of_accents(tmp_path):
+    net = describe(pointer(2), labels=["tea", "caf\u00e9 au lait"])
+    columns = {"Cafe\u0301\u00a0au lait": [1], "tea ": [0]}
+    assert evaluate(net, write_columns(tmp_path, columns, 2))["accuracy"] == 1

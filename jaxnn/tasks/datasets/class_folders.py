@@ -1,5 +1,6 @@
 """A folder with a folder of images for each class."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -74,9 +75,14 @@ def _scan(folder: Path, order: Sequence[str]) -> dict[str, list[Path]]:
         if others := sorted({*chain(*files.values())} - {*chain(*photos.values())}):
             note(f"files that are not photos are left out: {counted(others)}")
     return {
-        printable(name): readable(photos[name])
+        _label(name): readable(photos[name])
         for name in (order if in_order(order) == names else names)
     }
+
+
+def _label(name: str) -> str:
+    """Wide and unbreakable spaces would be escaped, as control characters are."""
+    return printable("".join(" " if unicodedata.category(c) == "Zs" else c for c in name))
 
 
 def _split(classes: Sequence[Sequence[Path]], seed: int) -> tuple[list[Example], list[Example]]:

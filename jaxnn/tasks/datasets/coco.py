@@ -24,6 +24,8 @@ def read(root: Path, files: Sequence[Path], split: str) -> Scenes | None:
     with located(file):
         try:
             return _scenes(json.loads(file.read_bytes()), file)
+        except json.JSONDecodeError as error:
+            raise Error(f"is not JSON ({error})") from None
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             parts = "`images`, `annotations` and `categories`"
             raise Error(f"is not COCO's JSON, with {parts} ({error!r})") from None
@@ -51,7 +53,8 @@ def _file(root: Path, files: Sequence[Path], split: str) -> Path | None:
 
 def _scenes(document: Any, file: Path) -> Scenes:
     images, categories = _by_id(document, "images"), _categories(document)
-    scenes = Scenes(str(file), [str(x["name"]) for x in categories.values()], is_numbered=True)
+    names = ["" if x["name"] is None else str(x["name"]).strip() for x in categories.values()]
+    scenes = Scenes(str(file), names, is_numbered=True)
     numbers, rows = {key: number for number, key in enumerate(categories)}, defaultdict(list)
     for count, each in enumerate(document["annotations"], 1):
         where = f"annotation {each['id']!r}" if "id" in each else f"annotation number {count}"

@@ -1,6 +1,7 @@
 """Reading a dataset's files, and saying which are left out."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath, PureWindowsPath
@@ -11,6 +12,8 @@ from jaxnn.loaders.photos import load_reduced
 
 _READERS = 4
 _SHOWN = 3
+_NO_NAME = re.compile(r"|#.+")
+_HEADER = re.compile(r"(classes|labels|names|categories|class[ _]?(names?)?):?", re.IGNORECASE)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -72,12 +75,11 @@ def names_in(file: Path) -> list[str]:
     with located(file):
         names = list(read_labels(file))
         require(names, "names no class")
-    lines = [line.strip() for line in text_of(file).rstrip().split("\n")]
-    if names == lines and (odd := [n for n, x in enumerate(names) if x[:1] in ("", "#")]):
-        problem = f"{file}: line {odd[0] + 1}: {names[odd[0]]!r}"
-        require(
-            names[odd[0]] == "#", f"{problem} may be class {odd[0]}, or no class: name or delete it"
-        )
+    if names == [line.strip() for line in text_of(file).rstrip().split("\n")]:
+        for number, name in enumerate(names):
+            if _NO_NAME.fullmatch(name) or (not number and _HEADER.fullmatch(name)):
+                problem = f"{name!r} may be class {number}, or no class: number the lines from 0"
+                raise Error(f"{file}: line {number + 1}: {problem}, or delete this one")
     return names
 
 

@@ -1,5 +1,6 @@
 """Photos with a picture of the class of each pixel."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ _FOLDERS = "masks", "mask", "segmentationclass", "annotations", "labels"
 """In the order of preference."""
 _ENDING = "_mask"
 _LISTS = "labelmap.txt", "labels.txt", "classes.txt", "_classes.csv"
-_LEGEND_LINE = re.compile(r"([^:]+):\s*(\d+),\s*(\d+),\s*(\d+)\s*(:.*)?")
+_LEGEND_LINE = re.compile(r"([^:]+):\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
 _OTHER_MASKS = 200
 """Of the other splits, so many have a say in what the pixels mean."""
 
@@ -107,20 +108,30 @@ def _classes(files: Sequence[Path], masks: Sequence[Path]) -> tuple[list[str], d
         return [], {}
     maps = [file for file in near if file.name == _LISTS[0]]
     file = the_one(maps or near, "the list of classes")
-    if file.name in _LISTS[1:3]:
-        return names_in(file), {}
-    names: list[str] = []
-    legend: dict[Color, int] = {}
+    if maps:
+        return _label_map(file)
+    return _table(file) if file.suffix == ".csv" else names_in(file), {}
+
+
+def _label_map(file: Path) -> tuple[list[str], dict[Color, int]]:
+    named: dict[Color, str] = {}
     for line, where in lines_of(file).items():
-        if line.startswith(("#", "Pixel Value")):
+        if line[0] == "#":
             continue
-        if maps and (match := _LEGEND_LINE.fullmatch(line)):
-            name, color = match[1], tuple(map(int, match.groups()[1:4]))
-            if (other := legend.setdefault(color, len(names))) != len(names):
-                raise Error(f"{where}: the colour {color} may be {names[other]!r} or {name!r}")
-        else:
-            number, _, name = line.partition(",")
-            form = "NAME:RED,GREEN,BLUE::" if maps else f"{len(names)}, NAME"
-            require(not maps and number.strip() == str(len(names)), f"{where}: must be `{form}`")
-        names.append(name.strip())
-    return names, legend
+        if not (match := _LEGEND_LINE.fullmatch(line)):
+            raise Error(f"{where}: must be `NAME:RED,GREEN,BLUE::`")
+        name, color = match[1].strip(), tuple(map(int, match.groups()[1:4]))
+        if (other := named.setdefault(color, name)) != name:
+            raise Error(f"{where}: the colour {color} may be {other!r} or {name!r}")
+    return list(named.values()), {color: number for number, color in enumerate(named)}
+
+
+def _table(file: Path) -> list[str]:
+    """Roboflow's has a header, and then a number and a name in each row."""
+    names: list[str] = []
+    for line, where in list(lines_of(file).items())[1:]:
+        number, name, *_ = *map(str.strip, *csv.reader([line], skipinitialspace=True)), ""
+        if number or name:
+            require(name and number == str(len(names)), f"{where}: must be `{len(names)}, NAME`")
+            names.append(name)
+    return names

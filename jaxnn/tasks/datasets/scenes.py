@@ -77,6 +77,7 @@ class Scenes:
         examples = [(photo, self.examples[photo]) for photo in readable(list(self.examples))]
         used = Counter(self.names[n] for n in {n for _, y in examples for n in classes_of(y)})
         require(used, f"{path}: has {len(examples)} photos, but no box was found for any")
+        require("" not in used, f"{self.source}: a class that has boxes has no name")
         if twins := [name for name, count in used.items() if count > 1]:
             raise Error(f"{self.source}: two classes are called {twins[0]!r}: merge or rename them")
         changes = {"without area are dropped": self.dropped, "are clipped": self.clipped}

@@ -5,9 +5,12 @@ import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import Enum
 from pathlib import Path
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 class Error(Exception):
@@ -58,8 +61,20 @@ def located(where: object) -> Iterator[None]:
         raise Error(f"{where}: {error.strerror or error}") from error
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drops the warnings and notes of work whose result is only compared, and not used."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def warn(message: str) -> None:
     """Warns at the line of the user's code that called into jaxnn."""
+    if _is_quiet.get():
+        return
     package = Path(__file__).parent
     level, frame = 1, inspect.currentframe()
     while frame and Path(frame.f_code.co_filename).is_relative_to(package):
@@ -69,7 +84,8 @@ def warn(message: str) -> None:
 
 def note(message: str) -> None:
     """Says what was found or chosen. The command line shows it, and Python's `logging` has it."""
-    logging.getLogger("jaxnn").info(message)
+    if not _is_quiet.get():
+        logging.getLogger("jaxnn").info(message)
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

@@ -155,14 +155,12 @@ def _check_keypoints(predictor: Predictor, dataset: Dataset) -> None:
 def _miou(predictor: Predictor, dataset: Dataset) -> Report:
     count = predictor.reading().classes or masks.UNLABELLED
     masks.check_classes(dataset, len(dataset.names) or count)
-    if (
-        dataset.examples[0][1].is_binary
-        and not dataset.names
-        and (predictor.reading().classes or 0) > 2
-    ):
+    labels = fitted_labels(predictor.net.graph.labels, predictor.reading())
+    known_count = predictor.reading().classes or len(labels)
+    if dataset.examples[0][1].is_binary and not dataset.names and known_count > 2:
         raise Error(
-            f"{dataset.path}: its masks show one class, which may be any of the model's {count}: "
-            "name it in a labels.txt there"
+            f"{dataset.path}: its masks show one class, which may be any of the model's "
+            f"{known_count}: name it in a labels.txt there"
         )
     numbers = class_numbers(predictor, dataset) if dataset.names else np.arange(count)
     table = np.zeros((count, count), int)
@@ -173,7 +171,6 @@ def _miou(predictor: Predictor, dataset: Dataset) -> Report:
     require(table.any(), f"{dataset.path}: has no labelled pixel")
     unions = table.sum(0) + table.sum(1) - table.diagonal()
     names = dict(zip(numbers.tolist(), dataset.names))
-    labels = fitted_labels(predictor.net.graph.labels, predictor.reading())
     each = {
         names.get(n) or caption(n, labels): {"miou": float(table[n, n] / unions[n])}
         for n in np.flatnonzero(unions).tolist()

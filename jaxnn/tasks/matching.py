@@ -37,7 +37,8 @@ def class_numbers(predictor: Predictor, dataset: Dataset, *, at_best: bool = Fal
     """The model's number for each of the dataset's `names`.
 
     Names are looked up among its labels, and names that are numbers go by those. Otherwise the
-    model's answers on the photos tell, or it is an error.
+    model's answers on the photos tell, or it is an error. A class that neither the model nor any
+    photo has gets -1.
     """
     if dataset.numbers is not None or not dataset.names:
         return np.array(dataset.numbers or (), int)
@@ -48,7 +49,7 @@ def class_numbers(predictor: Predictor, dataset: Dataset, *, at_best: bool = Fal
         numbers = _by_name(predictor, dataset, labels)
     if numbers is None:
         numbers = _measured(predictor, dataset, at_best)
-    return reading.first_class + np.array(numbers)
+    return np.array([-1 if n is None else reading.first_class + n for n in numbers])
 
 
 def find_class(name: str, labels: Sequence[str]) -> int | None:
@@ -81,12 +82,13 @@ def _by_name(predictor: Predictor, dataset: Dataset, labels: Sequence[str]) -> l
     found = [find_class(name, labels) for name in names]
     if predictor.reading().task == "semantic" and found[0] is None and 0 not in found:
         found[0] = 0 if "background" in f"{names[0]} {labels[0]}".lower() else None
-    if unknown := [name for name, number in zip(names, found) if number is None]:
+    used = sorted({number for _, truth in dataset.examples for number in classes_of(truth)})
+    if unknown := [names[n] for n in used if n < len(names) and found[n] is None]:
         raise Error(
             f"{dataset.path}: has the class {quoted(unknown)}, which is not among the labels "
             f"of {source}: give others with `describe(labels=...)`"
         )
-    for name, number in zip(names, found):
+    for name, number in (pair for pair in zip(names, found) if pair[1] is not None):
         if len(same := [n for n, label in enumerate(labels) if label == labels[number or 0]]) > 1:
             raise Error(f"{source}: {name!r} may be any of the outputs {quoted(same)}: {_ADVICE}")
         if len(twins := [other for other, n in zip(names, found) if n == number]) > 1:

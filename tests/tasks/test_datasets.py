@@ -168,3 +168,10 @@ def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path):
     write_classes(tmp_path, "train/a/0.png", "train/b/0.png", "holdout/a/0.png")
     with pytest.raises(jaxnn.Error, match=r"may be a split .* or a class beside 'holdout'"):
         datasets.read("classify", tmp_path, "val")
+
+
+def test_class_folders_of_sounds_are_refused_as_such(tmp_path):
+    (tmp_path / "yes").mkdir()
+    (tmp_path / "yes" / "0.wav").touch()
+    with pytest.raises(jaxnn.Error, match=r"of other kinds: 1 .*0\.wav"):
+        datasets.read("classify", tmp_path, "val")

@@ -217,6 +217,11 @@ def test_two_formats_in_one_folder_must_agree(yaml):
     assert_scores_right(yaml)
 
 
+def test_a_format_that_is_not_used_gives_no_warning(yaml):
+    put(yaml.parent / "old" / "gone.xml", voc_text(items()[0][2]))
+    assert_scores_right(yaml.parent)
+
+
 def test_a_mask_is_not_taken_for_the_photo_of_an_xml_file(tmp_path):
     put_voc(tmp_path / "images", tmp_path / "Annotations", items())
     for name, _, _ in items():
@@ -291,8 +296,7 @@ def test_cocos_numbers_may_be_text(tmp_path):
         each.update(iscrowd="0", image_id=str(each["image_id"]), bbox=[*map(str, each["bbox"])])
     put(tmp_path / "a.json", document)
     assert datasets.read("detect", tmp_path, "val").names == ["green", "red", "blue"]
-    document["categories"].pop()
-    assert_scores_right(put(tmp_path / "a.json", document))
+    assert_scores_right(tmp_path)  # The model need not have a class that no photo has.
 
 
 @pytest.mark.parametrize(

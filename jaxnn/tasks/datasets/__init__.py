@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnn.errors import Error, located, note, require
+from jaxnn.errors import Error, located, note, quietly, require
 from jaxnn.loaders.photos import files_in, visible_files
 from jaxnn.tasks.datasets import class_folders, coco, masks, ultralytics, voc, yolo
 from jaxnn.tasks.datasets.dataset import Dataset
@@ -53,7 +53,8 @@ def _boxes(path: Path, split: str) -> Dataset:
         )
     for reader in readers:
         try:
-            other = reader(path, files, split)
+            with quietly():
+                other = reader(path, files, split)
         except Error:  # What cannot be read is no second reading.
             continue
         if other and (photo := scenes.differing(other)):

@@ -69,11 +69,15 @@ def _scan(folder: Path, order: Sequence[str]) -> dict[str, list[Path]]:
     names = in_order(path.name for path in subfolders(folder))
     files = {name: visible_files(folder / name) for name in names}
     photos = {name: photos_among(each) for name, each in files.items()}
+    others = sorted({*chain(*files.values())} - {*chain(*photos.values())})
     if any(photos.values()):
         loose = sorted(path for path in folder.iterdir() if path.name[0] != "." and path.is_file())
         skip(photos_among(loose), "photos that are in the folder of no class")
-        if others := sorted({*chain(*files.values())} - {*chain(*photos.values())}):
+        if others:
             note(f"files that are not photos are left out: {counted(others)}")
+    elif others:
+        problem = "needs a folder of images for each class, but its files are of other kinds"
+        raise Error(f"{folder}: {problem}: {counted(others)}")
     return {
         _label(name): readable(photos[name])
         for name in (order if in_order(order) == names else names)

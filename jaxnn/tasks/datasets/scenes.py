@@ -90,10 +90,11 @@ class Scenes:
         return Dataset(path, self.names, examples, self.is_numbered, keypoints=self.keypoints)
 
     def differing(self, other: "Scenes") -> Path | None:
-        """A photo to which the two give different boxes."""
+        """A photo to which the other gives boxes, and not the same ones."""
         for photo in filter(other.examples.__contains__, self.examples):
             ours, theirs = (np.sort(each.examples[photo].corners, 0) for each in (self, other))
-            if ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=_ROUNDING):
+            is_same = ours.shape == theirs.shape and np.allclose(ours, theirs, atol=_ROUNDING)
+            if theirs.size and not is_same:
                 return photo
         return None
 

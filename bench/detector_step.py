@@ -6,13 +6,11 @@ file has lost. Peak memory is that of a fresh process, compiling included. Linux
 Usage: JAX_NUM_CPU_DEVICES=CORES python bench/detector_step.py
 """
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
-from harness import corpus, megabytes, tabulate
+from harness import corpus, in_fresh_process, megabytes, tabulate
 from training import fit
 
 import jaxnn
@@ -72,10 +70,7 @@ def peak(contender: str) -> float:
 
 
 def compare(_: str) -> dict[str, float]:
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        peaks = {f"{x}, MB": pool.submit(peak, x).result() for x in ("jaxnn", "Ultralytics")}
+    peaks = {f"{x}, MB": in_fresh_process(peak, x) for x in ("jaxnn", "Ultralytics")}
     plan, batch = prepared()
     a, b = fit(plan.trained, plan.loss, batch, in_ultralytics(plan, batch))
     return {

@@ -1,11 +1,13 @@
 """What the benchmarks share: the models, the peer and the table of results."""
 
 import json
+import multiprocessing
 import os
 import platform
 import re
 import statistics
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -68,6 +70,12 @@ def megabytes(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6
+
+
+def in_fresh_process(measure: Callable[..., float], *arguments: Any) -> float:
+    """For a time or a peak of memory that nothing compiled or allocated earlier may affect."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
 
 
 def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.ndarray]]:

@@ -1,18 +1,16 @@
 """From `load` to the first result, and how compiling grows with the depth, in fresh processes."""
 
-import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
-from harness import corpus, machine, with_random_weights
+from harness import corpus, in_fresh_process, machine, with_random_weights
 from PIL import Image
 
 import jaxnn
@@ -73,11 +71,7 @@ def timed(job: Callable[[Path], None], path: Path) -> float:
 
 if __name__ == "__main__":
     print(machine())
-    fresh = multiprocessing.get_context("spawn")
-    with (
-        TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as pool,
-    ):
+    with TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         model = with_random_weights("mobilenet_v2", folder)
         jobs = {
@@ -88,4 +82,4 @@ if __name__ == "__main__":
             **{f"{5 * n} layers": (in_python, deep(Path(folder, f"{n}.param"), n)) for n in BLOCKS},
         }
         for label, job in jobs.items():
-            print(f"{label:32}{pool.submit(timed, *job).result():6.2f} s", flush=True)
+            print(f"{label:32}{in_fresh_process(timed, *job):6.2f} s", flush=True)

@@ -6,11 +6,9 @@ forward and backward passes. Peak memory is that of a fresh process, compiling i
 Usage: JAX_NUM_CPU_DEVICES=CORES python bench/training.py [MODEL...]
 """
 
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +17,15 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from harness import BATCH, agreement, images, megabytes, tabulate, with_random_weights
+from harness import (
+    BATCH,
+    agreement,
+    images,
+    in_fresh_process,
+    megabytes,
+    tabulate,
+    with_random_weights,
+)
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxnn
@@ -78,12 +84,10 @@ def peak(contender: str, path: Path) -> float:
 
 
 def compare(name: str) -> dict[str, float]:
-    fresh = multiprocessing.get_context("spawn")
     with TemporaryDirectory() as folder:
         net = jaxnn.load(path := with_random_weights(name, folder)).without_softmax()
-        with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as pool:
-            kinds = ("fit", "grad", "PyTorch") if jax.default_backend() == "cpu" else ()
-            peaks = {f"{kind}, MB": pool.submit(peak, kind, path).result() for kind in kinds}
+        kinds = ("fit", "grad", "PyTorch") if jax.default_backend() == "cpu" else ()
+        peaks = {f"{kind}, MB": in_fresh_process(peak, kind, path) for kind in kinds}
     xs = images(name, BATCH)
     peer = in_pytorch(net, xs)
     agreement(jax.vmap(net)(xs[:1]), peer.model.predict(xs[:1]))

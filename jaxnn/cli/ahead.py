@@ -1,39 +1,31 @@
 """Compiling for the next photos' sizes on other cores, while one photo runs."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from jaxnn.cli.process import cores
 
-Item = TypeVar("Item")
+File = TypeVar("File")
 
 _MOST_THREADS = 3
 """Tracing holds Python's lock for a third of the work, so more would only take memory."""
 
 
 def prepared(
-    items: Iterable[Item], key: Callable[[Item], Hashable], prepare: Callable[[Any], object]
-) -> Iterator[Item]:
-    """The items in their order, each once `prepare` has run on its key, unless that is None.
-
-    A failure is dropped: it happens again where the item is used, and is reported there.
-    """
-    jobs: dict[Hashable, Future[object]] = {}
-    waiting = deque[tuple[Item, list[Future[object]]]]()
-
-    def first() -> Item:
-        item, own = waiting.popleft()
-        wait(own)
-        return item
-
+    files: Iterable[File], size_of: Callable[[File], Any], prepare: Callable[[Any], object]
+) -> Iterator[File]:
+    """The files in their order, each once `prepare` has run for its size, if it has one."""
     with ThreadPoolExecutor(threads := min(cores(), _MOST_THREADS)) as pool:
-        for item in items:
-            if (kind := key(item)) is not None and kind not in jobs:
-                jobs[kind] = pool.submit(prepare, kind)
-            waiting.append((item, [jobs[kind]] if kind in jobs else []))
-            while waiting and (len(waiting) > threads or not waiting[0][1]):
-                yield first()
+        job_for = cache(lambda size: pool.submit(prepare, size))
+        started = ((file, job_for(size) if (size := size_of(file)) else None) for file in files)
+        waiting = deque(islice(started, threads))
         while waiting:
-            yield first()
+            waiting.extend(islice(started, 1))
+            file, job = waiting.popleft()
+            if job:
+                job.exception()  # Only waits: a failure is reported when the file runs.
+            yield file

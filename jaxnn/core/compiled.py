@@ -38,8 +38,8 @@ class Compiled:
         dtype: DTypeLike | None,
         outputs: Sequence[str],
     ) -> None:
-        self._halving = cpu.in_use() and dtype is not None and jnp.dtype(dtype) == jnp.bfloat16
-        dtype = jnp.float32 if self._halving else dtype
+        self._bfloat16 = cpu.in_use() and dtype is not None and jnp.dtype(dtype) == jnp.bfloat16
+        dtype = jnp.float32 if self._bfloat16 else dtype
         self._half = dtype is not None and jnp.finfo(dtype).bits < 32
         self._graph, self._batched, self._dtype, self._outputs = graph, batched, dtype, outputs
         self._prepare, self._blobs = preparer(dtype), graph.wanted(outputs)
@@ -105,12 +105,12 @@ class Compiled:
         )
         with calling.explained(self._graph, sample, self._blobs):
             shapes = infer_shapes(self._graph, sample, self._blobs)
-        with jax.ensure_compile_time_eval(), cpu.halving(enabled=self._halving):
+        with jax.ensure_compile_time_eval(), cpu.bfloat16_products(enabled=self._bfloat16):
             # Winograd's transforms lose too much in half precision.
             return self._prepare(None if self._half else shapes)
 
     def _run(self, weights: NetWeights, feeds: Feeds) -> list[Array]:
-        with cpu.halving(enabled=self._halving):
+        with cpu.bfloat16_products(enabled=self._bfloat16):
             outputs = execute(self._graph, weights, feeds, self._blobs, self._dtype)
         return in_float32(outputs, self._dtype)
 

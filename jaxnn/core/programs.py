@@ -32,7 +32,11 @@ class Recent:
 
 
 class Programs(Recent):
-    """Those of all the nets with one graph. A static field of a net, so it compares as nothing."""
+    """The programs that all nets with one graph share.
+
+    A net holds them in a static field, which `jit` compares. So all instances are equal, and a
+    cache never causes a new trace.
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()

@@ -37,7 +37,7 @@ class Geometry:
     padding: tuple[tuple[int, int], ...]
     exact: bool = False
     """Whether the sums of whole numbers must come out exactly."""
-    halved: bool = False
+    in_bfloat16: bool = False
     """Whether a form may round the factors to bfloat16."""
 
     @property
@@ -76,7 +76,7 @@ def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         return jax.linear_transpose(linear, like)(b)[0]
     reach = spans(geometry.window, geometry.dilation)
     if any(min(pair) < 0 or max(pair) >= n for pair, n in zip(geometry.padding, reach)):
-        # It or a transpose would crop, and then XLA's CPU code can read beyond the array.
+        # XLA's CPU code can read beyond the array if a convolution or its transpose crops.
         return convolve(geometry.padded(a), b, geometry.unpadded, part)
     spatial = "DHW"[-len(geometry.window) :]
     return lax.conv_general_dilated(

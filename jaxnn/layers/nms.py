@@ -21,7 +21,7 @@ _FEW = 1024
 class _State(NamedTuple):
     remaining: Array  # The scores, with -inf for what is kept or suppressed.
     best: Array  # For each class, the highest of those.
-    row: Array  # The best class's. Were it read within a step, XLA would copy all the scores.
+    row: Array  # The best class's scores. Read within a step, they would make XLA copy all.
     limits: Array  # For each class, the overlap that it allows.
     overlaps: Array | None  # Where limits fall, each candidate's largest with a kept box.
     kept: Array
@@ -72,7 +72,7 @@ def select(
             score, limit = state.best[c], state.limits[c]
             i = jnp.where(row == score, places, n).min().astype(jnp.int32)
             keep: Any = True
-            if 0 < top_k < n:  # Once a candidate is beyond it, so is the rest of its class.
+            if 0 < top_k < n:  # Once a candidate ranks below top_k, so does the rest of its class.
                 keep = jnp.where(places < i, scores[c] >= score, scores[c] > score).sum() < top_k
 
             more = keep

@@ -93,7 +93,7 @@ def fit(
         (state, best), history = store.restore((state, best), history)
     state = devices.replicated(state)
     best = devices.replicated(best) if history.epochs else state[:2]
-    good: tuple[Any, ...] = state[:2]  # What an interrupted run leaves.
+    good: tuple[Any, ...] = state[:2]  # The model keeps these if the run is interrupted.
     try:
         with Display(epochs, enabled=progress) as display:
             for epoch in range(len(history.epochs), epochs):

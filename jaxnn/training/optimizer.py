@@ -13,7 +13,7 @@ _LEAST_SCALE = 0.02
 _STEEP = 10.0
 """With a steeper gradient Adam's steps are too large, as for a bias among tiny activations."""
 _RANGE_RATE = 5e-3
-"""An int8 range moves faster than the weights, and may have to double however slow those are."""
+"""An int8 scale learns faster than the weights: it may have to double in a short run."""
 
 
 class _Origins(NamedTuple):

@@ -60,6 +60,6 @@ class Display:
 
 
 def _summary(metrics: Mapping[str, float]) -> str:
-    """Once there is a validation, the training metrics bar the loss make room for it."""
+    """With a validation, the only training metric shown is the loss, so that the line fits."""
     names = [name for name in metrics if name.startswith("val_")] or sorted({*metrics} - {"loss"})
     return "  ".join(f"{name} {metrics[name]:.3g}" for name in ["loss", *names])

@@ -103,11 +103,11 @@ def test_convolution_in_bfloat16_rounds_only_its_result(groups, inputs, outputs)
 
 
 @pytest.mark.parametrize("window", [1, 3])
-def test_halving_rounds_only_the_factors_and_keeps_nan(window):
+def test_bfloat16_products_round_only_the_factors_and_keep_nan(window):
     x, kernel = normal(6, 7, 32), normal(window, window, 32, 20, seed=1)
     x.view(np.uint32)[0, 0, 0] = 2**31 - 1  # CUDA's NaN, whose bits would carry into the sign.
     convolve = jax.jit(partial(layers.convolution, padding=1))
-    with cpu.halving():
+    with cpu.bfloat16_products():
         actual = convolve(x, kernel)
     rounded = (jnp.asarray(a, jnp.bfloat16).astype(jnp.float32) for a in (x, kernel))
     expected = convolve(*rounded) if cpu.in_use() else convolve(x, kernel)

@@ -21,7 +21,7 @@ CHUNK_ELEMENTS = 2**17
 """The input elements to run at once. With more, the activations fall out of the cache."""
 
 _switched_off = jax.make_user_context(False)  # It is part of `jit`'s cache key.
-_halving = jax.make_user_context(False)
+_in_bfloat16 = jax.make_user_context(False)
 _convolve = primitive("convolution", convolution.form)
 
 
@@ -30,12 +30,12 @@ def disabled() -> AbstractContextManager[Any]:
     return _switched_off(True)
 
 
-def halving(*, enabled: bool = True) -> AbstractContextManager[Any]:
+def bfloat16_products(*, enabled: bool = True) -> AbstractContextManager[Any]:
     """Within it, wide convolutions of float32 round their factors to bfloat16.
 
     That is faster than blobs of bfloat16, which XLA rounds in software after every operation.
     """
-    return _halving(enabled)
+    return _in_bfloat16(enabled)
 
 
 def in_use() -> bool:
@@ -48,7 +48,7 @@ def convolve(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     if a.dtype == jnp.int8:
         return narrow.of_bytes(a, b, geometry)
     if a.dtype == jnp.float32 and suits_halves(geometry):
-        geometry = replace(geometry, halved=True)
+        geometry = replace(geometry, in_bfloat16=True)
     is_fast = in_use() and jnp.issubdtype(a.dtype, jnp.floating)
     return (_convolve if is_fast else definitions.convolve)(a, b, geometry, part)
 
@@ -59,8 +59,9 @@ def suits_bytes(geometry: Geometry) -> bool:
 
 
 def suits_halves(geometry: Geometry) -> bool:
-    """Whether to multiply in bfloat16, which only happens within `halving`."""
-    return in_use() and _halving.value and narrow.pays(geometry) and patches.are_small(geometry)
+    """Whether to multiply in bfloat16, which only happens within `bfloat16_products`."""
+    is_wanted = in_use() and _in_bfloat16.value
+    return is_wanted and narrow.pays(geometry) and patches.are_small(geometry)
 
 
 def winograd_tile(geometry: Geometry) -> int | None:
@@ -85,7 +86,7 @@ def column_any(rows: Array) -> Array:
 
 
 def stored(arrays: xla.Tree) -> xla.Tree:
-    """Computed apart from what comes after."""
+    """The same arrays, which XLA must write to memory and cannot fuse with what reads them."""
     return xla.stored(arrays) if in_use() else arrays
 
 

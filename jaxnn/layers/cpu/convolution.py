@@ -20,11 +20,11 @@ from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import taps
 
 _FEW_OUTPUTS = 32
-"""With more, a product is fast enough to pay for copying a photo's patches."""
+"""With more outputs, a matrix product is fast enough to pay for copying a photo's patches."""
 _MOST_SPLIT = 16
 _ROWS_AT_ONCE = 8
 _WINOGRAD_TILES = 96
-"""So many must share a kernel to pay for transforming it on each call."""
+"""So many tiles must share a kernel to pay for transforming it on each call."""
 
 
 @standard_promotion()
@@ -38,8 +38,8 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         return definitions.convolve(a, b, g, part)
     if part is Part.INPUT:
         return transposed.convolution(b, a, g, form)
-    if g.halved and part is Part.OUTPUT:
-        return narrow.of_halves(a, b, g)
+    if g.in_bfloat16 and part is Part.OUTPUT:
+        return narrow.of_bfloat16(a, b, g)
     thin, half = g.input[-1] <= xla.FEW_CHANNELS, a.dtype.itemsize < 4
     if half and (thin or g.groups > 1):  # XLA would round after each term of a written-out sum.
         return form(a.astype(jnp.float32), b.astype(jnp.float32), g, part).astype(a.dtype)
@@ -103,7 +103,8 @@ def _term_by_term(x: Array, kernel: Array, g: Geometry) -> Array:
     x = xla.stored(g.padded(x))
     columns = (column for tap in _taps(x, g) for column in jnp.split(tap, x.shape[-1], -1))
     y = _weighted_sum(columns, kernel)
-    return xla.stored(y) if y.shape[-1] % 8 else y  # In a pooling's loop, it would get no vectors.
+    # Fused into a pooling that follows, a sum with such a number of channels is not vectorised.
+    return xla.stored(y) if y.shape[-1] % 8 else y
 
 
 def _few_outputs(x: Array, kernel: Array, g: Geometry) -> Array:

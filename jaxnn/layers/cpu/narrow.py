@@ -28,7 +28,7 @@ def of_bytes(x: Array, kernel: Array, g: Geometry) -> Array:
     return definitions.convolve(g.padded(x), kernel, g.unpadded, Part.OUTPUT)
 
 
-def of_halves(x: Array, kernel: Array, g: Geometry) -> Array:
+def of_bfloat16(x: Array, kernel: Array, g: Geometry) -> Array:
     """From float32 to float32. XLA's own conversion and copies of bfloat16 are slow."""
     bits = lax.bitcast_convert_type(x, jnp.uint32)
     rounded = jnp.where(jnp.isnan(x), bits, bits + 0x8000) >> 16  # A NaN could carry over.

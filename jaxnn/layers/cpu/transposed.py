@@ -16,7 +16,7 @@ from jaxnn.layers.windows import spans
 
 
 def convolution(y: Array, kernel: Array, g: Geometry, form: Form) -> Array:
-    # Phases copy the kernel, which few positions do not repay, and fill it up to a stride.
+    # Going by phases copies the kernel and pads it to the stride, so it needs many positions.
     elements, is_small = math.prod(g.window), math.prod(y.shape[:-1]) <= g.kernel[-1]
     if g.groups == 1 and elements <= 9 and (elements == 1 or is_small or max(g.stride) > 1):
         return _scattered(y, kernel, g)

@@ -13,7 +13,7 @@ from jaxnn.layers.linear import matmul
 Tree = TypeVar("Tree")
 
 FEW_CHANNELS = 4
-"""With a photo's, XLA's own convolution leaves most of each vector unused."""
+"""With so few channels, as in a photo, XLA's own convolution leaves most of a vector unused."""
 MOST_TAPS = 81
 """Beyond this, an expression with a term for each tap takes too long to compile."""
 

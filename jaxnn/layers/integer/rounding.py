@@ -42,7 +42,7 @@ def round_half_away(x: Any) -> Any:
 
 def nearest(x: Array) -> Array:
     """The int32 for a float below 2**22 in magnitude, without the checks of a conversion."""
-    offset = np.float32(3 * 2**22)  # Around it, the floats are the integers.
+    offset = np.float32(3 * 2**22)  # Near this, consecutive floats are consecutive integers.
     moved = x.astype(np.float32) + offset
     return lax.bitcast_convert_type(moved, jnp.int32) - offset.view(np.int32)
 

@@ -72,7 +72,7 @@ def rounded_product(x: Sum, multiplier: np.ndarray, *, as_double: bool) -> Array
         for j, digit in enumerate(digits):
             columns[i + j] += limb * digit.astype(np.int32)
     columns[_FRACTION_LIMBS - 1] += 2 ** (_LIMB - 1)
-    if as_double:  # Within half a float64's last place of a tie, the product is that tie.
+    if as_double:  # LiteRT multiplies in float64, which rounds a near tie to the tie.
         size = abs(x.estimate) * np.asarray(multiplier * (1 - 2.0**-20), np.float32)
         column, bit = jnp.divmod(jnp.frexp(size)[1] - 54 + _LIMB * _FRACTION_LIMBS, _LIMB)
         columns = [value + jnp.where(column == i, 1 << bit, 0) for i, value in enumerate(columns)]

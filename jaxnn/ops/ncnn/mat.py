@@ -24,7 +24,7 @@ def sizes(shape: Shape) -> dict[str, int]:
 
 
 def viewed(shape: Shape, names: str, **fixed: int) -> Shape:
-    """The shape as a layer sees it that reads the named axes, and needs some of a fixed size.
+    """The shape as seen by a layer that reads the named axes. A keyword fixes an axis's size.
 
     >>> viewed((2, 3), "chw", c=1)
     (1, 2, 3)

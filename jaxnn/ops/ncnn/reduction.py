@@ -80,7 +80,7 @@ class Reduction(Layer, AxisOp, index=25):
         if params.get(5) or not axes or not isinstance(axes, tuple):
             return params
         complain(_TOO_OLD)
-        # Such converters counted a batch axis.
+        # The old converters that wrote these files counted a batch axis.
         return {**params, 3: tuple(axis - (axis > 0) for axis in axes if axis), 5: 1}
 
     def __call__(self, weights: Weights, x: Array) -> Array:

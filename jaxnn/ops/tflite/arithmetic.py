@@ -159,7 +159,7 @@ class SQRT(Tabulated):
 
 
 class RSQRT(Tabulated):
-    looks_up = False  # In 8 bits it iterates.
+    looks_up = False  # LiteRT's 8-bit kernel uses Newton's method.
 
     def compute(self, x: Real) -> Array:
         return arithmetic.rsqrt(x)

@@ -116,7 +116,7 @@ class Calling(Operator, abstract=True):
         yield from (replace(spec, name=name) for name, _, _, spec in self._inner)
 
     def _is_kernel(self, index: int) -> bool:
-        """Whether a subgraph takes an operand for what it would train if it stored it."""
+        """Whether a subgraph uses an operand as a weight, such as a kernel or a bias."""
         if (place := index - self.skipped) < 0:
             return False
         for _, graph in self.subgraphs:

@@ -77,7 +77,7 @@ def _parsed(data: bytes) -> Any:
 
 
 def instead(kind: str, fields: dict[str, Any], data: bytes) -> Operator | None:
-    """What stands for an operator of these operands and results, unless its declaration does."""
+    """The stand-in for an operator that no declaration can run, or None if one can."""
     tensors = (*fields["operands"], *fields["results"])
     strange = {t.dtype for t in tensors if t and not t.is_numeric} - {"resource"}
     if kind in OPERATORS and not strange:

@@ -55,11 +55,11 @@ class Operator(Op):
     kernel_axes: ClassVar[Mapping[int, tuple[int, ...]]] = {}
     """The transpositions that give operands Flax's order."""
     neutral: ClassVar[float] = 0.0
-    """The value of a stored operand that changes nothing."""
+    """The value of a stored operand that leaves the other as it is: 0 in a sum, 1 in a product."""
     gives_data: ClassVar[bool] = True
     """Whether its first result has the type of its data operands."""
     looks_up: ClassVar[bool] = False
-    """Whether its integers come from a table. That, like a product with a kernel, ends a fusion."""
+    """Whether it computes integers by looking them up in a table."""
     saturates: ClassVar[bool] = False
     """Whether a float result ends at the largest float, instead of becoming infinite."""
 
@@ -134,7 +134,7 @@ class Operator(Op):
 
     @cached_property
     def stored(self) -> dict[int, str]:
-        """The names of the operands that are weights, by position. Indices and sizes are none."""
+        """The names of the operands that are weights, by position. Indices and sizes never are."""
         found = (
             i for i, t in enumerate(self.operands) if t and t.source is Source.STORED and t.is_real
         )
@@ -255,6 +255,7 @@ class Operator(Op):
             for t, y in zip(self.results, ys)
         )
         # Fused across operators, the many small steps take XLA exponential time to compile.
+        # A product with a kernel or a table ends the fusion by itself.
         return reals if self.kernel_axes or self.looks_up else cpu.stored(reals)
 
 

@@ -41,7 +41,7 @@ def held(x: Array, bits: int) -> Array:
 
 
 def _tabulated(function: Callable[[Array, int], Array], whole: int) -> Array:
-    """For all of int16. Within the loop, so long a computation would be very slow to compile."""
+    """A table for all of int16, since the fixed-point steps would compile slowly in a loop."""
     with jax.ensure_compile_time_eval():
         return function(jnp.arange(-(2**15), 2**15, dtype=jnp.int32), whole)
 

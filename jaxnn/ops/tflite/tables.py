@@ -38,7 +38,7 @@ def of_function(function: Function, x: Tensor, y: Tensor) -> np.ndarray:
 
 
 def interpolated(function: Function, low: Any, high: Any, gain: Any) -> np.ndarray:
-    """For all of int16, from 513 samples that are each moved by half the error halfway on."""
+    """For all of int16, between 513 samples. Each is moved to halve the error at its midpoint."""
     step = (high - low) / 512
     points = low + np.arange(513, dtype=step.dtype) * step
     values = function(points) * gain

@@ -10,8 +10,12 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tests.oracle import assert_close
 
 
-def open_litert(data, resolver=OpResolverType.BUILTIN_REF):
+def open_litert(data, resolver=OpResolverType.BUILTIN_REF, shapes=()):
+    """Sizes that the file leaves free are set to those of `shapes`."""
     interpreter = Interpreter(model_content=data, experimental_op_resolver_type=resolver)
+    for details, shape in zip(interpreter.get_input_details(), shapes):
+        if -1 in details["shape_signature"]:
+            interpreter.resize_tensor_input(details["index"], shape, strict=True)
     interpreter.allocate_tensors()
     return interpreter
 
@@ -26,7 +30,7 @@ def invoke(interpreter, inputs):
 
 
 def run_litert(data, inputs, resolver=OpResolverType.BUILTIN_REF):
-    return invoke(open_litert(data, resolver), inputs)
+    return invoke(open_litert(data, resolver, map(np.shape, inputs)), inputs)
 
 
 def stream_litert(data, *frames):

@@ -54,7 +54,7 @@ def test_each_signature_verifies_has_gradients_and_is_saved(name, tmp_path):
             np.testing.assert_equal(
                 *(each.get_signature_runner(signature)(**raw) for each in (new, old))
             )
-        elif name != "abpn_x2":  # Its size is free, and `verify` has resized its saved copy.
+        else:
             np.testing.assert_equal(
                 *(run_litert(each.read_bytes(), raw.values()) for each in (saved, path_of(name)))
             )

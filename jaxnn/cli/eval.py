@@ -15,7 +15,8 @@ from jaxnn.errors import printable, require
 from jaxnn.files import load
 from jaxnn.inspection import tables
 from jaxnn.tasks import evaluation, settling
-from jaxnn.tasks.evaluation import TITLES, Report
+from jaxnn.tasks.evaluation import figures_in
+from jaxnn.tasks.task import Report
 
 Split = StrEnum("Split", ["train", "val", "test"])
 _MOST_COLUMNS = 20
@@ -74,32 +75,28 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return tables.as_text([header, *rows], range(1, len(header)))
 
 
-def _keys(reports: Sequence[Report]) -> list[str]:
-    return [key for key in TITLES if any(key in report for report in reports)]
-
-
-def _figures(report: Report, keys: Sequence[str]) -> list[str]:
+def _figures(report: Report, keys: Iterable[str]) -> list[str]:
     return [f"{report[key]:.4f}" if key in report else "" for key in keys]
 
 
 def _overview(reports: Sequence[Report]) -> str:
-    keys = _keys(reports)
+    keys = figures_in(*reports)
     rows = (
         [f"{each['model']} {each.get('options', '')}", str(each["photos"]), *_figures(each, keys)]
         for each in reports
     )
-    return _table(["model", "photos", *(TITLES[key] for key in keys)], rows)
+    return _table(["model", "photos", *(keys[key].title for key in keys)], rows)
 
 
 def _by_class(reports: Sequence[Report]) -> Iterator[str]:
-    keys, classes = _keys(reports), [report.get("classes", {}) for report in reports]
+    keys, classes = figures_in(*reports), [report.get("classes", {}) for report in reports]
     suffixes = [f" ({n})" for n in range(1, len(reports) + 1)] if reports[1:] else [""]
     if names := dict.fromkeys(name for each in classes for name in each):
         rows = (
             [name, *(text for each in classes for text in _figures(each.get(name, {}), keys))]
             for name in names
         )
-        yield _table(["class", *(TITLES[key] + end for end in suffixes for key in keys)], rows)
+        yield _table(["class", *(keys[key].title + end for end in suffixes for key in keys)], rows)
 
 
 def _confusions(reports: Sequence[Report]) -> Iterator[str]:

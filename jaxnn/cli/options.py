@@ -12,7 +12,8 @@ from jaxnn.files import load
 from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
 from jaxnn.tasks.description import describe
-from jaxnn.tasks.readings import DECODERS, TASKS
+from jaxnn.tasks.recognition import decoders
+from jaxnn.tasks.task import TASKS
 
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
 Size = Annotated[
@@ -27,7 +28,7 @@ Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")]
 Task = Annotated[
     str | None,
     typer.Option(
-        help=f"What the outputs mean: {', '.join(TASKS)}; or a decoder: {', '.join(DECODERS)}."
+        help=f"What the outputs mean: {', '.join(TASKS)}; or a decoder: {', '.join(decoders())}."
     ),
 ]
 Val = Annotated[Path | None, typer.Option(help="A dataset to validate on, instead of a split.")]

@@ -9,7 +9,7 @@ from jaxnn.errors import require, warn
 from jaxnn.loaders.labels import Labels, for_classes, without_background
 from jaxnn.loaders.sounds import RATES
 from jaxnn.net import Net, derive
-from jaxnn.tasks import readings
+from jaxnn.tasks import recognition
 from jaxnn.tasks.readings.reading import Reading
 
 
@@ -36,7 +36,7 @@ def describe(
     >>> describe(net, norm=1 / 255).metadata["norm"]
     (0.00392156862745098,)
     """
-    readings.check_task(task)
+    recognition.check_task(task)
     require(order in (None, "rgb", "bgr"), f"the order must be 'rgb' or 'bgr', not {order!r}")
     require(not isinstance(labels, str), "the labels must be a list of names")
     require(sample_rate is None or sample_rate in RATES, f"{sample_rate!r} Hz is no sample rate")

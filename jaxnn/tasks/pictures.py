@@ -3,6 +3,7 @@
 import colorsys
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -34,7 +35,7 @@ def _tint(pixels: np.ndarray, mask: np.ndarray, index: int) -> None:
     pixels[mask] = pixels[mask] // 2 + np.array(_color(index), np.uint8) // 2
 
 
-def drawn(photo: np.ndarray, found: Prediction, names: Sequence[str]) -> np.ndarray:
+def drawn(photo: Any, found: Prediction, names: Sequence[str]) -> np.ndarray:
     """The photo with its classes, masks, boxes and keypoints."""
     pixels = photo.copy()
     for index in np.unique(found.class_map) if found.class_map is not None else ():

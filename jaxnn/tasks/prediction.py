@@ -15,12 +15,13 @@ from jaxnn.core import Shape
 from jaxnn.errors import Error, located
 from jaxnn.image import Placement
 from jaxnn.net import Net, is_measuring
-from jaxnn.tasks import readings, results, scaling, suppression, tiles
+from jaxnn.tasks import recognition, results, scaling, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings import anchors
 from jaxnn.tasks.readings.reading import Candidates, Reading, Sizes, as_image
 from jaxnn.tasks.results import Prediction
 from jaxnn.tasks.sizes import QuickAtFirst
+from jaxnn.tasks.task import TASKS, Outcome
 
 _OVERLAP = 0.5
 _GRAY = 114
@@ -125,11 +126,10 @@ class Predictor:
         is_image = np.ndim(inputs) == 3
         size = as_image(graph, inputs, graph.inputs[0]).shape[:2] if is_image else (1, 1)
         with located(graph.source):
-            reading = readings.read(graph, outputs, size, self.net.metadata.get("task"))
-        if reading.task not in ("classify", "embed") and not (reading.decode and is_image):
+            reading = recognition.read(graph, outputs, size, self.net.metadata.get("task"))
+        if TASKS[reading.task].input not in (("any", "image") if is_image else ("any",)):
             reading = Reading("arrays", "the input is no photo")
-        self._check_anchors(reading, inputs, outputs, size)
-        return reading, self._decoded(outputs, reading, size, Placement(size, size, (0, 0)))
+        return self._result(inputs, Outcome(outputs, reading, size, Placement(size, size, (0, 0))))
 
     def of_photo(self, photo: np.ndarray) -> tuple[Reading, Prediction]:
         """The prediction, after what the outputs were taken to mean."""
@@ -140,9 +140,8 @@ class Predictor:
             return self.reading(), Prediction(image=result)
         size = how.size or photo.shape[:2]
         fitted, placement = (reading := self.reading(size)).fit(photo, size)
-        outputs = self._outputs(x := how.normalize(fitted))
-        self._check_anchors(reading, x, outputs, size)
-        return reading, self._decoded(outputs, reading, size, placement)
+        x = how.normalize(fitted)
+        return self._result(x, Outcome(self._outputs(x), reading, size, placement))
 
     @cached_property
     def tiling(self) -> tiles.Tiling | None:
@@ -174,7 +173,7 @@ class Predictor:
 
         blank = run(np.full((*size, 3), _GRAY, np.uint8))
         with located(self._graph.source):
-            return readings.read(self._graph, blank, size, self.net.metadata.get("task"), run)
+            return recognition.read(self._graph, blank, size, self.net.metadata.get("task"), run)
 
     def _enlarge(self, tile: np.ndarray) -> np.ndarray:
         x = self.preprocessing.normalize(tile)
@@ -183,34 +182,13 @@ class Predictor:
             y = y + tiles.enlarged(as_image(self._graph, x, self.net.inputs[0]), self.tiling)
         return results.picture(y, self.preprocessing)
 
-    def _decoded(
-        self, outputs: Sequence[np.ndarray], reading: Reading, size: Shape, placement: Placement
-    ) -> Prediction:
-        first = outputs[0]
-        if reading.decode:
-            threshold = reading.threshold if self._threshold is None else self._threshold
-            with located(self._graph.source):
-                found = reading.decode(outputs, size)
-            how, most = reading.suppression, self._most_boxes
-            chosen = suppression.select(found, how, threshold, self._overlap, most)
-            return replace(results.detections(found, chosen, size, placement), outputs=outputs)
-        if reading.task == "classify":
-            order = np.argsort(-first.ravel().astype(float), kind="stable")
-            return Prediction(outputs, order, first.ravel()[order])
-        if reading.task == "embed":
-            return Prediction(outputs, embedding=first.ravel())
-        if reading.task == "semantic":
-            classes = results.class_map(as_image(self._graph, first), placement.original)
-            return Prediction(outputs, class_map=classes)
-        if reading.task == "image":
-            pixels = results.picture(as_image(self._graph, first), self.preprocessing)
-            return Prediction(outputs, image=pixels)
-        return Prediction(outputs)
+    def _result(self, x: Any, got: Outcome) -> tuple[Reading, Prediction]:
+        self._check_anchors(x, got)
+        return got.reading, TASKS[got.reading.task].result(self, got)
 
-    def _check_anchors(
-        self, reading: Reading, x: Any, outputs: Sequence[np.ndarray], size: Shape
-    ) -> None:
+    def _check_anchors(self, x: Any, got: Outcome) -> None:
         """No box is given from assumed anchors before a photo has confirmed those."""
+        outputs, reading, size, _ = got
         if not (decode := reading.decode) or not reading.assumed_anchors or self._anchors:
             return
         picture = as_image(self._graph, np.asarray(x), self.net.inputs[0])

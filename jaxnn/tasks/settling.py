@@ -10,15 +10,15 @@ from pathlib import Path
 from jaxnn import image
 from jaxnn.errors import Error, note, printable, quoted, require
 from jaxnn.net import Net
-from jaxnn.tasks import datasets
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.datasets.splits import SPLITS
 from jaxnn.tasks.description import describe
-from jaxnn.tasks.evaluation import TITLES, Report, dataset_for, measure, predictor_for, score
+from jaxnn.tasks.evaluation import dataset_for, figures_in, measure, predictor_for, score
 from jaxnn.tasks.matching import matched
 from jaxnn.tasks.prediction import Predictor, UnknownScalingError
 from jaxnn.tasks.preprocessing import USUAL, Preprocessing
 from jaxnn.tasks.readings import anchors
+from jaxnn.tasks.task import Report
 
 Size = Sequence[int] | str | None
 _RANKING_PHOTOS, _ANCHOR_PHOTOS = 64, 16
@@ -83,7 +83,7 @@ def settled(net: Net, size: Size, data: Path) -> Net:
         net = describe(net, **how.description)
     with suppress(Error):  # Whoever needs the boxes will ask for the anchors.
         if predictor.reading().assumed_anchors:
-            _confirm_anchors(fed := predictor.fed(how), datasets.read("detect", data, "train"))
+            _confirm_anchors(fed := predictor.fed(how), dataset_for(fed, data, "train"))
             net = describe(net, anchors=anchors.flattened(fed.reading().assumed_anchors))
     return net
 
@@ -115,13 +115,13 @@ def _measured(
         raise unknown from None
     stated = predictor._found
     ranked = [each for each in ranked if not stated.has_order or each[0].order == stated.order]
-    key = next(key for key in TITLES if key in ranked[0][1])
+    key, (title, _) = next(iter(figures_in(ranked[0][1]).items()))
     (best, report), (_, second) = ranked[:2]
     lead = (report[key] - second[key]) * report["photos"] ** 0.5
     if report[key] >= enough or (report[key] >= _WORKING and lead > 1):
-        return replace(best, why=f"that gives the best {TITLES[key]} on {printable(dataset.path)}")
+        return replace(best, why=f"that gives the best {title} on {printable(dataset.path)}")
     tried = "; ".join(f"{each[key]:.2f} with {how.as_arguments()}" for how, each in ranked[:3])
-    raise Error(f"{unknown}. On {dataset.path} none stands out: the {TITLES[key]} is {tried}")
+    raise Error(f"{unknown}. On {dataset.path} none stands out: the {title} is {tried}")
 
 
 def _confirm_anchors(predictor: Predictor, dataset: Dataset) -> None:

@@ -12,7 +12,7 @@ from jaxnn.core import Graph, state
 from jaxnn.errors import Error, located
 from jaxnn.loaders.sounds import Sound
 from jaxnn.net import Net
-from jaxnn.tasks import readings
+from jaxnn.tasks import recognition
 from jaxnn.tasks.readings import plain
 from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.results import Prediction
@@ -74,7 +74,7 @@ def of_sound(net: Net, sound: Sound) -> tuple[Reading, Prediction]:
     rows = scores[0].reshape(len(xs), -1, scores[0].shape[-1]).mean(1)
     with located(graph.source):
         found = list(plain.of_vector(graph, rows[0]))
-        reading = readings.choose(found, scores, net.metadata.get("task"))
+        reading = recognition.choose(found, scores, net.metadata.get("task"))
     if reading.task == "embed":
         reading = replace(reading, why=f"{reading.why}, shown as its mean over {count}")
         return reading, Prediction(outputs, embedding=np.average(rows, 0, shares))

@@ -28,7 +28,7 @@ def yaml(tmp_path):
 @pytest.mark.parametrize("write", [write_yolo, write_voc, write_coco])
 def test_each_format_gives_the_same_boxes_in_its_own_split(write, tmp_path):
     write(tmp_path, train=3, valid=2)
-    for seed, dataset in enumerate(datasets.for_training("detect", tmp_path, None, 0)):
+    for seed, dataset in enumerate(datasets.for_training(datasets.boxes, tmp_path, None, 0)):
         expected = [[(NAMES[c], *box) for c, *box in rows] for _, rows in scenes(3 - seed, seed)]
         assert (rows_of(dataset), sorted(dataset.names)) == (expected, sorted(NAMES))
 
@@ -37,10 +37,13 @@ def test_each_format_gives_the_same_boxes_in_its_own_split(write, tmp_path):
 def test_without_a_split_a_tenth_is_held_out_unless_one_is_given(write, tmp_path):
     data, other = write(tmp_path / "a", train=20), write(tmp_path / "b", val=3)
     training, validation = (
-        dict(x.examples) for x in datasets.for_training("detect", data, None, 0)
+        dict(x.examples) for x in datasets.for_training(datasets.boxes, data, None, 0)
     )
     assert (len(training), len(validation), training.keys() & validation) == (18, 2, set())
-    assert [len(x.examples) for x in datasets.for_training("detect", data, other, 0)] == [20, 3]
+    assert [len(x.examples) for x in datasets.for_training(datasets.boxes, data, other, 0)] == [
+        20,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,14 +56,14 @@ def test_without_a_split_a_tenth_is_held_out_unless_one_is_given(write, tmp_path
     ],
 )
 def test_another_machines_paths_are_found_and_nothing_is_run(yaml, paths):
-    expected, marker = rows_of(datasets.read("detect", yaml, "train")), yaml.with_name("ran")
+    expected, marker = rows_of(datasets.read(datasets.boxes, yaml, "train")), yaml.with_name("ran")
     yaml.with_name("list.txt").write_text(
         "".join(f"/x/train/images/train{n}.png\n" for n in range(3))
     )
     download = f"download: !!python/object/apply:os.mkdir ['{marker}']"
     text = f"{paths}\nnames:\n  0: red\n  1: blue\n{download}\n"
     yaml.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert rows_of(datasets.read("detect", yaml, "train")) == expected
+    assert rows_of(datasets.read(datasets.boxes, yaml, "train")) == expected
     assert not marker.exists()
 
 
@@ -77,7 +80,7 @@ def test_another_machines_paths_are_found_and_nothing_is_run(yaml, paths):
 def test_a_wrong_label_is_named_with_its_line(yaml, line, message):
     (yaml.parent / "train/labels/train1.txt").write_text(f"0 0.5 0.5 0.1 0.1\n\n{line}\n")
     with pytest.raises(jaxnn.Error, match=rf"train1\.txt: line 3: {message}"):
-        datasets.read("detect", yaml, "train")
+        datasets.read(datasets.boxes, yaml, "train")
 
 
 def test_odd_boxes_are_counted_and_a_photo_without_labels_is_a_background(yaml):
@@ -86,7 +89,7 @@ def test_odd_boxes_are_counted_and_a_photo_without_labels_is_a_background(yaml):
         "0 .5 .5 0 .1\n1 .95 .5 .2 .5\n0 .1 .1 .5 .1 .3 .6"
     )
     with pytest.warns(UserWarning, match="1 without area.* 1 .*clipped"):
-        found = rows_of(datasets.read("detect", yaml, "train"))
+        found = rows_of(datasets.read(datasets.boxes, yaml, "train"))
     assert found[:2] == [[], [("blue", 68, 15, 80, 45), ("red", 8, 6, 40, 36)]]
 
 
@@ -111,7 +114,7 @@ def test_boxes_turn_with_their_photo(orientation, tmp_path):
             "categories": [{"id": 1, "name": "a"}],
         }
         (tmp_path / "a.json").write_text(json.dumps(document))
-        ((_, boxes),) = datasets.read("detect", tmp_path / "a.json", "val").examples
+        ((_, boxes),) = datasets.read(datasets.boxes, tmp_path / "a.json", "val").examples
         np.testing.assert_allclose(boxes.corners[0] * np.tile(upright.size, 2), upright.getbbox())
 
 
@@ -130,7 +133,7 @@ def test_a_mask_that_is_none_is_refused(mask, message, tmp_path):
     if mask:
         mask.save(tmp_path / "masks" / "a.png")
     with pytest.raises(jaxnn.Error, match=message):
-        datasets.read("semantic", tmp_path, "val")
+        datasets.read(datasets.masks.read, tmp_path, "val")
 
 
 @pytest.mark.parametrize("write", [write_yolo, write_voc])
@@ -140,7 +143,7 @@ def test_a_damaged_photo_is_skipped_before_training(write, length, tmp_path):
     (path,) = tmp_path.rglob("train1.png")
     path.write_bytes(path.read_bytes()[:length])
     with pytest.warns(UserWarning, match=r"train1\.png: .*skipped"):
-        assert len(datasets.read("detect", tmp_path, "train").examples) == 2
+        assert len(datasets.read(datasets.boxes, tmp_path, "train").examples) == 2
 
 
 def write_classes(folder, *names):
@@ -155,23 +158,27 @@ def test_class_folders_are_measured_and_validated_on_the_same_split(held_out, tm
     write_classes(tmp_path, "Train/a/0.png", "Train/b/0.png", f"{held_out}/a/1.png")
     _, validation = class_folders.for_training(tmp_path, None, (), 0)
     expected = [(tmp_path / held_out / "a" / "1.png", 0)]
-    assert validation.examples == datasets.read("classify", tmp_path, "val").examples == expected
+    assert (
+        validation.examples
+        == datasets.read(datasets.class_folders.read, tmp_path, "val").examples
+        == expected
+    )
 
 
 def test_a_photo_in_no_class_is_named(tmp_path):
     write_classes(tmp_path, "a/0.png", "b/0.png", "loose.png")
     with pytest.warns(UserWarning, match=r"no class are skipped: 1 .*loose\.png"):
-        assert len(datasets.read("classify", tmp_path, "val").examples) == 2
+        assert len(datasets.read(datasets.class_folders.read, tmp_path, "val").examples) == 2
 
 
 def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path):
     write_classes(tmp_path, "train/a/0.png", "train/b/0.png", "holdout/a/0.png")
     with pytest.raises(jaxnn.Error, match=r"may be a split .* or a class beside 'holdout'"):
-        datasets.read("classify", tmp_path, "val")
+        datasets.read(datasets.class_folders.read, tmp_path, "val")
 
 
 def test_class_folders_of_sounds_are_refused_as_such(tmp_path):
     (tmp_path / "yes").mkdir()
     (tmp_path / "yes" / "0.wav").touch()
     with pytest.raises(jaxnn.Error, match=r"of other kinds: 1 .*0\.wav"):
-        datasets.read("classify", tmp_path, "val")
+        datasets.read(datasets.class_folders.read, tmp_path, "val")

@@ -13,7 +13,7 @@ import jaxnn
 from jaxnn.cli.demo import FILES
 from jaxnn.heads import YOLOV5_ANCHORS
 from jaxnn.layers.boxes import iou
-from jaxnn.tasks import Predictor, describe, evaluate, metrics, readings, suppression
+from jaxnn.tasks import Predictor, describe, evaluate, metrics, readings, recognition, suppression
 from jaxnn.tasks.readings.reading import Candidates
 from tests import corpus
 from tests.oracle import assert_close, needs_data, write_model
@@ -161,7 +161,7 @@ def test_sixteen_values_for_each_anchor_are_a_face_with_landmarks(graph):
     outputs[0][..., 4] = outputs[1][..., 4] = outputs[2][..., 4] = -20
     outputs[1][2, 5, [4, 5, 15]] = 20, 0.25, 20  # The cell at (1, 1), and the level's last anchor.
     anchors = tuple(np.arange(1.0, 19).tolist())
-    reading = readings.read(graph.with_metadata(anchors=anchors), outputs, (64, 64), None)
+    reading = recognition.read(graph.with_metadata(anchors=anchors), outputs, (64, 64), None)
     found = reading.decode(outputs, (64, 64))
     (row,), _, boxes = suppression.select(found, "nms", reading.threshold, 0.5)
     assert (reading.decoder, reading.classes) == ("yolov5-face", 1)
@@ -190,7 +190,7 @@ def test_anchors_that_the_photo_does_not_confirm_are_asked_for(factors, monkeypa
 def test_nanodet_plus_is_decoded_with_a_column_for_each_cell(graph):
     table = np.full((112, 3598), -20, np.float32)
     table[[15, 81, 89, 98, 107], 52 * 3 + 2] = 20
-    reading = readings.read(graph, [table], (416, 416), "nanodet-plus")
+    reading = recognition.read(graph, [table], (416, 416), "nanodet-plus")
     _, classes, boxes = suppression.select(reading.decode([table], (416, 416)), "nms", 0.5, 0.5)
     assert classes.tolist() == [15]
     assert_close(boxes, [[8, 16, 32, 48]])
@@ -214,7 +214,9 @@ def test_ultrafaces_anchors_are_the_priors_in_its_onnx_file(graph):
     first = content.index(np.float32([0.5 / 40, 0.5 / 30] * 2).tobytes())
     centers = np.frombuffer(content, np.float32, 2 * 4420, first).reshape(-1, 2)
     outputs = [np.zeros((4420, 4), np.float32), np.full((4420, 2), 0.5, np.float32)]
-    boxes = readings.read(graph, outputs, (240, 320), "ultraface").decode(outputs, (240, 320)).boxes
+    boxes = (
+        recognition.read(graph, outputs, (240, 320), "ultraface").decode(outputs, (240, 320)).boxes
+    )
     assert_close((boxes[:, :2] + boxes[:, 2:]) / 2, centers * (320, 240))
 
 

@@ -76,7 +76,7 @@ def assert_scores_right(path):
 
 
 def sizes_for_training(path):
-    return [len(each.examples) for each in datasets.for_training("detect", path, None, 0)]
+    return [len(each.examples) for each in datasets.for_training(datasets.boxes, path, None, 0)]
 
 
 def add_what_a_mac_leaves(root):
@@ -118,7 +118,7 @@ def test_without_validation_the_test_split_is_measured_and_named(jaxnn_command, 
 @needs_data
 @pytest.mark.parametrize(("name", "counts"), [("nuts", (18, 165, 0)), ("tubes", (23, 41, 2))])
 def test_real_datasets_are_read(name, counts):
-    dataset = datasets.read("detect", corpus.FOLDER / name, "val")
+    dataset = datasets.read(datasets.boxes, corpus.FOLDER / name, "val")
     boxes = sum(len(truth.corners) for _, truth in dataset.examples)
     assert (len(dataset.examples), boxes, dataset.keypoints) == counts
 
@@ -295,7 +295,7 @@ def test_cocos_numbers_may_be_text(tmp_path):
     for each in document["annotations"]:
         each.update(iscrowd="0", image_id=str(each["image_id"]), bbox=[*map(str, each["bbox"])])
     put(tmp_path / "a.json", document)
-    assert datasets.read("detect", tmp_path, "val").names == ["green", "red", "blue"]
+    assert datasets.read(datasets.boxes, tmp_path, "val").names == ["green", "red", "blue"]
     assert_scores_right(tmp_path)  # The model need not have a class that no photo has.
 
 

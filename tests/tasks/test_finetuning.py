@@ -73,7 +73,7 @@ def test_a_tflite_detector_takes_a_new_head_that_litert_runs(name, old, new, sha
 
 @pytest.mark.parametrize("mosaic", [False, True])
 def test_augmented_boxes_stay_on_their_objects(mosaic, tmp_path):
-    examples = datasets.read("detect", write_yolo(tmp_path, train=20), "train").examples
+    examples = datasets.read(datasets.boxes, write_yolo(tmp_path, train=20), "train").examples
     sampler = Mosaics((96, 96), (96, 64), 12, mirror=True, mosaic=mosaic)
     seen = 0
     for pixels, truth in sampler(examples, np.random.default_rng(0)):

@@ -51,7 +51,9 @@ def test_answers_that_show_no_order_are_not_flattered(columns, tmp_path):
 
 def test_a_derived_model_is_measured_in_the_order_of_its_source(tmp_path):
     write_columns(tmp_path, {"left": [0, 0], "far": [1, 1]}, 2)
-    dataset = matched(Predictor(pointer(2)), datasets.read("classify", tmp_path, "val"))
+    dataset = matched(
+        Predictor(pointer(2)), datasets.read(datasets.class_folders.read, tmp_path, "val")
+    )
     swapped = Predictor(pointer(2, slice(None, None, -1)))
     assert class_numbers(swapped, dataset).tolist() == [1, 0]
     assert measure(swapped, dataset)["accuracy"] == 0

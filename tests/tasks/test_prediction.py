@@ -6,7 +6,7 @@ from PIL import Image
 
 import jaxnn
 from jaxnn.layers.boxes import iou
-from jaxnn.tasks import Predictor, describe, readings, results, sizes, suppression, tiles
+from jaxnn.tasks import Predictor, describe, recognition, results, sizes, suppression, tiles
 from tests import corpus
 from tests.oracle import assert_close, needs_data, write_model
 from tests.test_detection import ASTRONAUT
@@ -31,7 +31,7 @@ def graph(tmp_path):
 
 def found_in(graph, outputs, task=None):
     outputs, placement = list(map(np.float32, outputs)), jaxnn.image.Placement(SIZE, SIZE, (0, 0))
-    reading = readings.read(graph, outputs, SIZE, task)
+    reading = recognition.read(graph, outputs, SIZE, task)
     found = reading.decode(outputs, SIZE)
     return results.detections(found, suppression.select(found, "nms", 0.5, 0.5), SIZE, placement)
 

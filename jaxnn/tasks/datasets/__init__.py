@@ -1,5 +1,6 @@
 """Datasets, in the layouts in which people have them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,41 +9,42 @@ import numpy as np
 
 from jaxnn.errors import Error, located, note, quietly, require
 from jaxnn.loaders.photos import files_in, visible_files
-from jaxnn.tasks.datasets import class_folders, coco, masks, ultralytics, voc, yolo
+from jaxnn.tasks.datasets import coco, ultralytics, voc, yolo
 from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.datasets.files import readable, skip
 from jaxnn.tasks.datasets.splits import MissingSplitError, by_folder
 
+Reader = Callable[[Path, str], Dataset]
+"""Gives a split of the dataset at a path."""
 _HELD_OUT = 0.1
 _BOX_READERS = ultralytics.read, coco.read, voc.read, yolo.read
 
 
-def read(task: str, path: Path, split: str) -> Dataset:
+def read(reader: Reader, path: Path, split: str) -> Dataset:
     """The split "train", "val" or "test", or the whole of a dataset that has none.
 
     For "val", a dataset without one gives its "test", or else its "train".
     """
     try:
-        return _read(task, path, split)
+        return _read(reader, path, split)
     except MissingSplitError:
         for other in ("test", "train") if split == "val" else ():
             with suppress(MissingSplitError):
-                dataset = _read(task, path, other)
+                dataset = _read(reader, path, other)
                 note(f"{path}: has no split for validation, so its {other!r} split is measured")
                 return dataset
         raise
 
 
-def _read(task: str, path: Path, split: str) -> Dataset:
+def _read(reader: Reader, path: Path, split: str) -> Dataset:
     with located(path):
         path.stat()
-    readers = {"classify": class_folders.read, "semantic": masks.read, "image": _photos}
-    dataset = readers.get(task, _boxes)(path, split)
+    dataset = reader(path, split)
     require(dataset.examples, f"{path}: holds no photos")
     return dataset
 
 
-def _boxes(path: Path, split: str) -> Dataset:
+def boxes(path: Path, split: str) -> Dataset:
     """A folder that was converted has its boxes in two formats, and they must agree."""
     files = visible_files(path) if path.is_dir() else [path]
     readers = iter(_BOX_READERS)
@@ -65,16 +67,18 @@ def _boxes(path: Path, split: str) -> Dataset:
     return scenes.dataset(path)
 
 
-def _photos(path: Path, split: str) -> Dataset:
-    photos = readable(by_folder(path, files_in(path), split))
-    return Dataset(path, [], [(photo, None) for photo in photos])
+def photos(path: Path, split: str) -> Dataset:
+    found = readable(by_folder(path, files_in(path), split))
+    return Dataset(path, [], [(photo, None) for photo in found])
 
 
-def for_training(task: str, path: Path, val: Path | None, seed: int) -> tuple[Dataset, Dataset]:
+def for_training(
+    reader: Reader, path: Path, val: Path | None, seed: int
+) -> tuple[Dataset, Dataset]:
     """What to train on, and what to validate on. Without a split, a tenth is held out."""
-    training = _read(task, path, "train")
+    training = _read(reader, path, "train")
     try:
-        validation = read(task, val, "val") if val else _read(task, path, "val")
+        validation = read(reader, val, "val") if val else _read(reader, path, "val")
     except MissingSplitError:
         validation = training
     seen = {photo.resolve() for photo, _ in validation.examples}

@@ -1,7 +1,7 @@
 """Fine-tuning with each task's own data and loss."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,22 +9,15 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxnn.errors import Error, require
+from jaxnn.errors import Error, quoted, require
 from jaxnn.net import Net, derive, dtype_of, unpack
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import dataset_for, predictor_for
-from jaxnn.tasks.finetuning import classifier, detector, segmenter, upscaler
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Plan, Settings
 from jaxnn.tasks.matching import class_numbers, matched
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.settling import Size, settled
-
-_PLANS = {
-    "classify": classifier.plan,
-    "detect": detector.plan,
-    "semantic": segmenter.plan,
-    "image": upscaler.plan,
-}
+from jaxnn.tasks.task import TASKS
 
 
 def finetune(
@@ -81,19 +74,18 @@ def finetune(
 def trainable(net: Net, size: Size, data: Path, settings: Settings) -> Predictor:
     """For the net with all that training needs in its description."""
     settings.frozen(net)  # A wrong name is refused before the data are read.
-    _check_task(Predictor(net, size=size))
+    _planner(Predictor(net, size=size))
     return Predictor(settled(net, size, data), size=size)
 
 
 def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:
-    _check_task(predictor)
-    plan = _PLANS[predictor.reading().task](predictor, data, settings)
+    plan = _planner(predictor)(predictor, data, settings)
     return replace(plan, renewed=_changed_layers(predictor.net, plan.net))
 
 
 def teachers_plan(teacher: Predictor, data: Path, settings: Settings) -> Plan:
     """For a dataset that has the net's own classes, which are then numbered as its outputs are."""
-    _check_task(teacher)
+    _planner(teacher)
     net, size = teacher.net, teacher._size
     dataset = dataset_for(measuring := predictor_for(net, size), data, "train")
     numbers = class_numbers(measuring, dataset) - teacher.reading().first_class
@@ -129,10 +121,12 @@ def _changed_layers(old: Net, new: Net) -> list[str]:
     ]
 
 
-def _check_task(predictor: Predictor) -> None:
+def _planner(predictor: Predictor) -> Callable[[Predictor, Path, Settings], Plan]:
     reading = predictor.reading()
-    if reading.task not in _PLANS or (reading.decode and reading.decoder not in detector.DECODERS):
-        raise Error(
-            f"{predictor.net.graph.source}: jaxnn fine-tunes classifiers, YOLOv5, v8 and 11 "
-            f"detectors, semantic segmenters and upscalers, but its task is {reading}: {OWN_LOSS}"
-        )
+    if planner := TASKS[reading.task].planners.get(reading.decoder):
+        return planner
+    known = (f"{name} as {x}" if x else name for name, task in TASKS.items() for x in task.planners)
+    raise Error(
+        f"{predictor.net.graph.source}: jaxnn fine-tunes the tasks {quoted(known)}, but its task "
+        f"is {reading}: {OWN_LOSS}"
+    )

@@ -29,7 +29,6 @@ from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings import anchors
 
-DECODERS = "yolov5", "yolov8"
 _DEFAULTS = Defaults(epochs=20, least_steps=300, rate=8e-3, batch_size=8)
 _MOST_BOXES = 512
 _FADING = 0.6, 0.2
@@ -44,7 +43,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     blank = np.asarray(how.normalize(np.zeros((*size, 3), np.uint8)))
     with _trainable(net):
         head = yolo_head.find(net, reading.decoder, blank, size)
-    training, validation = datasets.for_training("detect", data, settings.val, settings.seed)
+    training, validation = datasets.for_training(datasets.boxes, data, settings.val, settings.seed)
     known = fitted_labels(net.graph.labels, reading)[: reading.classes]
     has_own_order = training.is_numbered and not settings.keeps_order
     if not has_own_order and sorted(known) == sorted(training.names):  # The app's order stays.
@@ -79,7 +78,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         validation=validation,
         sampler=sampler,
         later_samplers=[replace(sampler, mosaic=False, strength=x) for x in _FADING],
-        loss=Objective(how.normalize, partial(_loss, head, balance)),
+        loss=Objective.of_samples(how.normalize, partial(_loss, head, balance)),
         defaults=_DEFAULTS,
         frozen=_stem(trained, blank),
         heads=[level.classes for level in head.levels if level.boxes],

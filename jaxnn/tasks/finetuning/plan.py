@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -71,13 +71,19 @@ class Objective:
     feed: Callable[[Any], Any]
     """From the first array of a sample to the net's input."""
     judge: Callable[[Graph, Any, Any], Any]
-    """From the graph, its outputs and the sample to the loss, or to that and a dict of metrics."""
+    """From the graph, its outputs for a batch and that batch to the loss, or to that and a dict of
+    metrics. Each may have a value for each sample."""
+
+    @classmethod
+    def of_samples(cls, feed: Callable[[Any], Any], judge: Callable[..., Any]) -> Self:
+        """For a loss that takes each sample by itself."""
+        return cls(feed, lambda graph, *batched: jax.vmap(partial(judge, graph))(*batched))
 
     def inputs(self, batch: Any) -> Any:
         return jax.vmap(self.feed)(batch[0])
 
     def of_outputs(self, net: Net, outputs: Any, batch: Any) -> tuple[Array, Metrics]:
-        result = jax.vmap(partial(self.judge, net.graph))(outputs, batch)
+        result = self.judge(net.graph, outputs, batch)
         losses, metrics = result if isinstance(result, tuple) else (result, {})
         return losses.mean(), metrics
 

@@ -18,7 +18,7 @@ from jaxnn.layers.boxes import from_anchors, from_distributions
 from jaxnn.net import Net, derive, unpack
 from jaxnn.ops.ncnn.activation import Activation, Projection, Sigmoid
 from jaxnn.passes.head import heads
-from jaxnn.tasks import readings
+from jaxnn.tasks import recognition
 from jaxnn.tasks.readings.reading import Candidates, as_image, cells
 
 BINS = 16
@@ -137,7 +137,7 @@ class _Probe:
         ys = jax.tree.leaves(jax.eval_shape(raw, x))
         require(all(y.ndim == 3 for y in ys), "its last layers are not convolutions")
         self.zeros = {layer: np.zeros(y.shape, np.float32) for layer, y in zip(layers, ys)}
-        self.reading = readings.read(net.graph, self._run(self.zeros), size, decoder)
+        self.reading = recognition.read(net.graph, self._run(self.zeros), size, decoder)
 
     def view(self, layer: str, y: np.ndarray) -> np.ndarray:
         return as_image(self._graph, y, self._blobs[layer])

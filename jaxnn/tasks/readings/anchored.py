@@ -35,6 +35,7 @@ from jaxnn.tasks.readings.reading import (
     sure,
 )
 
+DECODERS = "yolov5", "yolov5-face", "yolo-fastest-v2", "fastestdet", "nanodet", "ssd"
 NANODET: Any = {"takes": IMAGENET.in_order("bgr"), "threshold": 0.35}
 FACE_POINTS = slice(5, 15)
 """YOLOv5-face has five landmarks between an anchor's objectness and its one class."""

@@ -26,6 +26,7 @@ from jaxnn.tasks.readings.reading import (
     sure,
 )
 
+DECODERS = "yolov5", "yolov8", "yolox", "yolov5-face"
 YOLOX: Any = {"takes": RAW.in_order("bgr"), "threshold": 0.3}
 _USUAL_PROTOTYPES = 32
 

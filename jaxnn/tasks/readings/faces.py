@@ -26,6 +26,7 @@ from jaxnn.tasks.readings.reading import (
     sure,
 )
 
+DECODERS = "blazeface", "ultraface", "retinaface", "movenet", "landmarks"
 _ULTRAFACE_SIDES = {8: (10, 16, 24), 16: (32, 48), 32: (64, 96), 64: (128, 192, 256)}
 _ULTRAFACE_VARIANCES = 0.1, 0.2
 _RETINAFACE_SIDES = {8: (32, 16), 16: (128, 64), 32: (512, 256)}

@@ -27,6 +27,7 @@ from jaxnn.tasks.readings.reading import (
     strides_of,
 )
 
+DECODERS = "yolov8", "yolox", "nanodet-plus"
 _YOLO_BINS, _NANODET_BINS = 4 * 16, 4 * 8
 _from_distributions = jax.jit(from_distributions)
 

@@ -19,6 +19,7 @@ from jaxnn.tasks.readings.reading import (
     in_pixels,
 )
 
+DECODERS = "ssd", "yolo-end-to-end"
 _MOST_CLASSES = 2**16
 _FOR_METRICS = 0.1
 """A layer's own threshold below this was set for measuring mAP, and an app applies another."""

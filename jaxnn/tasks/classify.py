@@ -1,4 +1,4 @@
-"""Fine-tuning a classifier on class folders."""
+"""Classifiers, which are measured and trained on class folders."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -12,20 +12,25 @@ from jax import Array
 
 from jaxnn import image
 from jaxnn.core import Graph
+from jaxnn.tasks import metrics
 from jaxnn.tasks.datasets import class_folders
-from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.finetuning.classes import declaring, samples_of
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size
+from jaxnn.tasks.matching import class_numbers
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.readings import plain
+from jaxnn.tasks.results import Prediction
+from jaxnn.tasks.task import Figure, Outcome, Report, Sheet, Task, register
 
 _DEFAULTS = Defaults(epochs=5, least_steps=150, rate=8e-3, batch_size=32)
 _SMOOTHING = 0.05
 _LEAST_CROP = 0.88
 
 
-def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     net, how = predictor.net, fixed_size(predictor)
     order = net.metadata.get("labels", ())
     training, validation = class_folders.for_training(data, settings.val, order, settings.seed)
@@ -41,7 +46,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, how),
-        loss=Objective(lambda x: x, _loss),
+        loss=Objective.of_samples(lambda x: x, _loss),
         defaults=_DEFAULTS,
         maximize="accuracy",
         notes=notes,
@@ -61,3 +66,46 @@ def _loss(_: Graph, y: Array, sample: Any) -> tuple[Array, dict[str, Array]]:
     logits, label = y.ravel(), sample[1]
     targets = optax.smooth_labels(jax.nn.one_hot(label, len(logits)), _SMOOTHING)
     return optax.softmax_cross_entropy(logits, targets), {"accuracy": logits.argmax() == label}
+
+
+def _result(_: Predictor, got: Outcome) -> Prediction:
+    scores = got.outputs[0].ravel()
+    order = np.argsort(-scores.astype(float), kind="stable")
+    return Prediction(got.outputs, order, scores[order])
+
+
+def _report(found: Prediction, sheet: Sheet) -> Report:
+    return {"classes": list(map(sheet.scored, found.classes[: sheet.top], found.scores))}
+
+
+def _accuracy(predictor: Predictor, dataset: Dataset) -> Report:
+    own = {number: index for index, number in enumerate(class_numbers(predictor, dataset))}
+    photos, truths = zip(*dataset.examples)
+    other = len(dataset.names)  # The last column is for any class that the dataset lacks.
+    guesses = [own.get(predictor(image.load(photo)).classes[0], other) for photo in photos]
+    table = metrics.confusion(np.array(truths), np.array(guesses), other + 1)[:-1]
+    classes = {
+        name: {"accuracy": float(row[index] / row.sum())}
+        for index, (name, row) in enumerate(zip(dataset.names, table))
+        if row.any()
+    }
+    return {
+        "accuracy": float(table.trace() / len(photos)),
+        "classes": classes,
+        "confusion": {"classes": dataset.names, "counts": table.tolist()},
+    }
+
+
+register(
+    Task(
+        name="classify",
+        families=[plain.readings],
+        input="any",
+        result=_result,
+        report=_report,
+        dataset=class_folders.read,
+        measure=_accuracy,
+        figures={"accuracy": Figure("accuracy", "{:.1%}")},
+        planners={None: _plan},
+    )
+)

@@ -1,4 +1,4 @@
-"""Fine-tuning semantic segmentation on photos and masks."""
+"""Semantic segmenters, which are measured and trained on photos with masks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,33 +13,37 @@ import optax
 from jax import Array
 from PIL import Image
 
+from jaxnn import image
 from jaxnn.core import Graph
-from jaxnn.errors import Error, quoted
+from jaxnn.errors import Error, quoted, require
 from jaxnn.loaders.photos import load_reduced
 from jaxnn.net import Net
 from jaxnn.ops.ncnn.reduction import ArgMax
 from jaxnn.ops.tflite.reduction import ARG_MAX
 from jaxnn.passes.head import heads
 from jaxnn.passes.head.sizes import features
-from jaxnn.tasks import datasets
+from jaxnn.tasks import datasets, metrics, pictures, results
 from jaxnn.tasks.datasets import masks
 from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import placed, recolored
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Defaults, Objective, Plan, Settings, fixed_size
-from jaxnn.tasks.matching import find_class
+from jaxnn.tasks.matching import class_numbers, find_class
 from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.readings import plain
 from jaxnn.tasks.readings.reading import as_image
+from jaxnn.tasks.results import Prediction
+from jaxnn.tasks.task import Figure, Outcome, Report, Sheet, Task, overall, register
 
 _DEFAULTS = Defaults(epochs=10, least_steps=300, rate=4e-3, batch_size=4)
 _MOST_ZOOM = 1.3
 _LEAST_PROBABILITY = 1e-4
 
 
-def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
     net, how = predictor.net, fixed_size(predictor)
-    training, validation = datasets.for_training("semantic", data, settings.val, settings.seed)
+    training, validation = datasets.for_training(masks.read, data, settings.val, settings.seed)
     samples, scores = classes.samples_of(training, how), _scores(net)
     y = as_image(scores.graph, np.asarray(scores(samples[0])))
     old = max(y.shape[-1], 2)
@@ -65,7 +69,9 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, (how.size or ())[::-1], bool(settings.mirror)),
-        loss=Objective(how.normalize, partial(_loss, bool(0 <= y.min() <= y.max() <= 1))),
+        loss=Objective.of_samples(
+            how.normalize, partial(_loss, bool(0 <= y.min() <= y.max() <= 1))
+        ),
         defaults=_DEFAULTS,
         heads=layers if notes else (),
         notes=notes,
@@ -129,3 +135,58 @@ def _loss(gives_probabilities: bool, graph: Graph, output: Array, sample: Any) -
     else:
         losses = optax.softmax_cross_entropy(y, jax.nn.one_hot(truth, y.shape[-1]))
     return jnp.where(truth == masks.UNLABELLED, 0, losses).mean()
+
+
+def _result(predictor: Predictor, got: Outcome) -> Prediction:
+    y = as_image(predictor.net.graph, got.outputs[0])
+    return Prediction(got.outputs, class_map=results.class_map(y, got.placement.original))
+
+
+def _report(found: Prediction, sheet: Sheet) -> Report:
+    indices, counts = np.unique(found.class_map, return_counts=True)
+    pixels = found.class_map.astype(np.uint8 if indices[-1] < 256 else np.uint16)
+    return {
+        "shares": [sheet.scored(indices[n], counts[n] / pixels.size) for n in np.argsort(-counts)],
+        "mask": sheet.save("mask.png", pixels),
+        "saved": sheet.save("out.png", pictures.drawn(sheet.photo, found, sheet.labels)),
+    }
+
+
+def _miou(predictor: Predictor, dataset: Dataset) -> Report:
+    count = predictor.reading().classes or masks.UNLABELLED
+    masks.check_classes(dataset, len(dataset.names) or count)
+    labels = fitted_labels(predictor.net.graph.labels, predictor.reading())
+    known_count = predictor.reading().classes or len(labels)
+    if dataset.examples[0][1].is_binary and not dataset.names and known_count > 2:
+        raise Error(
+            f"{dataset.path}: its masks show one class, which may be any of the model's "
+            f"{known_count}: name it in a labels.txt there"
+        )
+    numbers = class_numbers(predictor, dataset) if dataset.names else np.arange(count)
+    table = np.zeros((count, count), int)
+    for path, mask in dataset.examples:
+        truth, guess = mask.load(), predictor(image.load(path)).class_map
+        known = truth != masks.UNLABELLED
+        table += metrics.confusion(numbers[truth[known]], guess[known].clip(0, count - 1), count)
+    require(table.any(), f"{dataset.path}: has no labelled pixel")
+    unions = table.sum(0) + table.sum(1) - table.diagonal()
+    names = dict(zip(numbers.tolist(), dataset.names))
+    each = {
+        names.get(n) or pictures.caption(n, labels): {"miou": float(table[n, n] / unions[n])}
+        for n in np.flatnonzero(unions).tolist()
+    }
+    return overall(each, "miou")
+
+
+register(
+    Task(
+        name="semantic",
+        families=[plain.readings],
+        result=_result,
+        report=_report,
+        dataset=masks.read,
+        measure=_miou,
+        figures={"miou": Figure("mIoU")},
+        planners={None: _plan},
+    )
+)

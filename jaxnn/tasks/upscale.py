@@ -1,4 +1,4 @@
-"""Fine-tuning an upscaler on photos alone: it learns to undo a bicubic reduction."""
+"""Models that give a picture. An upscaler is measured and trained on undoing a reduction."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,23 +12,27 @@ from PIL import Image
 
 from jaxnn import image
 from jaxnn.core import Graph
-from jaxnn.tasks import datasets
-from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.errors import Error, require
+from jaxnn.tasks import datasets, results
+from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.description import describe
-from jaxnn.tasks.evaluation import upscaling
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
+from jaxnn.tasks.readings import plain
 from jaxnn.tasks.readings.reading import as_image
+from jaxnn.tasks.results import Prediction
+from jaxnn.tasks.scaling import psnr
+from jaxnn.tasks.task import Figure, Outcome, Report, Task, register
 from jaxnn.tasks.tiles import Tiling, enlarged
 
 _DEFAULTS = Defaults(epochs=10, least_steps=300, rate=1e-3, batch_size=4)
 _PATCH = 48
 
 
-def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
-    how, tiling = predictor.preprocessing, upscaling(predictor)
-    training, validation = datasets.for_training("image", data, settings.val, settings.seed)
+def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
+    how, tiling = predictor.preprocessing, _upscaling(predictor)
+    training, validation = datasets.for_training(datasets.photos, data, settings.val, settings.seed)
     net = describe(predictor.net, task="image")
     size = how.size or tiling.tile_for((_PATCH, _PATCH))
     residual = tiling if predictor.reading().is_residual else None
@@ -39,7 +43,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         training=training,
         validation=validation,
         sampler=partial(_samples, size, tiling, settings.mirror is not False),
-        loss=Objective(how.normalize, partial(_loss, how, residual)),
+        loss=Objective.of_samples(how.normalize, partial(_loss, how, residual)),
         defaults=_DEFAULTS,
     )
 
@@ -75,3 +79,44 @@ def _loss(
     if residual:
         y += enlarged(last.normalize(small), residual)
     return abs((y - last.normalize(truth)) / np.array(how.norm, np.float32)).mean()
+
+
+def _result(predictor: Predictor, got: Outcome) -> Prediction:
+    y = as_image(predictor.net.graph, got.outputs[0])
+    return Prediction(got.outputs, image=results.picture(y, predictor.preprocessing))
+
+
+def _psnr(predictor: Predictor, dataset: Dataset) -> Report:
+    """Each photo is reduced bicubically, and the model's enlargement compared with it in RGB."""
+    scale, values = _upscaling(predictor).scale, []
+    for path, _ in dataset.examples:
+        photo = image.load(path)
+        height, width = (n // scale for n in photo.shape[:2])
+        require(height and width, f"{path}: is too small to be reduced")
+        truth = Image.fromarray(photo[: height * scale, : width * scale])
+        small = truth.resize((width, height), Image.Resampling.BICUBIC)
+        result = predictor(np.asarray(small)).image
+        expected = np.asarray(truth.convert("L") if result.ndim == 2 else truth, np.float32)
+        values.append(psnr(result, expected))
+    return {"psnr": float(np.mean(values))}
+
+
+def _upscaling(predictor: Predictor) -> Tiling:
+    if not (tiling := predictor.tiling) or tiling.scale == 1:
+        source = predictor.net.graph.source
+        raise Error(f"{source}: does not enlarge by a whole factor, so photos alone tell nothing")
+    return tiling
+
+
+register(
+    Task(
+        name="image",
+        families=[plain.readings],
+        result=_result,
+        report=lambda found, sheet: {"saved": sheet.save("out.png", found.image)},
+        dataset=datasets.photos,
+        measure=_psnr,
+        figures={"psnr": Figure("PSNR", "{:.2f} dB")},
+        planners={None: _plan},
+    )
+)

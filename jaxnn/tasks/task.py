@@ -1,0 +1,85 @@
+"""All that jaxnn knows of one kind of model is one record, in a module of that task's own."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jaxnn.image import Placement
+from jaxnn.tasks.datasets import Reader
+from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks.readings.reading import Evidence, Outputs, Reading, Size
+from jaxnn.tasks.results import Prediction
+
+Report = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    """What a model gave for one input of some size, in which a photo had some place."""
+
+    outputs: Outputs
+    reading: Reading
+    size: Size
+    placement: Placement
+
+
+class Sheet(NamedTuple):
+    """What a task needs to report on one input."""
+
+    labels: Sequence[str]
+    outputs: Sequence[str]
+    top: int
+    """How many classes to list."""
+    photo: np.ndarray | None
+    save: Callable[[str, Any], str]
+    """Writes a picture or a list of arrays under a name with some ending, and gives the path."""
+
+    def scored(self, index: int, score: Any) -> Report:
+        label = self.labels[index] or None if 0 <= index < len(self.labels) else None
+        return {"class": int(index), "label": label, "score": finite(score)}
+
+
+class Figure(NamedTuple):
+    title: str
+    format: str = "{:.3f}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """The first argument of `result`, `measure` and a planner is the `Predictor`."""
+
+    name: str
+    families: Sequence[Callable[[Evidence], Iterable[Reading]]] = ()
+    """Each gives those of its readings that fit a model."""
+    decoders: Sequence[str] = ()
+    input: Literal["photo", "image", "any"] = "photo"
+    """What its result needs: a photo, at least an array that is an image, or any array."""
+    result: Callable[[Any, Outcome], Prediction]
+    report: Callable[[Prediction, Sheet], Report]
+    """What `jaxnn run` shows and saves."""
+    dataset: Reader | None = None
+    measure: Callable[[Any, Dataset], Report] | None = None
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    """By their keys in what `measure` gives. Models are compared by the last."""
+    planners: Mapping[str | None, Callable[[Any, Path, Any], Any]] = field(default_factory=dict)
+    """For each decoder that can be trained, from a dataset's path and `Settings` to a `Plan`."""
+
+
+TASKS: dict[str, Task] = {}
+
+
+def register(*tasks: Task) -> None:
+    TASKS.update((task.name, task) for task in tasks)
+
+
+def finite(x: Any) -> float | None:
+    """JSON has no NaN."""
+    return float(x) if np.isfinite(x) else None
+
+
+def overall(classes: dict[str, dict[str, float]], *keys: str) -> Report:
+    """The means of each class's figures."""
+    means = {key: float(np.mean([each[key] for each in classes.values()] or 0)) for key in keys}
+    return {**means, "classes": classes}

@@ -1,0 +1,23 @@
+"""Models whose outputs are given as they are: embedders, and whatever no other task fits."""
+
+from jaxnn.tasks.readings import plain
+from jaxnn.tasks.results import Prediction
+from jaxnn.tasks.task import Report, Sheet, Task, finite, register
+
+
+def _shapes(found: Prediction, sheet: Sheet) -> Report:
+    shapes = {name: list(y.shape) for name, y in zip(sheet.outputs, found.outputs)}
+    # By position, since a blob's name need not be a harmless file name.
+    return {"shapes": shapes, "saved": sheet.save("out.npz", found.outputs)}
+
+
+register(
+    Task(
+        name="embed",
+        families=[plain.readings],
+        input="any",
+        result=lambda _, got: Prediction(got.outputs, embedding=got.outputs[0].ravel()),
+        report=lambda found, _: {"embedding": list(map(finite, found.embedding))},
+    ),
+    Task(name="arrays", input="any", result=lambda _, got: Prediction(got.outputs), report=_shapes),
+)

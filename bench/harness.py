@@ -18,7 +18,7 @@ import numpy as np
 
 import jaxnn
 from jaxnn.cli.process import cores
-from jaxnn.inspection.runtimes import Ncnn
+from jaxnn.formats.ncnn.runtime import Ncnn
 from jaxnn.passes.cut import before_selection
 
 CLASSIFIERS = "squeezenet mobilenet_v2 mobilenet_v3 shufflenet_v2 resnet18 resnet50".split()  # noqa: SIM905

@@ -14,7 +14,7 @@ from PIL import Image
 
 import jaxnn
 from jaxnn.cli.process import cores
-from jaxnn.inspection.runtimes import LiteRT
+from jaxnn.formats.tflite.runtime import LiteRT
 from jaxnn.inspection.timing import race
 
 MODELS = [

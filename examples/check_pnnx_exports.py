@@ -19,7 +19,7 @@ import torch
 import transformers
 
 import jaxnn
-from jaxnn.inspection.runtimes import Ncnn
+from jaxnn.formats.ncnn.runtime import Ncnn
 
 TOLERANCE = 1e-4
 

@@ -6,12 +6,12 @@ from jaxnn.convert.from_jax import from_jax
 from jaxnn.core import Batch
 from jaxnn.errors import Error
 from jaxnn.files import load, save, summarize
+from jaxnn.formats import register_layer
 from jaxnn.inspection.verification.report import Verification
 from jaxnn.inspection.verification.verify import verify
 from jaxnn.layers.multiclass import Detections, multiclass_nms
 from jaxnn.layers.nms import nms, soft_nms, weighted_nms
 from jaxnn.net import Net
-from jaxnn.ops.ncnn.custom import register_layer
 from jaxnn.pruning.optimize import optimize
 from jaxnn.pruning.prune import prune
 from jaxnn.quantization.quantize import quantize

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from jaxnn import formats
-from jaxnn.convert import converted
+from jaxnn.convert.retracing import converted
 from jaxnn.core import Graph, Model, NetWeights, Weights, signatures
 from jaxnn.errors import Error, located, quoted, warn
+from jaxnn.formats import identify
+from jaxnn.formats.sidecars import sidecar_files, with_metadata
 from jaxnn.inspection import summary
-from jaxnn.loaders import identify
 from jaxnn.loaders.atomic import check_local, write_together
 from jaxnn.loaders.labels import for_classes
-from jaxnn.loaders.sidecars import with_metadata
 from jaxnn.net import Net, unpack
 from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.head import heads
@@ -45,9 +45,7 @@ def load(path: PathLike, weights: PathLike | None = None, *, seed: int | None = 
     if seed is not None:
         return Net(graph, initialize(graph, seed))
     if arrays is None:
-        graph, arrays = graph.dialect.read_weights(
-            graph, None if weights is None else Path(weights)
-        )
+        graph, arrays = _read_weights(graph, None if weights is None else Path(weights))
     _warn_of_nan(path, arrays)
     return Net(mark_constants(graph, arrays), arrays)
 
@@ -68,7 +66,7 @@ def read_graph(path: Path) -> Graph:
     path, graph, arrays = _open(path)
     if arrays is None and graph.dialect.files(path)[-1].exists():
         try:
-            graph, arrays = graph.dialect.read_weights(graph, None)
+            graph, arrays = _read_weights(graph, None)
         except Error as error:
             warn(f"the weights are left out: {error}")
     return graph if arrays is None else mark_constants(graph, arrays)
@@ -81,8 +79,17 @@ def _open(path: Path) -> tuple[Path, Graph, NetWeights | None]:
         path = identify.model_in(path) if path.is_dir() else path
         file = next((parent for parent in path.parents if parent.is_file()), path)
     with located(file):
-        graph, arrays = formats.by_content(file).read(path, file)
+        graph, arrays = identify.by_content(file).read(path, file)
         return path, _with_a_label_for_each_class(with_metadata(graph, file)), arrays
+
+
+def _read_weights(graph: Graph, given: Path | None) -> Model:
+    """For a format that has them in a file of their own."""
+    path, beside = graph.dialect.files(Path(graph.source))
+    if given or (beside != path and beside.exists()):
+        with located(given or beside):
+            identify.check_weights(given or beside, graph.dialect)
+    return graph.dialect.read_weights(graph, given)
 
 
 def _with_a_label_for_each_class(graph: Graph) -> Graph:
@@ -126,7 +133,8 @@ def contents(
     graph, weights = unpack(net)
     _warn_of_nan(path, weights)
     graph, weights = in_format_of(path, graph, weights)
-    return graph.dialect.serialize((graph, weights), path, storage, strict=strict)
+    files = graph.dialect.serialize((graph, weights), path, storage, strict=strict)
+    return files | sidecar_files(graph, path, files)
 
 
 def in_format_of(path: Path, graph: Graph, weights: NetWeights) -> Model:

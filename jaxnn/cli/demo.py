@@ -9,7 +9,6 @@ import optax
 from flax import nnx
 
 from jaxnn.files import load, save
-from jaxnn.inspection.runtimes import Ncnn
 from jaxnn.net import Net
 from jaxnn.training.fit import fit
 
@@ -45,10 +44,11 @@ def demo() -> None:
     with tempfile.TemporaryDirectory() as folder:
         save(net, path := Path(folder, "tuned.param"))
         ours = _report(load(path), shifted[test], labels[test])
-        if not Ncnn.installed():
+        runtime = net.graph.dialect.runtime
+        if not runtime.installed():
             print("With `pip install ncnn`, this demo also runs the saved file in ncnn itself.")
             return
-        ncnn = Ncnn(path, path.with_suffix(".bin"))
+        ncnn = runtime(path, path.with_suffix(".bin"))
         theirs = np.concatenate([ncnn({"image": x}, ["prob"]) for x in shifted[test]])
     print(
         f"5. ncnn itself gets {np.mean(theirs.argmax(1) == labels[test]):.1%} from the same file."

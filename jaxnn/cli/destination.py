@@ -17,7 +17,6 @@ from jaxnn.errors import Error, located
 from jaxnn.files import files_of
 from jaxnn.loaders.atomic import check_local
 from jaxnn.loaders.labels import labels_paths
-from jaxnn.loaders.ncnn.table import is_table
 from jaxnn.net import Net
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
@@ -45,7 +44,7 @@ def check_table(source: Net, output: Path, table: Path) -> None:
         taken = map(os.path.realpath, [*files_of(output), *labels_paths(output)])
         if os.path.realpath(table) in taken:
             raise Error("would overwrite a file of the output: choose another name")
-        if table.exists() and not is_table(table):
+        if table.exists() and not source.graph.dialect.quantizer.is_table(table):
             raise Error("would overwrite a file that is not a table: choose another name")
 
 

@@ -32,7 +32,6 @@ from jaxnn.loaders.arrays import holds_arrays
 from jaxnn.net import Net
 from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library
-from jaxnn.quantization.tflite.pixels import needs_baking
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
 from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
 
@@ -133,7 +132,8 @@ def _for_bytes(net: Net, samples: Samples) -> tuple[Net, Samples]:
     """The net with its preprocessing built in, if it takes photos, and the samples for that."""
     how = samples.preprocessing
     assert how
-    if not needs_baking(net.graph) or any(map(holds_arrays, samples.paths)):
+    needs_baking = net.graph.dialect.quantizer.needs_baking(net.graph)
+    if not needs_baking or any(map(holds_arrays, samples.paths)):
         return net, samples
     print(f"baked in, so that the input is RGB pixels: {how}")
     baked = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")

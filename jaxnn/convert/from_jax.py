@@ -18,19 +18,12 @@ from jax import Array
 from jaxnn.convert.tracing.expressions import Expr, arranged
 from jaxnn.convert.tracing.interpreter import Interpreter
 from jaxnn.convert.tracing.moves import inverse, view
-from jaxnn.convert.tracing.ncnn import NcnnEmitter
-from jaxnn.convert.tracing.tflite import TfliteEmitter
-from jaxnn.core import Dialect, Graph, Model, Names, NetWeights, Shape, embedding
+from jaxnn.core import Graph, Model, Names, NetWeights, Shape, embedding
 from jaxnn.errors import Error, located, quoted, require
-from jaxnn.formats.ncnn import NCNN
-from jaxnn.formats.tflite import TFLITE
+from jaxnn.formats import DIALECTS
 from jaxnn.layers import cpu
 from jaxnn.net import Net
 
-_EMITTERS: dict[Dialect, type[NcnnEmitter | TfliteEmitter]] = {
-    NCNN: NcnnEmitter,
-    TFLITE: TfliteEmitter,
-}
 _TRAINING = (
     "changes its own state, as dropout and BatchNorm do in training: call `model.eval()` first"
 )
@@ -58,7 +51,7 @@ def from_jax(
     >>> [layer.type for layer in net.summary().layers]
     ['Input', 'InnerProduct', 'Softmax']
     """
-    dialects = {dialect.name: dialect for dialect in _EMITTERS}
+    dialects = {dialect.name: dialect for dialect in DIALECTS}
     if format not in dialects:
         raise Error(f"the format must be one of {quoted(dialects)}, not {format!r}")
     if not callable(function):
@@ -111,7 +104,7 @@ def traced(
     ]
     layers = {id(array): layer for layer, own in (weights or {}).items() for array in own.values()}
     results = Interpreter(_module_names(function) | layers).call(jaxpr, arguments)
-    return _EMITTERS[empty.dialect](empty).run(
+    return empty.dialect.emitter(empty).run(
         declared, {n: view(y, outer(y.shape)) for n, y in zip(names, results)}
     )
 

@@ -8,15 +8,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.convert.from_jax import traced
-from jaxnn.core import Graph, Model, NetWeights
+from jaxnn.convert.to_ncnn import to_ncnn
+from jaxnn.core import Dialect, Graph, Model, NetWeights
 from jaxnn.core.execution import declared_feeds, execute
+from jaxnn.core.signatures import alone
 from jaxnn.errors import Error, printable, quoted
-from jaxnn.formats.tflite import TFLITE
 from jaxnn.net import Net, derive, unpack
 from jaxnn.passes.cut import before_selection
 
 
-def to_tflite(graph: Graph, weights: NetWeights) -> Model:
+def converted(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
+    if graph.dialect == target:
+        return graph, weights
+    graph = alone(graph).with_metadata(**graph.dialect.conventions(graph) | dict(graph.metadata))
+    return to_tflite(graph, weights, target) if target.batch_shape else to_ncnn(graph, weights)
+
+
+def to_tflite(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
     """In floats. Each array gains a leading 1, and an image has its channels last."""
     if unknown := [name for name, shape in zip(graph.inputs, graph.input_shapes) if not shape]:
         raise Error(
@@ -41,7 +49,7 @@ def to_tflite(graph: Graph, weights: NetWeights) -> Model:
 
     examples = {name: jax.eval_shape(outer, x) for name, x in declared_feeds(graph).items()}
     return traced(
-        function, [examples], Graph(graph.source, TFLITE, metadata=graph.metadata), weights=weights
+        function, [examples], Graph(graph.source, target, metadata=graph.metadata), weights=weights
     )
 
 

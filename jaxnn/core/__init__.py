@@ -3,8 +3,9 @@
 from jaxnn.core.builder import Builder, map_nodes, rewrite
 from jaxnn.core.dialect import Arrays, Dialect, Files, Job, QuantizationOptions, Quantizer
 from jaxnn.core.dispatch import rules
-from jaxnn.core.graph import Feeds, Graph, Model, Names, Node, Signature, Tie, Variable, unique_keys
-from jaxnn.core.op import AxisOp, Batch, Layout, Op
+from jaxnn.core.graph import Graph, Model, Names, Signature, Tie, Variable, unique_keys
+from jaxnn.core.node import Node
+from jaxnn.core.op import AxisOp, Batch, Feeds, Layout, Op
 from jaxnn.core.tensor import Source, Tensor
 from jaxnn.core.weights import KernelQuantization, NetWeights, Role, Weights, WeightSpec
 from jaxnn.layers.shapes import Shape

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxnn.core.graph import Graph, Model, Names, Node
+from jaxnn.core.graph import Graph, Model, Names
+from jaxnn.core.node import Node
 from jaxnn.core.op import Op
 from jaxnn.core.weights import NetWeights
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxnn.core.execution import LayerError
-from jaxnn.core.graph import Feeds, Graph
-from jaxnn.core.op import Batch
+from jaxnn.core.graph import Graph
+from jaxnn.core.op import Batch, Feeds
 from jaxnn.errors import Error, located, quoted, suggestion
 
 

@@ -13,8 +13,8 @@ from jax.typing import DTypeLike
 
 from jaxnn.core import calling
 from jaxnn.core.execution import execute, in_float32, infer_shapes
-from jaxnn.core.graph import Feeds, Graph
-from jaxnn.core.op import Batch
+from jaxnn.core.graph import Graph
+from jaxnn.core.op import Batch, Feeds
 from jaxnn.core.programs import Recent
 from jaxnn.core.weights import NetWeights
 from jaxnn.errors import Error, located

@@ -4,18 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxnn.core.forms import Form
-from jaxnn.core.graph import Feeds, Graph, Model, Node
-from jaxnn.core.op import Op
+from jaxnn.core.node import Node
+from jaxnn.core.op import Feeds, Op
 from jaxnn.core.tensor import Tensor
 from jaxnn.core.weights import NetWeights, WeightSpec
 from jaxnn.errors import Error
 from jaxnn.layers.shapes import Shape
 
+G = TypeVar("G")
+"""Always `Graph`. That holds a dialect, so this module cannot import it."""
+Model = tuple[G, NetWeights]
 Files = dict[Path, Iterable[bytes]]
 Arrays = dict[str, np.ndarray]
 
@@ -41,7 +44,7 @@ class QuantizationOptions(NamedTuple):
     io_type: str
 
 
-class Quantizer(ABC):
+class Quantizer(ABC, Generic[G]):
     """The back end of `quantization/` for one format."""
 
     @abstractmethod
@@ -52,18 +55,18 @@ class Quantizer(ABC):
         """The op in floats and without names, so that like layers are equal."""
 
     @abstractmethod
-    def dequantize(self, graph: Graph, weights: NetWeights) -> Model: ...
+    def dequantize(self, graph: G, weights: NetWeights) -> Model[G]: ...
 
     @abstractmethod
     def calibrate_head(
-        self, new: Model, old: NetWeights, heads: Collection[str], samples: Iterable[Feeds]
-    ) -> Model:
+        self, new: Model[G], old: NetWeights, heads: Collection[str], samples: Iterable[Feeds]
+    ) -> Model[G]:
         """Sets the scales around the layers that `replace_head` gave new outputs."""
 
-    def int8_blobs(self, graph: Graph) -> frozenset[str]:
+    def int8_blobs(self, graph: G) -> frozenset[str]:
         return frozenset()
 
-    def tie_scales(self, graph: Graph, weights: NetWeights) -> NetWeights:
+    def tie_scales(self, graph: G, weights: NetWeights) -> NetWeights:
         """The same weights, of which those that must stay equal share a gradient."""
         return weights
 
@@ -80,19 +83,27 @@ class Quantizer(ABC):
 
     @abstractmethod
     def quantize(
-        self, model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions
-    ) -> Model: ...
+        self, model: Model[G], samples: Iterator[Feeds] | None, options: QuantizationOptions
+    ) -> Model[G]: ...
 
-    def write_table(self, graph: Graph, weights: NetWeights, path: Path) -> None:
+    def write_table(self, graph: G, weights: NetWeights, path: Path) -> None:
         raise Error("tables of scales are for ncnn only")
 
+    def is_table(self, path: Path) -> bool:
+        """Whether `write_table` may replace a file."""
+        return False
+
+    def needs_baking(self, graph: G) -> bool:
+        """Whether an input of integers cannot be the pixels, unless layers preprocess them."""
+        return False
+
     @abstractmethod
-    def separate(self, graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
+    def separate(self, graph: G, weights: NetWeights) -> tuple[Model[G], Model[G]]:
         """The int8 model with floats between its layers, and its twin without any rounding."""
 
 
 @dataclass(frozen=True, repr=False)
-class Dialect(ABC):
+class Dialect(ABC, Generic[G]):
     """Each format has a subclass in `formats/`."""
 
     name: ClassVar[str]
@@ -105,7 +116,15 @@ class Dialect(ABC):
     """Whether some blobs are the sizes of others, and so must be constants while JAX traces."""
     quantizer: ClassVar[Quantizer]
     runtime: ClassVar[Any]
-    """Its class in `inspection.runtimes`."""
+    """Its subclass of `inspection.runtimes.Runtime`."""
+    emitter: ClassVar[Any]
+    """Its subclass of `convert.tracing.emitter.Emitter`."""
+    magic: ClassVar[Mapping[bytes, str]] = {}
+    """Regular expressions for how its files begin, and what a message calls each such file."""
+    near_misses: ClassVar[Mapping[bytes, str]] = {}
+    """The same for files that users take for its models, each with what to do instead."""
+    holds_description: ClassVar[bool] = False
+    """Whether its files have a place for a model's task and preprocessing."""
 
     def __repr__(self) -> str:
         return self.name
@@ -113,38 +132,38 @@ class Dialect(ABC):
     # Calling
 
     @abstractmethod
-    def tensors(self, graph: Graph) -> Mapping[str, Tensor]: ...
+    def tensors(self, graph: G) -> Mapping[str, Tensor]: ...
 
     @abstractmethod
     def check_feed(self, name: str, x: Any, *, batched: bool) -> None: ...
 
     @abstractmethod
     def call(
-        self, graph: Graph, run: Callable[..., Any], feeds: Feeds, names: Sequence[str], dtype: Any
+        self, graph: G, run: Callable[..., Any], feeds: Feeds, names: Sequence[str], dtype: Any
     ) -> list[Any]:
         """Calls `run(graph, feeds)` by the format's conventions for batches and integers."""
 
     @abstractmethod
-    def hint(self, graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
+    def hint(self, graph: G, feeds: Feeds, names: Sequence[str]) -> str:
         """The end of a message about feeds that a layer refuses."""
 
     @abstractmethod
-    def rearrange(self, graph: Graph, given: Arrays) -> Arrays:
+    def rearrange(self, graph: G, given: Arrays) -> Arrays:
         """One sample from another framework, in the order and number of axes that a graph takes."""
 
-    def whole_shape(self, graph: Graph, name: str, shape: Shape) -> Shape:
+    def whole_shape(self, graph: G, name: str, shape: Shape) -> Shape:
         """A shape that a user gives for one sample of an input, as the layers get it."""
         return shape
 
     @abstractmethod
-    def is_channels_first(self, graph: Graph, name: str) -> bool:
+    def is_channels_first(self, graph: G, name: str) -> bool:
         """For an image that is an input or an output."""
 
-    def conventions(self, graph: Graph) -> dict[str, Any]:
+    def conventions(self, graph: G) -> dict[str, Any]:
         """The `mean` and the `norm` that a model without metadata usually has."""
         return {}
 
-    def with_state(self, graph: Graph) -> Graph:
+    def with_state(self, graph: G) -> G:
         """The graph with a blob, and an entry in `state`, for all that its layers keep."""
         return graph
 
@@ -163,24 +182,32 @@ class Dialect(ABC):
         return op
 
     @abstractmethod
-    def complete_cut(self, whole: Graph, part: Graph) -> Graph:
+    def complete_cut(self, whole: G, part: G) -> G:
         """Tells a part what the whole knew of the blobs that have become its inputs."""
 
-    def propagate_types(self, graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
+    def propagate_types(self, graph: G, changed: Mapping[str, Tensor] = {}) -> G:
         """Tells each op the types of its inputs, after their producers or some blobs changed."""
         return graph
 
-    def completed(self, graph: Graph, weights: NetWeights) -> Model:
+    def completed(self, graph: G, weights: NetWeights) -> Model[G]:
         """With the layers that the runtime needs where a blob has several consumers."""
         return graph, weights
 
     # Files
 
+    def is_model(self, path: Path) -> bool:
+        """Whether a file that has one of its `magic` beginnings is meant as a model."""
+        return True
+
+    def by_products(self, files: Collection[Path]) -> Collection[Path]:
+        """Those files of a folder that its tools leave beside a model, and that look like one."""
+        return ()
+
     @abstractmethod
-    def read(self, path: Path, file: Path) -> tuple[Graph, NetWeights | None]:
+    def read(self, path: Path, file: Path) -> tuple[G, NetWeights | None]:
         """The graph, and the weights if they are in the same file. `path` may be in a bundle."""
 
-    def read_weights(self, graph: Graph, given: Path | None) -> Model:
+    def read_weights(self, graph: G, given: Path | None) -> Model[G]:
         """For a format that has them in a file of their own."""
         raise NotImplementedError
 
@@ -188,14 +215,26 @@ class Dialect(ABC):
         """The files that make up a model of this name."""
         return [path]
 
-    def check_destination(self, path: Path) -> None:  # noqa: B027
+    def check_destination(self, path: Path) -> None:
         """Refuses a name under which new weights would harm another model."""
 
     @abstractmethod
-    def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
-        """What to write, labels included. `strict` spares even a twin of the model itself."""
+    def serialize(self, model: Model[G], path: Path, storage: str | None, *, strict: bool) -> Files:
+        """The content of each file.
 
-    def headers(self, model: Model, files: Files, path: Path) -> Files:
+        It refuses to replace weights that another graph reads. Without `strict`, it allows that if
+        the other graph has the same layers, as `a.param` and `a.param.bin` do.
+        """
+
+    def main_entry(self, graph: G) -> G:
+        """The entry point that `load` gives for the graph's file."""
+        return graph
+
+    def holds_labels(self, graph: G, files: Files) -> bool:
+        """Whether the files that `serialize` gave have the graph's labels inside."""
+        return False
+
+    def headers(self, model: Model[G], files: Files, path: Path) -> Files:
         """The same files, and the C++ headers that embed them."""
         raise Error("headers are written for ncnn only")
 
@@ -203,10 +242,19 @@ class Dialect(ABC):
     def storage_name(self, node: Node, spec: WeightSpec) -> str | None:
         """Such as "fp16", or None if it is not known."""
 
-    def shape_hints(self, graph: Graph) -> dict[str, Shape]:
+    def shape_hints(self, graph: G) -> dict[str, Shape]:
         """The shapes of blobs that the file records, but that nothing enforces."""
         return {}
 
+    def comparable(
+        self, node: Node, ours: np.ndarray, theirs: np.ndarray, blobs: Arrays
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Two versions of a node's output, without what the runtime leaves undefined.
+
+        `blobs` has our version of the node's other outputs.
+        """
+        return ours, theirs
+
     @abstractmethod
-    def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
+    def job(self, model: Model[G], blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
         """Writes to `folder` what the runtime needs to give some blobs."""

@@ -12,8 +12,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching
 
 from jaxnn.core.execution import execute
-from jaxnn.core.graph import Feeds, Graph
-from jaxnn.core.op import Batch
+from jaxnn.core.graph import Graph
+from jaxnn.core.op import Batch, Feeds
 from jaxnn.core.weights import NetWeights
 from jaxnn.errors import Error
 

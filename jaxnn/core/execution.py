@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxnn.core.graph import Feeds, Graph, Node
-from jaxnn.core.op import Batch, Layout, Op
+from jaxnn.core.graph import Graph
+from jaxnn.core.node import Node
+from jaxnn.core.op import Batch, Feeds, Layout, Op
 from jaxnn.core.weights import NetWeights, Weights
 from jaxnn.errors import Error, quoted
 from jaxnn.layers.promotion import standard_promotion

@@ -3,41 +3,15 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from jax import Array
-
+from jaxnn.core.dialect import Dialect
 from jaxnn.core.forms import Form
-from jaxnn.core.op import Batch, Op
+from jaxnn.core.node import Node
 from jaxnn.core.tensor import Tensor
 from jaxnn.core.weights import NetWeights, WeightSpec
 from jaxnn.errors import Error, quoted, suggestion
 from jaxnn.layers.shapes import Shape
-
-if TYPE_CHECKING:
-    from jaxnn.core.dialect import Dialect
-
-
-@dataclass(frozen=True)
-class Node:
-    """A layer: an operation from named blobs to named blobs."""
-
-    name: str
-    op: Op
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    origin: Hashable = None
-    """What its loader keeps in order to write it back as it was."""
-    constant: bool = False
-    """Whether its weights are part of the architecture, and so not to be trained."""
-
-    def renamed(self, inputs: Mapping[str, str] = {}, outputs: Mapping[str, str] = {}) -> Self:
-        """With other names for some of its blobs."""
-        sources = tuple(inputs.get(name, name) for name in self.inputs)
-        return replace(self, inputs=sources, outputs=tuple(outputs.get(n, n) for n in self.outputs))
-
-    def __str__(self) -> str:
-        return f"layer {self.name!r} ({repr(self.op.kind)[1:-1]})"
 
 
 class Variable(NamedTuple):
@@ -79,7 +53,7 @@ class Graph:
 
     source: str
     """The file that it came from, for messages."""
-    dialect: "Dialect"
+    dialect: Dialect["Graph"]
     nodes: tuple[Node, ...] = ()
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -204,7 +178,6 @@ class Graph:
 
 
 Model = tuple[Graph, NetWeights]
-Feeds = Mapping[str, Array | Batch]
 
 
 class Names:

@@ -1,6 +1,6 @@
 """What the executor knows of an operation, whichever file format it came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, Self, TypeVar
@@ -50,6 +50,9 @@ class Batch:
     """
 
     data: Array
+
+
+Feeds = Mapping[str, Array | Batch]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxnn.core.execution import execute
-from jaxnn.core.graph import Feeds, Graph
+from jaxnn.core.graph import Graph
+from jaxnn.core.op import Feeds
 from jaxnn.core.tensor import Tensor
 from jaxnn.core.weights import NetWeights
 from jaxnn.errors import Error, quoted

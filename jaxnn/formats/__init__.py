@@ -1,4 +1,4 @@
-"""The dialect of each file format, and how a file's content or name picks one."""
+"""The one list of formats. Outside a format's own folders, nothing else imports from those."""
 
 from pathlib import Path
 
@@ -6,13 +6,9 @@ from jaxnn.core import Dialect
 from jaxnn.errors import Error
 from jaxnn.formats.ncnn import NCNN
 from jaxnn.formats.tflite import TFLITE
-from jaxnn.loaders.identify import Format, model_format
+from jaxnn.ops.ncnn.custom import register_layer as register_layer
 
-DIALECTS = NCNN, TFLITE
-
-
-def by_content(file: Path) -> Dialect:
-    return TFLITE if model_format(file) in (Format.TFLITE, Format.BUNDLE) else NCNN
+DIALECTS: tuple[Dialect, ...] = NCNN, TFLITE
 
 
 def by_name(path: Path) -> Dialect:

@@ -1,1 +1,1 @@
-"""Summaries, verification, the real runtimes and timing. Importing it imports no JAX."""
+"""Summaries, verification, what a runtime offers, and timing. Importing it imports no JAX."""

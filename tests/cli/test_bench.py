@@ -1,8 +1,8 @@
 import jax
 import pytest
 
+from jaxnn.formats.ncnn.runtime import Ncnn
 from jaxnn.inspection import timing
-from jaxnn.inspection.runtimes import Ncnn
 from tests import corpus
 from tests.oracle import needs_data
 

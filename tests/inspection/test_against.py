@@ -89,12 +89,12 @@ def test_what_cannot_be_compared_is_an_error(net, inputs, options, message):
 
 def test_detections_may_swap_only_where_their_scores_tie(tmp_path):
     path = write_model(tmp_path, "Input in 0 3 a b c", "DetectionOutput d 3 1 a b c y 0=2")
-    node = jaxnn.load(path).graph.nodes[-1]
+    graph = jaxnn.load(path).graph
     rows = np.float32([[80, 0.9, 0, 0, 1, 1], [1, 0.5, 0, 0, 0.5, 1], [2, 0.5, 0.2, 0, 1, 1]])
     ours = {"y": np.concatenate([rows, np.float32([[-1, 0, 0, 0, 0, 0]])])}
 
     def error(theirs):
-        return relative_error(*comparable(node, "y", ours, {"y": theirs}))
+        return relative_error(*comparable(graph, graph.nodes[-1], "y", ours, {"y": theirs}))
 
     assert error(rows[[0, 2, 1]]) == 0
     assert error(rows[[1, 0, 2]]) > 0.1

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxnn
-from jaxnn.inspection.runtimes import LiteRT, Ncnn
+from jaxnn.formats.ncnn.runtime import Ncnn
+from jaxnn.formats.tflite.runtime import LiteRT
 from jaxnn.inspection.verification import differences, native
 from jaxnn.net import unpack
 from tests import corpus

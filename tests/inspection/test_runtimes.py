@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jaxnn
-from jaxnn.inspection.runtimes import LiteRT, Ncnn
+from jaxnn.formats.ncnn.runtime import Ncnn
+from jaxnn.formats.tflite.runtime import LiteRT
 from tests.litert import Model, T
 from tests.oracle import write_model
 

@@ -8,8 +8,8 @@ from flax import nnx
 
 import jaxnn
 from jaxnn.cli.demo import FILES
+from jaxnn.formats.ncnn.quantizer.blobs import is_quantized
 from jaxnn.quantization.calibration import Histogram
-from jaxnn.quantization.ncnn.blobs import is_quantized
 from tests.oracle import assert_close, normal, run_ncnn, write_model
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")

@@ -6,7 +6,7 @@ import pytest
 
 import jaxnn
 from jaxnn.core import Tensor
-from jaxnn.quantization.tflite import ranges
+from jaxnn.formats.tflite.quantizer import ranges
 from tests.litert import Model, T
 from tests.oracle import assert_close
 

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from jaxnn.convert.four_axes import in_three_axes
-from jaxnn.convert.powers import with_any_base
 from jaxnn.convert.to_ncnn import kernels, tensors  # noqa: F401
 from jaxnn.convert.to_ncnn.builder import LayoutBuilder, channels_first, natural
 from jaxnn.convert.to_ncnn.source import CONVERTERS, Conversion
 from jaxnn.convert.tracing.expressions import Axes, arranged
-from jaxnn.convert.tracing.ncnn.layers import sizes
 from jaxnn.core import Graph, NetWeights, Node, Shape, map_nodes
 from jaxnn.core.execution import LayerError, declared_feeds, infer_shapes
 from jaxnn.errors import Error
 from jaxnn.formats.ncnn import NCNN
+from jaxnn.formats.ncnn.emitter.four_axes import in_three_axes
+from jaxnn.formats.ncnn.emitter.layers import sizes
+from jaxnn.formats.ncnn.emitter.powers import with_any_base
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.formats.tflite.layout import is_channels_first
 from jaxnn.ops.ncnn.basic import Input

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxnn.convert.tracing.expressions import Axes, arranged
-from jaxnn.convert.tracing.ncnn.layers import sizes
 from jaxnn.core import Builder, Graph, Shape
 from jaxnn.errors import Error
+from jaxnn.formats.ncnn.emitter.layers import sizes
 from jaxnn.ops.ncnn import LAYER_TYPES, mat
 
 

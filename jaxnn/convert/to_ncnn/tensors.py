@@ -7,8 +7,8 @@ import numpy as np
 from jaxnn.convert.to_ncnn.builder import natural
 from jaxnn.convert.to_ncnn.source import Conversion, converts
 from jaxnn.convert.tracing.expressions import Axes, arranged
-from jaxnn.convert.tracing.ncnn.layers import sizes
 from jaxnn.errors import Error
+from jaxnn.formats.ncnn.emitter.layers import sizes
 from jaxnn.ops.ncnn.arithmetic import Binary, Unary
 from jaxnn.ops.ncnn.reduction import Operation
 

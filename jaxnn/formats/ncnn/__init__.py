@@ -1,32 +1,34 @@
 """ncnn's dialect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
 from jaxnn.errors import Error
-from jaxnn.formats.ncnn import calling, forms
+from jaxnn.formats.ncnn import calling, comparison, forms
+from jaxnn.formats.ncnn.emitter import NcnnEmitter
 from jaxnn.formats.ncnn.precision import with_full_precision
+from jaxnn.formats.ncnn.quantizer import NcnnQuantizer, blobs
+from jaxnn.formats.ncnn.runtime import Ncnn
 from jaxnn.formats.ncnn.splits import with_splits
-from jaxnn.inspection.runtimes import Ncnn
-from jaxnn.loaders import identify, ncnn
+from jaxnn.loaders import ncnn
 from jaxnn.loaders.atomic import write_together
-from jaxnn.loaders.ncnn import headers, hints, releases, weights, wiring
-from jaxnn.loaders.sidecars import description_files, labels_files
-from jaxnn.quantization.ncnn import NcnnQuantizer, blobs
+from jaxnn.loaders.ncnn import headers, hints, magic, releases, weights, wiring
 
 
 def _as_written(model: Model) -> Model:
     return model if wiring.is_as_loaded(model[0]) else with_full_precision(*model)
 
 
-class NcnnDialect(Dialect):
+class NcnnDialect(Dialect[Graph]):
     name, suffixes = "ncnn", ncnn.SUFFIXES
-    quantizer, runtime = NcnnQuantizer(), Ncnn
     channel_axis = 0
     form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
+    quantizer, runtime, emitter = NcnnQuantizer(), Ncnn, NcnnEmitter
+    magic, near_misses = magic.GRAPHS, magic.NEAR_MISSES
+    comparable = staticmethod(comparison.comparable)
     tensors = staticmethod(calling.tensors)
     completed = staticmethod(with_splits)
     hint = staticmethod(calling.hint)
@@ -48,8 +50,13 @@ class NcnnDialect(Dialect):
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:
         return replace(part, int8_inputs=whole.int8_blobs.intersection(part.inputs))
 
+    def by_products(self, files: Collection[Path]) -> Collection[Path]:
+        """pnnx leaves its own graph beside ncnn's, and ncnn2mem a binary twin of the text."""
+        twins = [path.with_name(path.name + ".bin") for path in files]
+        return [*twins, *(path for path in files if path.name.endswith(".pnnx.param"))]
+
     def read(self, path: Path, file: Path) -> tuple[Graph, None]:
-        return ncnn.read_graph(Graph(str(path), self), identify.model_format(file)), None
+        return ncnn.read_graph(Graph(str(path), self)), None
 
     def files(self, path: Path) -> list[Path]:
         return [path, ncnn.weights_path(path)]
@@ -73,9 +80,7 @@ class NcnnDialect(Dialect):
                 strict or not path.exists() or not ncnn.has_layers(twins[0], lines)
             ):
                 self.check_destination(path)
-        return (
-            files | labels_files(model[0], path, embedded=False) | description_files(model[0], path)
-        )
+        return files
 
     def headers(self, model: Model, files: Files, path: Path) -> Files:
         stored = b"".join(files[ncnn.weights_path(path)])
@@ -91,7 +96,7 @@ class NcnnDialect(Dialect):
             # Under the net's own names, which never repeat, and without rounding what was trained.
             path = folder / "net.param"
             write_together(ncnn.serialize(replace(graph, origin=None), arrays, path, "fp32"))
-        elif identify.model_format(path) is identify.Format.NCNN_TEXT:
+        elif not magic.is_binary(path):
             # By index, since a name may be repeated or not be Unicode.
             names = (name for node in graph.nodes for name in (*node.inputs, *node.outputs))
             keys = {name: index for index, name in enumerate(dict.fromkeys(names))}

@@ -5,15 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model, Node, Shape, Tensor, WeightSpec
+import numpy as np
+
+from jaxnn.core import (
+    Arrays,
+    Dialect,
+    Feeds,
+    Files,
+    Graph,
+    Job,
+    Model,
+    Node,
+    Shape,
+    Tensor,
+    WeightSpec,
+)
 from jaxnn.core.signatures import alone
 from jaxnn.errors import require
 from jaxnn.formats.tflite import calling, forms, layout, state
-from jaxnn.inspection.runtimes import LiteRT
+from jaxnn.formats.tflite.emitter import TfliteEmitter
+from jaxnn.formats.tflite.quantizer import TfliteQuantizer, types
+from jaxnn.formats.tflite.runtime import LiteRT
 from jaxnn.loaders import tflite
-from jaxnn.loaders.sidecars import labels_files
 from jaxnn.loaders.tflite import metadata, origin
-from jaxnn.quantization.tflite import TfliteQuantizer, types
+from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
 
 _BLAZEFACE_SHAPES = [(896, 16), (2304, 16)]
 _ONLY_IN_XNNPACK = {"Convolution2DTransposeBias"}
@@ -27,10 +42,11 @@ _WITHOUT_REFERENCE = {
 """The last has a reference kernel, but it differs from the one that runs in applications."""
 
 
-class TfliteDialect(Dialect):
+class TfliteDialect(Dialect[Graph]):
     name, suffixes, batch_shape, computes_sizes = "tflite", (tflite.SUFFIX,), (1,), True
-    quantizer, runtime = TfliteQuantizer(), LiteRT
     form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
+    quantizer, runtime, emitter = TfliteQuantizer(), LiteRT, TfliteEmitter
+    magic, holds_description = tflite.MAGIC, True
     tensors = staticmethod(calling.tensors)
     call = staticmethod(calling.call)
     rearrange = staticmethod(calling.rearrange)
@@ -63,14 +79,22 @@ class TfliteDialect(Dialect):
         inputs = (shapes.get(name, whole.tensor(name).shape) for name in part.inputs)
         return replace(part, input_shapes=tuple(inputs))
 
+    def is_model(self, path: Path) -> bool:
+        """Of the zip archives, only MediaPipe's `.task` bundles count."""
+        return path.suffix == ".task" or not tflite.is_zip(path)
+
     def read(self, path: Path, file: Path) -> Model:
         return tflite.read(Graph(str(path), self), tflite.flatbuffer(path))
 
     def serialize(self, model: Model, path: Path, storage: str | None, *, strict: bool) -> Files:
-        first = min([model[0], *model[0].siblings], key=origin.position)
-        data = tflite.serialize(*model, storage)
-        embedded = bool(metadata.labels(first.origin)) and tflite.labels_in(data) == first.labels
-        return {path: [data], **labels_files(first, path, embedded=embedded)}
+        return {path: [tflite.serialize(*model, storage)]}
+
+    def main_entry(self, graph: Graph) -> Graph:
+        return min([graph, *graph.siblings], key=origin.position)
+
+    def holds_labels(self, graph: Graph, files: Files) -> bool:
+        ((data,),) = files.values()
+        return bool(metadata.labels(graph.origin)) and tflite.labels_in(data) == graph.labels
 
     def storage_name(self, node: Node, spec: WeightSpec) -> str:
         op: Any = node.op
@@ -81,6 +105,17 @@ class TfliteDialect(Dialect):
             n for node in graph.nodes if node.op.unsupported for n in node.inputs + node.outputs
         )
         return {name: graph.tensor(name).shape for name in blobs if not graph.free_axes(name)}
+
+    def comparable(
+        self, node: Node, ours: np.ndarray, theirs: np.ndarray, blobs: Arrays
+    ) -> tuple[np.ndarray, np.ndarray]:
+        op, has_rows = node.op, ours.shape == theirs.shape and ours.ndim > 1
+        if not (isinstance(op, TFLite_Detection_PostProcess) and has_rows):
+            return ours, theirs
+        # LiteRT leaves the rows past the count as the memory was.
+        per_box = 1 if op.use_regular_nms else op.max_classes_per_detection
+        used = int(blobs[node.outputs[-1]][0]) * per_box
+        return ours[:, :used], theirs[:, :used]
 
     def job(self, model: Model, blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
         graph = model[0]

@@ -4,6 +4,7 @@ It writes each blob as soon as it has it, so that after a crash the next one sho
 """
 
 import json
+import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -12,18 +13,19 @@ import numpy as np
 
 
 def main(folder: Path) -> None:
-    # An empty stand-in for the package, whose own `__init__` takes seconds to import JAX.
-    package = sys.modules["jaxnn"] = ModuleType("jaxnn")
-    package.__path__ = [str(Path(__file__).parents[2])]
-    from jaxnn.errors import Error
-    from jaxnn.inspection import runtimes
-
     job = json.loads((folder / "job.json").read_text())
+    # Empty stand-ins for the runtime's packages, whose `__init__` takes seconds to import JAX.
+    for name, paths in job["packages"].items():
+        package = sys.modules[name] = ModuleType(name)
+        package.__path__ = paths
+    from jaxnn.errors import Error
+
+    opened = pkgutil.resolve_name(job["runtime"])
     stacked = {key: np.load(folder / f"feed{n}.npy") for n, key in enumerate(job["feeds"])}
     *frames, feeds = ({key: x[n, ...] for key, x in stacked.items()} for n in range(job["frames"]))
     try:
         files = (name and Path(name) for name in job["files"])
-        runtime = getattr(runtimes, job["runtime"])(*files, threads=1, **job["options"])
+        runtime = opened(*files, threads=1, **job["options"])
         (folder / "opened").touch()
         for n, ys in enumerate(zip(*[runtime(frame, job["outputs"]) for frame in frames])):
             np.save(folder / f"earlier{n}.npy", np.stack(ys), allow_pickle=False)

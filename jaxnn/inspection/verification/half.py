@@ -53,7 +53,7 @@ def roundings(graph: Graph, weights: NetWeights, feeds: Blobs, ours: Blobs) -> t
             found.append(Rounding(f"the {name} of {node}", peak(w), loss))
         for name in node.outputs:
             if name in floats and name in ours:
-                loss = relative_error(*comparable(node, name, results, ours))
+                loss = relative_error(*comparable(graph, node, name, results, ours))
                 subject = described(name, node.name, node.op.kind)
                 found.append(Rounding(subject, peak(ours[name]), loss))
     return tuple(found)

@@ -51,8 +51,12 @@ def _run(graph: Graph, job: Job, frames: Sequence[Blobs], folder: Path) -> tuple
             folder / f"feed{n}.npy",
             graph.tensor(name).quantize(np.stack([each[name] for each in frames])),
         )
+    runtime = graph.dialect.runtime
+    parts = runtime.__module__.split(".")
+    packages = ["jaxnn", *(".".join(parts[:depth]) for depth in range(1, len(parts)))]
     request = {
-        "runtime": graph.dialect.runtime.__name__,
+        "runtime": f"{runtime.__module__}:{runtime.__name__}",
+        "packages": {name: list(sys.modules[name].__path__) for name in packages},
         "files": [file and str(file) for file in job.files],
         "options": job.exact_options,
         "feeds": [job.keys[name] for name in feeds],
@@ -70,7 +74,7 @@ def _run(graph: Graph, job: Job, frames: Sequence[Blobs], folder: Path) -> tuple
     failure = refusal.read_text(encoding="utf-8") if refusal.exists() else f"{job.title} {ending}"
     if not (folder / "opened").exists():
         failure += "" if refusal.exists() else " as it loads the model"
-    elif graph.dialect.runtime.runs_lazily and len(blobs) < len(names):
+    elif runtime.runs_lazily and len(blobs) < len(names):
         failure += f" in {next(node for node in graph.nodes if names[len(blobs)] in node.outputs)}"
     return blobs, textwrap.shorten(f"{failure}: {log}" if log else failure, _MOST_CHARACTERS)
 

@@ -138,14 +138,14 @@ def _comparisons(
 ) -> Iterator[Comparison]:
     for node in graph.nodes:
         for name in filter(reference.blobs.__contains__, node.outputs):
-            pair = comparable(node, name, alone, reference.blobs)
+            pair = comparable(graph, node, name, alone, reference.blobs)
             yield Comparison(
                 name,
                 node.name,
                 node.op.kind,
                 ours[name].shape,
                 error=relative_error(*pair),
-                end_to_end=relative_error(*comparable(node, name, ours, reference.blobs)),
+                end_to_end=relative_error(*comparable(graph, node, name, ours, reference.blobs)),
                 problem=problem(graph, name, *pair, tolerance, reference.exact),
                 is_output=name in graph.outputs,
             )

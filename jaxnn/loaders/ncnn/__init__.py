@@ -6,8 +6,7 @@ from pathlib import Path
 
 from jaxnn.core import Graph, NetWeights
 from jaxnn.errors import Error, Limit, located, quoted, warn
-from jaxnn.loaders.identify import Format, check_weights
-from jaxnn.loaders.ncnn import binary, releases, text, weights, wiring
+from jaxnn.loaders.ncnn import binary, magic, releases, text, weights, wiring
 from jaxnn.loaders.ncnn.line import Line
 from jaxnn.loaders.ncnn.storage import TAGS
 
@@ -22,12 +21,12 @@ def weights_path(path: Path) -> Path:
     return (path.with_suffix("") if _is_binary(path) else path).with_suffix(".bin")
 
 
-def read_graph(empty: Graph, format: Format) -> Graph:
+def read_graph(empty: Graph) -> Graph:
     def complain(message: str) -> None:
         warn(f"{path}: {message}")
 
     Limit.GRAPH_BYTES.check((path := Path(empty.source)).stat().st_size)
-    in_words = format is Format.NCNN_BINARY
+    in_words = magic.is_binary(path)
     lines = (binary if in_words else text).parse(path.read_bytes(), complain)
     return wiring.to_graph(empty, lines, complain, is_binary=in_words)
 
@@ -44,7 +43,6 @@ def read_weights(graph: Graph, given: Path | None) -> tuple[Graph, NetWeights]:
             "name them with `weights=`, or pass `seed=` for random ones"
         )
     with located(source):
-        check_weights(source)
         return weights.read(source, graph)
 
 

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 
 from jaxnn.errors import Error, Limit, located
-from jaxnn.loaders.identify import NCNN_MAGIC
+from jaxnn.loaders.ncnn import magic
 from jaxnn.loaders.ncnn.line import ARRAY_ID, Line, blob_slots, checked_id
 from jaxnn.ops.ncnn import LAYER_TYPES
 from jaxnn.ops.ncnn.declaration import Complaint, Floats, Value
@@ -100,7 +100,7 @@ def blob_numbers(lines: list[Line], *, numbered: bool) -> dict[bytes, int]:
 
 def serialize(lines: list[Line], *, numbered: bool = False) -> bytes:
     numbers, indices = blob_numbers(lines, numbered=numbered), type_indices(lines)
-    chunks = [_pack(NCNN_MAGIC, len(lines), max(numbers.values(), default=-1) + 1)]
+    chunks = [_pack(magic.NUMBER, len(lines), max(numbers.values(), default=-1) + 1)]
     for line in lines:
         blobs = (numbers[name] for name in line.inputs + line.outputs)
         chunks.append(_pack(indices[line.kind], len(line.inputs), len(line.outputs), *blobs))

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from jaxnn.errors import Error, Limit, located
-from jaxnn.loaders.identify import NCNN_MAGIC
+from jaxnn.loaders.ncnn import magic
 from jaxnn.loaders.ncnn.line import ARRAY_ID, Line, blob_slots, checked_id
 from jaxnn.ops.ncnn.declaration import Complaint, Value
 
@@ -127,7 +127,7 @@ def _number(text: str, complain: Complaint) -> int | float:
 
 
 def serialize(lines: list[Line]) -> bytes:
-    rows = [b"%d" % NCNN_MAGIC, b"%d %d" % (len(lines), len(blob_slots(lines)))]
+    rows = [b"%d" % magic.NUMBER, b"%d %d" % (len(lines), len(blob_slots(lines)))]
     for line in lines:
         head = b"%-24s %-24s" % (_encode(line.kind), line.name)
         counts = b"%d %d" % (len(line.inputs), len(line.outputs))

@@ -1,5 +1,6 @@
 """TFLite models, on their own or in MediaPipe's `.task` bundles."""
 
+import re
 import struct
 import zipfile
 import zlib
@@ -11,7 +12,6 @@ import tflite
 from jaxnn.core import Graph, NetWeights, Shape, signatures
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, quoted, warn
-from jaxnn.loaders import identify
 from jaxnn.loaders.tflite import metadata
 from jaxnn.loaders.tflite.archives import Unzipper
 from jaxnn.loaders.tflite.reader import Reader
@@ -20,6 +20,8 @@ from jaxnn.ops.tflite.linear import BATCH_MATMUL
 from jaxnn.ops.tflite.operands import DynamicShapeError
 
 SUFFIX = ".tflite"
+_ZIP = rb"(\0\0)?PK\x03\x04"
+MAGIC = {rb"....TFL3": "a TFLite model", _ZIP: "a zip archive"}
 _SUBGRAPHS_SLOT, _OUTPUTS_SLOT = 8, 8
 """Where the vtable of a model has its subgraphs, and that of a subgraph its outputs."""
 _DAMAGE = (
@@ -44,10 +46,15 @@ def read(empty: Graph, data: bytes) -> tuple[Graph, NetWeights]:
     return graph, weights
 
 
+def is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(_ZIP, file.read(8)))
+
+
 def flatbuffer(path: Path) -> bytes:
     """That of a file, or of a model within a bundle."""
     file = next(each for each in (path, *path.parents) if each.is_file())
-    if identify.model_format(file) is identify.Format.BUNDLE:
+    if is_zip(file):
         return _from_bundle(file.read_bytes(), "/".join(path.parts[len(file.parts) :]))
     return file.read_bytes()
 

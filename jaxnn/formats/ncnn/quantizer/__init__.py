@@ -4,17 +4,18 @@ from pathlib import Path
 
 from jaxnn.core import Graph, Model, NetWeights, QuantizationOptions, Quantizer
 from jaxnn.errors import Error
+from jaxnn.formats.ncnn.quantizer import blobs, conversion, dequantizing, requantizing
 from jaxnn.loaders.ncnn import table
-from jaxnn.quantization.ncnn import blobs, conversion, dequantizing, requantizing
 
 
-class NcnnQuantizer(Quantizer):
+class NcnnQuantizer(Quantizer[Graph]):
     is_quantized = staticmethod(blobs.is_quantized)
     int8_blobs = staticmethod(blobs.int8_blobs)
     float_op = staticmethod(dequantizing.float_op)
     dequantize = staticmethod(dequantizing.dequantize)
     quantize = staticmethod(conversion.quantize)
     calibrate_head = staticmethod(conversion.calibrate_head)
+    is_table = staticmethod(table.is_table)
     tie_scales = staticmethod(requantizing.tied)
 
     def check_options(self, options: QuantizationOptions) -> None:

@@ -20,7 +20,7 @@ from jaxnn.convert.tracing.expressions import (
 )
 from jaxnn.convert.tracing.functions import SPELT_OUT, truth
 from jaxnn.convert.tracing.moves import broadcast, concatenate, pad, reshape, take
-from jaxnn.convert.tracing.ncnn import integers
+from jaxnn.formats.ncnn.emitter import integers
 from jaxnn.ops.ncnn.activation import FLOAT_MAX
 
 _MAY_GIVE_NAN = {

@@ -2,13 +2,14 @@
 
 from jaxnn.core import Graph, Model, NetWeights, Op, QuantizationOptions, Quantizer
 from jaxnn.errors import require
+from jaxnn.formats.tflite.quantizer import conversion, pixels, ranges, types
 from jaxnn.ops.tflite import Operator
-from jaxnn.quantization.tflite import conversion, ranges, types
 
 
-class TfliteQuantizer(Quantizer):
+class TfliteQuantizer(Quantizer[Graph]):
     dequantize = staticmethod(types.dequantize)
     calibrate_head = staticmethod(ranges.calibrate_head)
+    needs_baking = staticmethod(pixels.needs_baking)
     quantize = staticmethod(conversion.quantize)
 
     def is_quantized(self, op: Op) -> bool:

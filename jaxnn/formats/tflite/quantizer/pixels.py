@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnn.core import Feeds, Graph, Tensor
 from jaxnn.errors import Error
-from jaxnn.quantization.tflite import specification as spec
+from jaxnn.formats.tflite.quantizer import specification as spec
 
 Scaling = tuple[float, float]
 """A mean and a norm."""

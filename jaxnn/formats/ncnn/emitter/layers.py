@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxnn.convert.tracing.emitter import Emitter
 from jaxnn.convert.tracing.expressions import Axes, Expr, arranged, constant, moved
-from jaxnn.convert.tracing.ncnn import integers, lowering
 from jaxnn.core import Graph, Shape
 from jaxnn.errors import Error, require
+from jaxnn.formats.ncnn.emitter import integers, lowering
 from jaxnn.ops.ncnn import LAYER_TYPES, mat
 from jaxnn.ops.ncnn.activation import FLOAT_MAX
 from jaxnn.ops.ncnn.arithmetic import Binary, Unary

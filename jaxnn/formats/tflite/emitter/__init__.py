@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxnn.convert.tracing.emitter import Emitter
 from jaxnn.convert.tracing.expressions import COMPARISONS, MOVES, Axes, Expr, arranged, constant
-from jaxnn.convert.tracing.tflite import lowering
 from jaxnn.core import Graph, Node, Shape, Tensor
 from jaxnn.errors import Error, require
+from jaxnn.formats.tflite.emitter import lowering
 from jaxnn.ops.tflite import OPERATORS
 from jaxnn.ops.tflite.convolution import SAME, VALID
 

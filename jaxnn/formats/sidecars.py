@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnn.core import Graph
+from jaxnn.core import Files, Graph
 from jaxnn.errors import Error, Limit, located, printable, warn
-from jaxnn.loaders import description, identify, ultralytics
+from jaxnn.formats import identify
+from jaxnn.loaders import description, ultralytics
 from jaxnn.loaders.labels import format_labels, labels_paths, read_labels, stem
 
 _OF_THE_FOLDER = ultralytics.BESIDE, "labels.txt", "synset_words.txt"
@@ -29,8 +30,16 @@ def with_metadata(graph: Graph, model: Path) -> Graph:
         return graph.with_metadata(**description.decode(path.read_bytes()))
 
 
-def description_files(graph: Graph, model: Path) -> dict[Path, list[bytes]]:
-    """For a format without metadata. One that is there already would describe the old model."""
+def sidecar_files(graph: Graph, model: Path, files: Files) -> Files:
+    """What to write beside a model's own files, for its labels and its description."""
+    dialect = graph.dialect
+    graph = dialect.main_entry(graph)
+    labels = _labels_files(graph, model, embedded=dialect.holds_labels(graph, files))
+    return labels if dialect.holds_description else labels | _description_files(graph, model)
+
+
+def _description_files(graph: Graph, model: Path) -> Files:
+    """One that is there already would describe the old model."""
     own, path = description.of(graph.metadata), description.beside(model)
     return {path: [description.encode(own)]} if own or path.exists() else {}
 
@@ -58,11 +67,8 @@ def labels_destination(model: Path) -> Path:
     return exact if exact.exists() or any(map(identify.is_model, others)) else usual
 
 
-def labels_files(graph: Graph, model: Path, *, embedded: bool) -> dict[Path, list[bytes]]:
-    """What to write beside a model, so that it is loaded with the graph's labels.
-
-    `embedded` says that the model's own file holds them.
-    """
+def _labels_files(graph: Graph, model: Path, *, embedded: bool) -> Files:
+    """`embedded` says that the model's own file holds them."""
     labels = graph.labels
     own = next(filter(Path.is_file, labels_paths(model)), None)
     if not labels:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph, NetWeights, Node, Tensor
+from jaxnn.formats.tflite.quantizer import specification as spec
 from jaxnn.passes.cut import before_selection
-from jaxnn.quantization.tflite import specification as spec
 
 _HUGE = 1e6
 """A stored number beyond this is a mask, beside which int8 would leave nothing of the data."""

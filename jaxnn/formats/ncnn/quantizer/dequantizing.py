@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Op, rewrite
 from jaxnn.errors import require
+from jaxnn.formats.ncnn.quantizer.blobs import is_quantized
 from jaxnn.ops.ncnn.basic import Split
 from jaxnn.ops.ncnn.int8 import Quantizable, int8_padding
 from jaxnn.ops.ncnn.normalization import Scale
 from jaxnn.ops.ncnn.quantization import Quantize
 from jaxnn.ops.ncnn.slicing import Padding
-from jaxnn.quantization.ncnn.blobs import is_quantized
 
 
 def float_op(op: Op) -> Op:

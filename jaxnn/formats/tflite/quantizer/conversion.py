@@ -23,13 +23,13 @@ from jaxnn.core import (
     state,
 )
 from jaxnn.errors import Error, located, quoted, require, warn
+from jaxnn.formats.tflite.quantizer import planning, scores
+from jaxnn.formats.tflite.quantizer import specification as spec
+from jaxnn.formats.tflite.quantizer import weights as stored
+from jaxnn.formats.tflite.quantizer.pixels import Pixels, needs_baking
+from jaxnn.formats.tflite.quantizer.types import dequantize
 from jaxnn.ops.tflite.arithmetic import DEQUANTIZE, QUANTIZE
 from jaxnn.quantization.calibration import activation_ranges
-from jaxnn.quantization.tflite import planning, scores
-from jaxnn.quantization.tflite import specification as spec
-from jaxnn.quantization.tflite import weights as stored
-from jaxnn.quantization.tflite.pixels import Pixels, needs_baking
-from jaxnn.quantization.tflite.types import dequantize
 
 
 def quantize(model: Model, samples: Iterator[Feeds] | None, options: QuantizationOptions) -> Model:

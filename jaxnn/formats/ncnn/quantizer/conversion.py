@@ -25,14 +25,14 @@ from jaxnn.core import (
 )
 from jaxnn.core.execution import infer_shapes
 from jaxnn.errors import Error, located, quoted, require
+from jaxnn.formats.ncnn.quantizer.blobs import is_quantized
+from jaxnn.formats.ncnn.quantizer.dequantizing import dequantize, stored_anew
+from jaxnn.formats.ncnn.quantizer.requantizing import fused, unfused
 from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import table as tables
 from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable
 from jaxnn.passes.fold import fold, ranks_of
 from jaxnn.quantization.calibration import activation_ranges
-from jaxnn.quantization.ncnn.blobs import is_quantized
-from jaxnn.quantization.ncnn.dequantizing import dequantize, stored_anew
-from jaxnn.quantization.ncnn.requantizing import fused, unfused
 
 _WINOGRAD_LIMIT = 31
 """ncnn2table leaves 3x3 kernels two spare bits, which ncnn's Winograd transforms take up."""

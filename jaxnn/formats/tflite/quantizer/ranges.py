@@ -10,11 +10,11 @@ import numpy as np
 from jaxnn.core import Feeds, Graph, Model, NetWeights, Node, Tensor, map_nodes
 from jaxnn.core.execution import execute
 from jaxnn.errors import Error, located
+from jaxnn.formats.tflite.quantizer.specification import FIXED
+from jaxnn.formats.tflite.quantizer.types import dequantize, propagate_types
 from jaxnn.ops.tflite import pooling, resampling
 from jaxnn.ops.tflite.declaration import Movement
 from jaxnn.quantization.histograms import check_finite
-from jaxnn.quantization.tflite.specification import FIXED
-from jaxnn.quantization.tflite.types import dequantize, propagate_types
 
 _SAME_SCALE = Movement, pooling.AVERAGE_POOL_2D, resampling.RESIZE_BILINEAR
 """By TFLite's quantisation spec, the operators that keep a scale."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Tensor, Weights
-from jaxnn.quantization.tflite import specification as spec
+from jaxnn.formats.tflite.quantizer import specification as spec
 
 _LARGEST_BIAS = 2**30
 """It leaves room in 32 bits for the sum of products."""

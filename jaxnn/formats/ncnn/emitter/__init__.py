@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.convert.four_axes import in_three_axes
-from jaxnn.convert.powers import with_any_base
 from jaxnn.convert.tracing.expressions import Axes, Expr, arranged
-from jaxnn.convert.tracing.ncnn import lowering
-from jaxnn.convert.tracing.ncnn.layers import Layers
 from jaxnn.core import Graph, Model, NetWeights, Node, Shape
 from jaxnn.errors import require
+from jaxnn.formats.ncnn.emitter import lowering
+from jaxnn.formats.ncnn.emitter.four_axes import in_three_axes
+from jaxnn.formats.ncnn.emitter.layers import Layers
+from jaxnn.formats.ncnn.emitter.powers import with_any_base
 from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.loaders.ncnn.wiring import Origin

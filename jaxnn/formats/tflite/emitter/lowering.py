@@ -13,9 +13,9 @@ from jaxnn.convert.tracing.moves import pad, take, view
 from jaxnn.core import Shape
 from jaxnn.layers.padding import same_padding
 from jaxnn.layers.windows import spans
-from jaxnn.ops.ncnn.activation import FLOAT_MAX
 
 CLIPS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
@@ -99,7 +99,7 @@ def _windowed(y: Expr) -> Expr | None:
         return pad(y.like(y.kind, x, shape=full, **params), -np.array(widths))
     # After a ReLU zeros will do for a maximum, and XNNPACK pads with nothing else.
     is_positive = x.kind == "activation" and x["how"] == "clip" and x["values"][0] >= 0
-    value = -FLOAT_MAX if params.get("how") == "max" and not is_positive else 0
+    value = _LOWEST if params.get("how") == "max" and not is_positive else 0
     return y.like(y.kind, pad(x, widths, value), **params)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxnn.core import Graph, NetWeights, Tensor
-from jaxnn.quantization.tflite import specification as spec
-from jaxnn.quantization.tflite.planning import real_inputs
+from jaxnn.formats.tflite.quantizer import specification as spec
+from jaxnn.formats.tflite.quantizer.planning import real_inputs
 
 _COARSEST_STEP = 1 / 16
 _NEUTRAL = {"MUL": 1, "DIV": 1, "ADD": 0, "SUB": 0}

@@ -1,0 +1,74 @@
+"""ncnn itself."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxnn.errors import Error
+from jaxnn.inspection.runtimes import Arrays, Key, Runtime
+
+_BINARY_MAGIC = (7767517).to_bytes(4, "little")
+_INTEGERS = (np.int32, np.int8)
+_HALF_PRECISION = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
+
+
+class Ncnn(Runtime):
+    """A `.param` or a `.param.bin` in ncnn, in float32.
+
+    Args:
+        weights: The `.bin`. With None, all weights are zero.
+        options: Fields of `ncnn.Option`. Without `lightmode=False`, ncnn frees or overwrites a
+            blob once a layer has used it.
+    """
+
+    name = module = "ncnn"
+    runs_lazily = True
+
+    def __init__(
+        self,
+        path: Path,
+        weights: Path | None,
+        *,
+        threads: int | None = None,
+        bf16: bool = False,
+        **options: Any,
+    ) -> None:
+        self.require()
+        self._ncnn = ncnn = importlib.import_module(self.module)
+        self._net = net = ncnn.Net()
+        flags = (f"use_{flag}" for flag in _HALF_PRECISION)
+        defaults: dict[str, Any] = {flag: False for flag in flags if hasattr(net.opt, flag)}
+        defaults["use_bf16_storage"] = bf16
+        if threads is not None:
+            defaults["num_threads"] = threads
+        for option, value in (defaults | options).items():  # Layers read them as they are loaded.
+            setattr(net.opt, option, value)
+        with path.open("rb") as file:
+            self._by_index = file.read(4) == _BINARY_MAGIC
+        if (net.load_param_bin if self._by_index else net.load_param)(str(path)):
+            raise Error("ncnn refuses the graph")
+        if net.load_model(str(weights) if weights else ncnn.DataReaderFromEmpty()):
+            raise Error("ncnn refuses the weights")
+
+    def _key(self, name: Key) -> Key:
+        return int(name) if self._by_index else name
+
+    def blobs(self, feeds: Arrays, names: Iterable[Key]) -> Iterator[np.ndarray]:
+        """Feeds go in as float32, bar int32 and int8. An empty blob is `(0,)`."""
+        with self._net.create_extractor() as extractor:
+            for name, x in feeds.items():
+                # A Mat borrows the memory, and ignores its strides.
+                x = np.ascontiguousarray(x, x.dtype if x.dtype in _INTEGERS else np.float32)
+                if extractor.input(self._key(name), self._ncnn.Mat(x).clone()):
+                    raise Error(f"ncnn has no blob {name!r}")
+            for name in names:
+                status, mat = extractor.extract(self._key(name))
+                if status:
+                    raise Error(f"ncnn fails with status {status}")
+                if mat.empty():  # As an array, it would crash the process.
+                    yield np.zeros(0, np.float32)
+                else:
+                    yield np.array(mat.numpy(batch_index=0) if getattr(mat, "n", 1) > 1 else mat)

@@ -1,10 +1,45 @@
 site_name: jaxnn
 site_dir: build/manual
 theme: readthedocs
+nav:
+  - Start:
+      - command-line.md
+      - from-ncnn.md
+  - Run a model:
+      - running.md
+      - tasks.md
+      - detection.md
+      - language-models.md
+      - jax.md
+  - Check it:
+      - inspecting.md
+      - verifying.md
+  - Train it:
+      - datasets.md
+      - fine-tuning.md
+  - Make it smaller:
+      - pruning.md
+      - quantisation.md
+  - Write it for a runtime:
+      - exporting.md
+      - ncnn.md
+      - tflite.md
+  - Figures:
+      - Speed: performance.md
+      - Accuracy: measurements.md
+  - Reference:
+      - api.md
+      - index.md
+      - layers.md
+      - operators.md
+      - limits.md
+      - development.md
 exclude_docs: |
   *.py
   __pycache__
 validation:
+  nav:
+    omitted_files: warn
   links:
     not_found: info  # The notebooks are outside docs/.
     anchors: warn

@@ -28,18 +28,21 @@ class GraphOrigin:
     spellings: tuple[tuple[str, bytes], ...]
     """The blobs whose name in the file differs, being repeated or not valid Unicode."""
     is_binary: bool
-    checksum: int = 0
-    """Of the file's lines."""
+    checksum: int | None = None
+    """Of the layers as they were read. A file with a guard has none, and so gets one again."""
 
 
-def _checksum(lines: list[Line]) -> int:
-    return zlib.crc32(repr([replace(line, where="") for line in lines]).encode())
+def _checksum(nodes: Iterable[Node]) -> int:
+    layers = [
+        (node.op.kind, getattr(node.op, "params", ()), node.inputs, node.outputs) for node in nodes
+    ]
+    return zlib.crc32(repr(layers).encode())
 
 
 def is_as_loaded(graph: Graph) -> bool:
     """Whether saving would write the very layers of the file that it came from."""
     origin = graph.origin
-    return isinstance(origin, GraphOrigin) and origin.checksum == _checksum(to_lines(graph))
+    return isinstance(origin, GraphOrigin) and origin.checksum == _checksum(graph.nodes)
 
 
 def is_numbered(graph: Graph) -> bool:
@@ -48,7 +51,7 @@ def is_numbered(graph: Graph) -> bool:
 
 
 def to_graph(empty: Graph, lines: list[Line], complain: Complaint, *, is_binary: bool) -> Graph:
-    checksum, lines = _checksum(lines), unguarded(lines)
+    count, lines = len(lines), unguarded(lines)
     slots = blob_slots(lines)
     spellings = dict(zip(unique_keys(slots), slots))
     unused_keys = iter(spellings)
@@ -76,7 +79,7 @@ def to_graph(empty: Graph, lines: list[Line], complain: Complaint, *, is_binary:
         inputs=tuple(inputs),
         outputs=tuple(name for node in nodes for name in node.outputs if name not in consumed),
         input_shapes=tuple(inputs.values()),
-        origin=GraphOrigin(odd, is_binary, checksum),
+        origin=GraphOrigin(odd, is_binary, _checksum(nodes) if len(lines) == count else None),
     )
 
 

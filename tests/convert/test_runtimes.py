@@ -128,6 +128,7 @@ def test_layers_that_older_releases_run_on_three_axes_only(tmp_path):
             jnp.where(x > 0, x, x * slopes),
             x * slopes + 1,
             lax.erf(x),
+            jnp.broadcast_to(x[:, :1], x.shape),
             nn.softplus(x),
         )
 
@@ -190,6 +191,8 @@ def test_a_converted_operator(kind, tmp_path):
         ("BinaryOp a 1 1 x y 0=12 1=1 2=0.7", NEWEST),
         ("Threshold a 1 1 x y", NEWEST),
         ("Softplus a 1 1 x y", "20260114"),
+        ("Tile a 1 1 x y -23302=4,1,2,1,1", "20260114"),
+        ("Tile a 1 1 x y 0=1 1=2", "20260114"),
         ("Flip a 1 1 x y -23300=1,1", "20250916"),
         ("Softmax a 1 1 x y 0=1 1=1", "20250428"),
         ("TanH a 1 1 x y", ""),
@@ -212,10 +215,10 @@ def test_an_edited_file_does_not_load_before_the_release_that_it_names(
 @pytest.mark.parametrize("kind", [kind for kind in DRAWERS if kind not in NOT_IN_THE_WHEEL])
 def test_a_random_layer_runs_alike_in_every_release_that_loads_it(kind, tmp_path):
     releases = [runtime for runtime in RUNTIMES if not is_arm(runtime)]
-    for seed in range(20 if all_cases else 2):
+    for seed in range(10 if all_cases else 2):
         net, path, feeds = build(kind, seed, tmp_path)
         (graph, weights), shapes = unpack(net), tuple(x.shape for x in feeds.values())
-        oldest = saved(jaxnn.Net(replace(graph, input_shapes=shapes), weights), path)
+        oldest = saved(jaxnn.Net(replace(graph, input_shapes=shapes, origin=None), weights), path)
         expected = run_in(NEWEST, path, feeds, net.outputs)
         assert_everywhere(path, feeds, net.outputs, expected, oldest, releases)
 

@@ -80,6 +80,12 @@ def _counts_samples(op: Any) -> bool:
     return any(re.search(r"\dn", value) for _, value in op.params if isinstance(value, str))
 
 
+def _repeats_depth_alone(op: Any) -> bool:
+    repeats = op.repeats or [op.tiles if axis == op.axis else 1 for axis in range(4)]
+    channels, depth, *_ = (1, 1, 1, *repeats)[-4:]
+    return channels == 1 != depth
+
+
 def _reshaped_rank(op: Any, *_: int) -> int:
     if not (text := op.shape_expr):
         return len(op.target([]))
@@ -118,6 +124,8 @@ def needs(graph: Graph) -> Iterator[tuple[int, Node]]:
         yield from ((release, node) for release, holds in conditions.items() if holds)
         if kind in FOUR_AXES and own[0] > 3:
             yield FOUR_AXES[kind], node
+        if kind == "Tile" and ranks[node.outputs[0]] > 3 and _repeats_depth_alone(node.op):
+            yield 20260114, node
 
 
 def guard(release: int) -> list[Line]:

@@ -295,6 +295,8 @@ class Layers(Emitter, ABC):
 
     def emit_broadcast(self, y: Expr, x: Expr) -> None:
         layout, self.fixed["Tile"] = self.natural(y), None
+        if len(layout) == 4:  # Before 20260114, the depth is repeated only with the channels.
+            layout = (*sorted(layout[:2], key=x.shape.__getitem__), *layout[2:])
         repeats = tuple(y.shape[axis] // x.shape[axis] for axis in layout)
         self.hold(self.layer("Tile", self.get(x, layout), repeats=repeats), layout)
 

@@ -10,12 +10,12 @@ import numpy as np
 from jaxnn import formats
 from jaxnn.convert.retracing import converted
 from jaxnn.core import Graph, Model, NetWeights, Weights, signatures
+from jaxnn.data.labels import for_classes
 from jaxnn.errors import Error, located, quoted, warn
 from jaxnn.formats import identify
 from jaxnn.formats.sidecars import sidecar_files, with_metadata
 from jaxnn.inspection import summary
 from jaxnn.loaders.atomic import check_local, write_together
-from jaxnn.loaders.labels import for_classes
 from jaxnn.net import Net, unpack
 from jaxnn.passes.constants import mark_constants
 from jaxnn.passes.head import heads

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.data.photos import files_in as files_in
+from jaxnn.data.photos import load as load
 from jaxnn.errors import Error
-from jaxnn.loaders.photos import files_in as files_in
-from jaxnn.loaders.photos import load as load
 
 Pixels = Array | np.ndarray
 Library = Literal["ncnn", "opencv"]

@@ -13,10 +13,10 @@ import typer
 from platformdirs import user_cache_path
 
 from jaxnn import formats
+from jaxnn.data.labels import labels_paths
 from jaxnn.errors import Error, located
 from jaxnn.files import files_of
 from jaxnn.loaders.atomic import check_local
-from jaxnn.loaders.labels import labels_paths
 from jaxnn.net import Net
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from jaxnn.data.labels import read_labels
 from jaxnn.errors import Error, located, quoted
 from jaxnn.files import load
-from jaxnn.loaders.labels import read_labels
 from jaxnn.net import Net
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.recognition import decoders

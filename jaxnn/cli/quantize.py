@@ -26,9 +26,9 @@ from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
+from jaxnn.data.arrays import holds_arrays
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
-from jaxnn.loaders.arrays import holds_arrays
 from jaxnn.net import Net
 from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library

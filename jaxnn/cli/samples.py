@@ -12,11 +12,11 @@ import numpy as np
 from jaxnn import image
 from jaxnn.cli.flags import with_flags
 from jaxnn.core import calling
+from jaxnn.data import arrays
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import Error, located, require, warn
-from jaxnn.loaders import arrays
 from jaxnn.net import Net, derive
 from jaxnn.passes.logits import smooth_part
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.evaluation import dataset_for, measure
 from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.matching import matched

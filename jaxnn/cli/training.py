@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from jaxnn.cli.flags import with_flags
+from jaxnn.data.labels import format_labels
 from jaxnn.errors import located, printable
 from jaxnn.files import contents
 from jaxnn.formats.sidecars import labels_destination
 from jaxnn.loaders.atomic import write_together
-from jaxnn.loaders.labels import format_labels
 from jaxnn.net import Net
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Plan
 from jaxnn.training.checkpoints import Checkpoints

@@ -21,9 +21,9 @@ from jaxnn.cli.options import (
     entry_point,
 )
 from jaxnn.core import state
+from jaxnn.data import arrays, sounds
 from jaxnn.errors import Error
 from jaxnn.inspection.verification import verify as library
-from jaxnn.loaders import arrays, sounds
 from jaxnn.net import Net
 from jaxnn.tasks import streams
 from jaxnn.tasks.preprocessing import Preprocessing

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxnn.core import Files, Graph
+from jaxnn.data.labels import format_labels, labels_paths, read_labels, stem
 from jaxnn.errors import Error, Limit, located, printable, warn
 from jaxnn.formats import identify
 from jaxnn.loaders import description, ultralytics
-from jaxnn.loaders.labels import format_labels, labels_paths, read_labels, stem
 
 _OF_THE_FOLDER = ultralytics.BESIDE, "labels.txt", "synset_words.txt"
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxnn.data.sounds import RATES
 from jaxnn.errors import Error, Limit, quoted, require
-from jaxnn.loaders.sounds import RATES
 
 VERSION = 1
 SUFFIX = ".jaxnn.json"

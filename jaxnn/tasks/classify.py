@@ -12,9 +12,9 @@ from jax import Array
 
 from jaxnn import image
 from jaxnn.core import Graph
+from jaxnn.data.datasets import class_folders
+from jaxnn.data.datasets.dataset import Dataset, Example
 from jaxnn.tasks import metrics
-from jaxnn.tasks.datasets import class_folders
-from jaxnn.tasks.datasets.dataset import Dataset, Example
 from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.finetuning.classes import declaring, samples_of
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size

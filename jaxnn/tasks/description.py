@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxnn.data.labels import Labels, for_classes, without_background
+from jaxnn.data.sounds import RATES
 from jaxnn.errors import require, warn
-from jaxnn.loaders.labels import Labels, for_classes, without_background
-from jaxnn.loaders.sounds import RATES
 from jaxnn.net import Net, derive
 from jaxnn.tasks import recognition
 from jaxnn.tasks.readings.reading import Reading

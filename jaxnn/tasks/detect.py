@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxnn import image
+from jaxnn.data import datasets
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import Error, located
-from jaxnn.tasks import datasets, metrics, pictures, results, suppression
-from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.tasks import metrics, pictures, results, suppression
 from jaxnn.tasks.finetuning import detector
 from jaxnn.tasks.matching import class_numbers
 from jaxnn.tasks.prediction import Predictor

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Job, Shape
+from jaxnn.data import datasets
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import Error
 from jaxnn.net import Net, unpack
-from jaxnn.tasks import datasets
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.task import TASKS, Figure, Report
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxnn import image
 from jaxnn.core import calling, state
+from jaxnn.data import arrays, sounds
 from jaxnn.errors import located
-from jaxnn.loaders import arrays, sounds
 from jaxnn.tasks import streams
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.readings.reading import Reading

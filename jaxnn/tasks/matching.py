@@ -10,9 +10,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from jaxnn import image
+from jaxnn.data.datasets.dataset import Dataset, classes_of
 from jaxnn.errors import Error, note, quoted
 from jaxnn.tasks import metrics
-from jaxnn.tasks.datasets.dataset import Dataset, classes_of
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.prediction import Predictor
 

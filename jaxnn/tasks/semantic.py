@@ -15,16 +15,17 @@ from PIL import Image
 
 from jaxnn import image
 from jaxnn.core import Graph
+from jaxnn.data import datasets
+from jaxnn.data.datasets import masks
+from jaxnn.data.datasets.dataset import Dataset, Example
+from jaxnn.data.photos import load_reduced
 from jaxnn.errors import Error, quoted, require
-from jaxnn.loaders.photos import load_reduced
 from jaxnn.net import Net
 from jaxnn.ops.ncnn.reduction import ArgMax
 from jaxnn.ops.tflite.reduction import ARG_MAX
 from jaxnn.passes.head import heads
 from jaxnn.passes.head.sizes import features
-from jaxnn.tasks import datasets, metrics, pictures, results
-from jaxnn.tasks.datasets import masks
-from jaxnn.tasks.datasets.dataset import Dataset, Example
+from jaxnn.tasks import metrics, pictures, results
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import placed, recolored

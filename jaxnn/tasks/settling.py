@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxnn import image
+from jaxnn.data.datasets.dataset import Dataset
+from jaxnn.data.datasets.splits import SPLITS
 from jaxnn.errors import Error, note, printable, quoted, require
 from jaxnn.net import Net
-from jaxnn.tasks.datasets.dataset import Dataset
-from jaxnn.tasks.datasets.splits import SPLITS
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.evaluation import dataset_for, figures_in, measure, predictor_for, score
 from jaxnn.tasks.matching import matched

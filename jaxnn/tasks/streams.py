@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxnn.core import Graph, state
+from jaxnn.data.sounds import Sound
 from jaxnn.errors import Error, located
-from jaxnn.loaders.sounds import Sound
 from jaxnn.net import Net
 from jaxnn.tasks import recognition
 from jaxnn.tasks.readings import plain

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jaxnn.data.datasets import Reader
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.image import Placement
-from jaxnn.tasks.datasets import Reader
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.readings.reading import Evidence, Outputs, Reading, Size
 from jaxnn.tasks.results import Prediction
 

@@ -12,9 +12,10 @@ from PIL import Image
 
 from jaxnn import image
 from jaxnn.core import Graph
+from jaxnn.data import datasets
+from jaxnn.data.datasets.dataset import Dataset, Example
 from jaxnn.errors import Error, require
-from jaxnn.tasks import datasets, results
-from jaxnn.tasks.datasets.dataset import Dataset, Example
+from jaxnn.tasks import results
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings
 from jaxnn.tasks.prediction import Predictor

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import jaxnn
-from jaxnn.tasks import datasets, evaluate, metrics
+from jaxnn.data import datasets
+from jaxnn.tasks import evaluate, metrics
 from tests import corpus
 from tests.oracle import needs_data
 from tests.tasks import exports

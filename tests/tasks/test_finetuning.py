@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import jaxnn
+from jaxnn.data import datasets
 from jaxnn.passes.head import heads
-from jaxnn.tasks import Predictor, datasets, evaluate, finetune
+from jaxnn.tasks import Predictor, evaluate, finetune
 from jaxnn.tasks.finetuning import plan_for, yolo_head
 from jaxnn.tasks.finetuning.augmentation import Mosaics
 from jaxnn.tasks.finetuning.plan import Settings

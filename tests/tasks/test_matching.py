@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 import jaxnn
-from jaxnn.tasks import Predictor, datasets, describe, evaluate
+from jaxnn.data import datasets
+from jaxnn.tasks import Predictor, describe, evaluate
 from jaxnn.tasks.evaluation import measure
 from jaxnn.tasks.matching import class_numbers, matched
 

@@ -9,8 +9,9 @@ from flax import nnx
 from PIL import Image
 
 import jaxnn
-from jaxnn.tasks import Prediction, datasets, describe, evaluate, finetune
-from jaxnn.tasks.datasets.dataset import Dataset
+from jaxnn.data import datasets
+from jaxnn.data.datasets.dataset import Dataset
+from jaxnn.tasks import Prediction, describe, evaluate, finetune
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan
 from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.task import TASKS, Figure, Task

@@ -9,7 +9,7 @@ import pytest
 from scipy.io import wavfile
 
 import jaxnn
-from jaxnn.loaders.sounds import read_sound
+from jaxnn.data.sounds import read_sound
 from tests.loaders.tflite_models import classifier
 from tests.oracle import assert_close
 

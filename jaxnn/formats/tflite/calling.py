@@ -11,8 +11,8 @@ from jax.typing import DTypeLike
 
 from jaxnn.core import Arrays, Graph, Layout, Shape, Tensor
 from jaxnn.core.execution import Value
+from jaxnn.data.arrays import layouts
 from jaxnn.errors import Error
-from jaxnn.loaders.arrays import layouts
 from jaxnn.ops.tflite.declaration import Operator
 
 

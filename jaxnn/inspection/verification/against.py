@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph
+from jaxnn.data.arrays import as_numbers, layouts
 from jaxnn.errors import Error, located, quoted
 from jaxnn.inspection.verification.differences import relative_error
 from jaxnn.inspection.verification.inputs import given_feeds
 from jaxnn.inspection.verification.layerwise import end_to_end
 from jaxnn.inspection.verification.reference import Blobs, Reference
-from jaxnn.loaders.arrays import as_numbers, layouts
 from jaxnn.net import Net, unpack
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Batch, Graph, calling
+from jaxnn.data.arrays import as_numbers
 from jaxnn.errors import Error, quoted
 from jaxnn.inspection.verification.reference import Blobs
-from jaxnn.loaders.arrays import as_numbers
 
 _SMALL_INTEGERS = 2
 """Random indices are below this, since nothing says how many there are."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph
+from jaxnn.data import arrays
 from jaxnn.errors import Error, located, quoted
 from jaxnn.files import PathLike, load
 from jaxnn.inspection.verification import half
@@ -19,7 +20,6 @@ from jaxnn.inspection.verification.layerwise import end_to_end, layer_by_layer
 from jaxnn.inspection.verification.native import from_runtime
 from jaxnn.inspection.verification.reference import Blobs, Reference
 from jaxnn.inspection.verification.report import Comparison, Verification
-from jaxnn.loaders import arrays
 from jaxnn.net import Net, unpack
 
 TOLERANCE = 1e-4

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jaxnn.core import Files, Graph, unique_keys
-from jaxnn.loaders.labels import stem
+from jaxnn.data.labels import stem
 from jaxnn.loaders.ncnn import binary, wiring
 from jaxnn.loaders.ncnn.line import Line
 from jaxnn.ops.ncnn import LAYER_TYPES

@@ -10,9 +10,9 @@ from flatbuffers.table import Table
 
 from jaxnn.core import Graph, Names, Shape
 from jaxnn.core.signatures import file_ends
+from jaxnn.data.labels import for_classes, format_labels, without_background
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders import description, ultralytics
-from jaxnn.loaders.labels import for_classes, format_labels, without_background
 from jaxnn.loaders.tflite import metadata
 from jaxnn.loaders.tflite import metadata_tables as tables
 from jaxnn.loaders.tflite.origin import ModelOrigin

@@ -8,10 +8,10 @@ from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from jaxnn.core import Tensor
+from jaxnn.data.labels import parse_labels
+from jaxnn.data.sounds import RATES
 from jaxnn.errors import Error, Limit, located
 from jaxnn.loaders import description, ultralytics
-from jaxnn.loaders.labels import parse_labels
-from jaxnn.loaders.sounds import RATES
 from jaxnn.loaders.tflite import metadata_tables as tables
 from jaxnn.loaders.tflite.metadata_tables import byte, child, children, field
 from jaxnn.loaders.tflite.origin import ModelOrigin

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from jaxnn.loaders.photos import load_reduced
-from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.data.datasets.dataset import Example
+from jaxnn.data.photos import load_reduced
 from jaxnn.tasks.finetuning.yolo_losses import Truth
 
 _GRAY = (114,) * 3

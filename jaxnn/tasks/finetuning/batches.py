@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxnn.tasks.datasets.dataset import Example
+from jaxnn.data.datasets.dataset import Example
 
 Sampler = Callable[[Iterable[Example], Any], Iterator[Any]]
 """Gives a pytree of arrays for each example, and with a generator it augments them."""

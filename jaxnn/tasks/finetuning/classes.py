@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxnn import image
 from jaxnn.core import Role, calling
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import located
 from jaxnn.net import Net, derive, unpack
 from jaxnn.passes import head
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.preprocessing import Preprocessing
 
 _SAMPLES = 16

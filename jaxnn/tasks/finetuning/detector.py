@@ -14,12 +14,12 @@ from jax import Array
 
 from jaxnn.core import Graph
 from jaxnn.core.execution import infer_shapes
+from jaxnn.data import datasets
+from jaxnn.data.datasets.dataset import Dataset
+from jaxnn.data.photos import load_reduced
 from jaxnn.errors import Error, quoted
-from jaxnn.loaders.photos import load_reduced
 from jaxnn.net import Net
 from jaxnn.passes.head.sizes import features
-from jaxnn.tasks import datasets
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
 from jaxnn.tasks.finetuning.augmentation import Mosaics

@@ -16,9 +16,9 @@ from flax import nnx
 from jax import Array
 
 from jaxnn.core import Graph
+from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import require
 from jaxnn.net import Net, derive
-from jaxnn.tasks.datasets.dataset import Dataset
 from jaxnn.tasks.finetuning.batches import Batches, Sampler
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing

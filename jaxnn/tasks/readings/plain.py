@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxnn.core import Graph
+from jaxnn.data.labels import for_classes
 from jaxnn.image import resize
-from jaxnn.loaders.labels import for_classes
 from jaxnn.passes.logits import without_softmax
 from jaxnn.tasks.card import card
 from jaxnn.tasks.readings.reading import (

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
+from jaxnn.data.datasets.files import folders_of, skip, the_one
 from jaxnn.errors import Error, located
-from jaxnn.tasks.datasets.files import folders_of, skip, the_one
 
 PHOTO_FOLDERS = frozenset({"jpegimages", "images", "image", "imgs", "img"})
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
+from jaxnn.data.datasets import yolo
+from jaxnn.data.datasets.files import as_path, exists, text_of
+from jaxnn.data.datasets.scenes import Scenes
+from jaxnn.data.datasets.splits import WHOLE, choose, split_of
 from jaxnn.errors import Error, Limit, located, note, quoted, require
-from jaxnn.tasks.datasets import yolo
-from jaxnn.tasks.datasets.files import as_path, exists, text_of
-from jaxnn.tasks.datasets.scenes import Scenes
-from jaxnn.tasks.datasets.splits import WHOLE, choose, split_of
 
 _ROBOFLOW = "../train/images", "../valid/images", "../test/images"
 """As it always writes them, though the folders are beside the file."""

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from jaxnn.data.datasets.files import as_path, counted, folders_of, lines_of, skip, subfolders
+from jaxnn.data.datasets.pairing import Photos
+from jaxnn.data.photos import photos_among
 from jaxnn.errors import Error, located, note, quoted, require
-from jaxnn.loaders.photos import photos_among
-from jaxnn.tasks.datasets.files import as_path, counted, folders_of, lines_of, skip, subfolders
-from jaxnn.tasks.datasets.pairing import Photos
 
 SPLITS = "train", "val", "test"
 _NAME = re.compile(

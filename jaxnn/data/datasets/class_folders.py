@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnn.data.datasets.dataset import Dataset, Example, in_order
+from jaxnn.data.datasets.files import counted, readable, skip, subfolders
+from jaxnn.data.datasets.splits import MissingSplitError, split_folder
+from jaxnn.data.photos import photos_among, visible_files
 from jaxnn.errors import Error, located, note, printable, quoted, require
-from jaxnn.loaders.photos import photos_among, visible_files
-from jaxnn.tasks.datasets.dataset import Dataset, Example, in_order
-from jaxnn.tasks.datasets.files import counted, readable, skip, subfolders
-from jaxnn.tasks.datasets.splits import MissingSplitError, split_folder
 
 _VALIDATION_SHARE = 0.1
 

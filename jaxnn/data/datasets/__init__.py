@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnn.data.datasets import coco, ultralytics, voc, yolo
+from jaxnn.data.datasets.dataset import Dataset
+from jaxnn.data.datasets.files import readable, skip
+from jaxnn.data.datasets.splits import MissingSplitError, by_folder
+from jaxnn.data.photos import files_in, visible_files
 from jaxnn.errors import Error, located, note, quietly, require
-from jaxnn.loaders.photos import files_in, visible_files
-from jaxnn.tasks.datasets import coco, ultralytics, voc, yolo
-from jaxnn.tasks.datasets.dataset import Dataset
-from jaxnn.tasks.datasets.files import readable, skip
-from jaxnn.tasks.datasets.splits import MissingSplitError, by_folder
 
 Reader = Callable[[Path, str], Dataset]
 """Gives a split of the dataset at a path."""

@@ -6,13 +6,13 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from jaxnn.data.datasets.dataset import in_order
+from jaxnn.data.datasets.files import as_path, folders_of, skip
+from jaxnn.data.datasets.pairing import PHOTO_FOLDERS, Photos, paired
+from jaxnn.data.datasets.scenes import Row, Scenes
+from jaxnn.data.datasets.splits import by_list
+from jaxnn.data.photos import photos_among
 from jaxnn.errors import Error, located, require
-from jaxnn.loaders.photos import photos_among
-from jaxnn.tasks.datasets.dataset import in_order
-from jaxnn.tasks.datasets.files import as_path, folders_of, skip
-from jaxnn.tasks.datasets.pairing import PHOTO_FOLDERS, Photos, paired
-from jaxnn.tasks.datasets.scenes import Row, Scenes
-from jaxnn.tasks.datasets.splits import by_list
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _MASK_FOLDER = re.compile(r"masks?|segmentation(class|object)\w*")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath, PureWindowsPath
 
+from jaxnn.data.labels import read_labels
+from jaxnn.data.photos import load_reduced
 from jaxnn.errors import Error, located, quoted, require, warn
-from jaxnn.loaders.labels import read_labels
-from jaxnn.loaders.photos import load_reduced
 
 _READERS = 4
 _SHOWN = 3

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import jaxnn
-from jaxnn.tasks import datasets
-from jaxnn.tasks.datasets import class_folders
+from jaxnn.data import datasets
+from jaxnn.data.datasets import class_folders
 from tests.tasks.yolos import NAMES, scenes, write_coco, write_voc, write_yolo
 
 

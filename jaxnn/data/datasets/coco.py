@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxnn.data.datasets.dataset import in_order
+from jaxnn.data.datasets.files import as_path, counted, endings, exists, folders_of, the_one
+from jaxnn.data.datasets.scenes import Row, Scenes
+from jaxnn.data.datasets.splits import choose, split_of
 from jaxnn.errors import Error, located, note, quoted, require
-from jaxnn.tasks.datasets.dataset import in_order
-from jaxnn.tasks.datasets.files import as_path, counted, endings, exists, folders_of, the_one
-from jaxnn.tasks.datasets.scenes import Row, Scenes
-from jaxnn.tasks.datasets.splits import choose, split_of
 
 _TRUTHS = {"0": False, "false": False, "none": False, "1": True, "true": True}
 

@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from jaxnn.data.datasets import shades
+from jaxnn.data.datasets.dataset import Dataset
+from jaxnn.data.datasets.files import folders_of, lines_of, names_in, the_one
+from jaxnn.data.datasets.pairing import PHOTO_FOLDERS, Photos, paired
+from jaxnn.data.datasets.shades import UNLABELLED, Color
+from jaxnn.data.datasets.splits import by_list
+from jaxnn.data.photos import load, photos_among, visible_files
 from jaxnn.errors import Error, located, require
-from jaxnn.loaders.photos import load, photos_among, visible_files
-from jaxnn.tasks.datasets import shades
-from jaxnn.tasks.datasets.dataset import Dataset
-from jaxnn.tasks.datasets.files import folders_of, lines_of, names_in, the_one
-from jaxnn.tasks.datasets.pairing import PHOTO_FOLDERS, Photos, paired
-from jaxnn.tasks.datasets.shades import UNLABELLED, Color
-from jaxnn.tasks.datasets.splits import by_list
 
 _FOLDERS = "masks", "mask", "segmentationclass", "annotations", "labels"
 """In the order of preference."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from jaxnn.data.datasets.dataset import Dataset, classes_of
+from jaxnn.data.datasets.files import counted, readable
 from jaxnn.errors import Error, note, quoted, require, warn
-from jaxnn.tasks.datasets.dataset import Dataset, classes_of
-from jaxnn.tasks.datasets.files import counted, readable
 
 _ROUNDING = 0.02
 """By which a corner may move when it is converted to another format, as a share of the side."""

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnn.errors import Error, located, note, require
-from jaxnn.loaders.photos import files_in, photos_among
-from jaxnn.tasks.datasets.files import (
+from jaxnn.data.datasets.files import (
     as_path,
     counted,
     endings,
@@ -19,9 +17,11 @@ from jaxnn.tasks.datasets.files import (
     text_of,
     the_one,
 )
-from jaxnn.tasks.datasets.pairing import Photos, paired
-from jaxnn.tasks.datasets.scenes import Row, Scenes
-from jaxnn.tasks.datasets.splits import WHOLE, by_folder, choose, split_of
+from jaxnn.data.datasets.pairing import Photos, paired
+from jaxnn.data.datasets.scenes import Row, Scenes
+from jaxnn.data.datasets.splits import WHOLE, by_folder, choose, split_of
+from jaxnn.data.photos import files_in, photos_among
+from jaxnn.errors import Error, located, note, require
 
 _LISTS_OF_NAMES = "classes.txt", "labels.txt", "_darknet.labels"
 

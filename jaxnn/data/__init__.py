@@ -1,0 +1,1 @@
+"""Photos, sounds, arrays and labels in files, and the datasets of them."""

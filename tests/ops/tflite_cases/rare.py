@@ -68,10 +68,8 @@ simple("SEGMENT_SUM", [F], lambda d: d.model([d.x(5, 2), const([0, 0, 1, 2, 2])]
 simple("DILATE", [F], lambda d: d.model([d.x(3, 4), const([2, 3]), const(0.5, F)]))
 
 
-@cases("FAKE_QUANT", "float")
+@cases("FAKE_QUANT", F)
 def fake_quant(d):
-    """Under another name for its type, since differences of steps say nothing of its gradient."""
-    d.dtype = F
     return d.model([d.x(4, 9)], None, "FakeQuant", min=-1.3, max=2.9, numBits=d.int(3, 8))
 
 

@@ -15,6 +15,7 @@ from scipy.io import wavfile
 import jaxnn
 from jaxnn.cli import app
 from jaxnn.cli.demo import FILES
+from jaxnn.inspection import timing
 from jaxnn.ops.custom import DEFINITIONS
 from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.formats.test_signatures import write_codec
@@ -38,18 +39,13 @@ def loss(net, batch):
     logits = jax.vmap(net)(batch[0])
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 """
-SHORTENED = {
-    "finetune": "--epochs=1",
-    "prune": "--help",
-    "quantize": "--steps=1",
-    "bench": "--help",
-}
-"""Added to the commands that would take long. `--help` still checks the options' names."""
+SHORTENED = {"finetune": "--epochs=1", "prune": "--epochs=1", "quantize": "--steps=1"}
+"""Added to the commands that would take long."""
 
 SQUEEZENET = [
     "Input data 0 1 data 0=227 1=227 2=3",
-    "Convolution conv1 1 1 data conv1 0=4 1=2 3=32 5=1 6=48 9=1",
-    "Convolution conv10 1 1 conv1 conv10 0=10 1=1 5=1 6=40",
+    "Convolution conv1 1 1 data conv1 0=16 1=2 3=32 5=1 6=192 9=1",
+    "Convolution conv10 1 1 conv1 conv10 0=10 1=1 5=1 6=160",
     "Pooling pool10 1 1 conv10 pool10 0=1 4=1",
     "Softmax prob 1 1 pool10 prob",
 ]
@@ -118,7 +114,11 @@ def files(tmp_path_factory):
 
 @pytest.mark.usefixtures("_quick_compiles")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_prints_what_it_shows(page, files, tmp_path, jaxnn_command, capsys):
+def test_a_page_runs_and_prints_what_it_shows(
+    page, files, tmp_path, jaxnn_command, capsys, monkeypatch
+):
+    monkeypatch.setattr(timing, "_ROUND_SECONDS", 0)
+    monkeypatch.setattr(timing, "_PAUSE_SECONDS", 0)
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     names = {"__name__": "__main__"}
     exec(PREAMBLE, names)
@@ -127,6 +127,8 @@ def test_a_page_runs_and_prints_what_it_shows(page, files, tmp_path, jaxnn_comma
             if isinstance(sample, list):
                 result = jaxnn_command(*sample, *SHORTENED.get(sample[0], "").split())
                 assert not result.failed, (sample, result.out, result.err)
+                if "-o" in sample:
+                    assert Path(sample[sample.index("-o") + 1]).exists(), sample
             else:
                 exec(sample, names)
                 assert shown in capsys.readouterr().out

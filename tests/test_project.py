@@ -1,5 +1,6 @@
 """The project's own structure and docs."""
 
+import ast
 import graphlib
 import re
 import runpy
@@ -8,8 +9,11 @@ import sys
 from pathlib import Path
 
 import grimp
+import pytest
 
 from jaxnn.core import Op
+from jaxnn.ops.ncnn import LAYER_TYPES
+from jaxnn.ops.tflite import OPERATORS
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,13 +37,53 @@ def test_the_tables_of_layers_and_operators_are_current():
         assert path.read_text(encoding="utf-8") == text
 
 
+FORMATS = {"ncnn", "tflite"}
+OWN_WORDS = {*FORMATS, ".param", ".param.bin", ".tflite", *LAYER_TYPES, *OPERATORS}
+
+
+def questions_about_the_format(source):
+    """The lines that tell formats apart without importing one, which the import contracts miss."""
+    lines = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Compare | ast.Match):
+            parts = list(ast.walk(node))
+            attributes = {x.attr for x in parts if isinstance(x, ast.Attribute)}
+            words = {x.value for x in parts if isinstance(x, ast.Constant)}
+            if attributes & {"kind", "name", "suffix", "__name__"} and words & OWN_WORDS:
+                lines.add(node.lineno)
+    for number, line in enumerate(source.splitlines(), 1):
+        if re.search(
+            r"\b(NCNN|TFLITE|(Ncnn|Tflite)Dialect)\b|dialect\.name\b|(if|not) \w+\.tensors[: ]",
+            line,
+        ):
+            lines.add(number)
+    return sorted(lines)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "graph.dialect is NCNN",
+        "'tflite' == format.name",
+        "node.op.kind in ('Softmax', 'SOFTMAX')",
+        "type(op).__name__ != 'CONV_2D'",
+        "Path(graph.source).suffix == '.tflite'",
+        "match op.kind:\n case 'Convolution': pass",
+        "1 if graph.tensors else 0",
+    ],
+)
+def test_a_question_about_the_format_is_noticed(source):
+    assert questions_about_the_format(source) == [1]
+
+
 def test_only_a_formats_own_code_asks_which_format_a_graph_has():
-    asks = re.compile(
-        r"\b(NCNN|TFLITE|(Ncnn|Tflite)Dialect)\b|dialect\.name\b|(if|not) \w+\.tensors[: ]"
-    )
-    for path in (ROOT / "jaxnn").rglob("*.py"):
-        if {"formats", "convert", "ncnn", "tflite"}.isdisjoint(path.relative_to(ROOT).parts):
-            assert not asks.search(path.read_text(encoding="utf-8")), path
+    found = {
+        path: questions_about_the_format(path.read_text(encoding="utf-8"))
+        for path in (ROOT / "jaxnn").rglob("*.py")
+        if {"formats", "convert", *FORMATS}.isdisjoint(path.relative_to(ROOT).with_suffix("").parts)
+    }
+    assert ROOT / "jaxnn" / "net.py" in found
+    assert {path: lines for path, lines in found.items() if lines} == {}
 
 
 def test_an_op_has_few_members():

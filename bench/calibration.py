@@ -19,7 +19,7 @@ from harness import corpus, runtime_function, tabulate
 
 import jaxnn
 from jaxnn.net import derive
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.quantization.calibration import METHODS
 
 SAMPLES, MORE_SAMPLES, FEW_OUTPUTS = 32, 512, 1000
@@ -44,7 +44,7 @@ def sample(entry: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray,
 def measure(name: str) -> dict[str, float]:
     entry, rng = MANIFEST[name], np.random.default_rng(0)
     net = jaxnn.load(corpus() / entry["files"][0])
-    net = derive(net, smooth_part(net.graph))
+    net = derive(net, up_to_logits(net.graph))
     calibration, tests = ([sample(entry, rng) for _ in range(SAMPLES)] for _ in range(2))
     if sum(y.size for y in jax.tree.leaves(jax.eval_shape(net, *tests[0]))) < FEW_OUTPUTS:
         tests += [sample(entry, rng) for _ in range(MORE_SAMPLES - SAMPLES)]

@@ -18,8 +18,7 @@ from jaxnn.inspection import summary
 from jaxnn.loaders.atomic import check_local, write_together
 from jaxnn.net import Net, unpack
 from jaxnn.passes.constants import mark_constants
-from jaxnn.passes.head import heads
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features, heads
 from jaxnn.passes.initialize import initialize
 
 PathLike = str | os.PathLike[str]
@@ -96,7 +95,7 @@ def _with_a_label_for_each_class(graph: Graph) -> Graph:
     """A single head tells which lines of a list of labels are not names of classes."""
     if not graph.labels or len(names := heads(graph)) != 1:
         return graph
-    count = next(features(node.op) for node in graph.nodes if node.name in names)
+    count = next(features(graph, node) for node in graph.nodes if node.name in names)
     return graph.with_metadata(labels=for_classes(graph.labels, count))
 
 

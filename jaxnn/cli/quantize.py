@@ -26,11 +26,11 @@ from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
+from jaxnn.core.forms import Convert
 from jaxnn.data.arrays import holds_arrays
 from jaxnn.errors import Error, located, printable
 from jaxnn.files import files_of, load, save
 from jaxnn.net import Net
-from jaxnn.passes.dataflow import only_converts
 from jaxnn.quantization import quantize as library
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
 from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
@@ -145,7 +145,7 @@ def _for_bytes(net: Net, samples: Samples) -> tuple[Net, Samples]:
 def _counts(graph: Graph, scheme: str) -> str:
     quantizer, nodes = (
         graph.dialect.quantizer,
-        [node for node in graph.nodes if not only_converts(node)],
+        [node for node in graph.nodes if not isinstance(graph.form(node), Convert)],
     )
     if scheme != "int8":
         count = sum(quantizer.rounds(node.op) for node in nodes)

@@ -16,7 +16,7 @@ from jaxnn.data import arrays
 from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import Error, located, require, warn
 from jaxnn.net import Net, derive
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.tasks.evaluation import dataset_for, measure
 from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.matching import matched
@@ -151,7 +151,7 @@ def output_error(
     """
 
     def outputs(model: Net, samples: Sequence[Any]) -> list[Any]:
-        run = derive(model, smooth_part(model.graph)).compile()
+        run = derive(model, up_to_logits(model.graph)).compile()
         feeds = calling.each(model.graph, samples)
         return [[np.float32(y) for y in run(each).values()] for each in feeds]
 

@@ -108,6 +108,8 @@ class Constant(Form):
     """Gives its weight `data`."""
 
     shape: Shape
+    axis: int
+    """Where it would have its channels."""
 
 
 class Reshape(Form):

@@ -19,7 +19,7 @@ from jaxnn.errors import Error, quoted, require
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.ops.ncnn.activation import Pointwise
 from jaxnn.ops.ncnn.attention import Attention, MultiHeadAttention, RotaryEmbed, paired
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features
 
 LENGTH = "length"
 """The entry of the state that counts the slots in use."""
@@ -122,11 +122,11 @@ def _one_token(graph: Graph) -> dict[str, Shape]:
     for node in reversed(graph.nodes):
         if not pending.isdisjoint(node.outputs):
             nodes.append(node)
-            pending.update(() if features(node.op) else node.inputs)
+            pending.update(() if features(graph, node) else node.inputs)
     shapes = {name: shape for name, shape in zip(graph.inputs, graph.input_shapes) if shape}
     for node in reversed(nodes):
         known = [shapes[name] for name in node.inputs if name in shapes]
-        if count := features(node.op):
+        if count := features(graph, node):
             shapes[node.outputs[0]] = 1, count
         elif known and len(known) == len(node.inputs):
             with suppress(Error):

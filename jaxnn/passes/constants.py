@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxnn.core import Graph, NetWeights, Node, map_nodes
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features
 
 _FEWEST_BINS = 4
 
@@ -14,7 +14,10 @@ def mark_constants(graph: Graph, weights: NetWeights) -> Graph:
     """YOLO's DFL convolution takes a distribution's mean, with the kernel 0, 1, 2 and so on."""
 
     def is_expectation(node: Node) -> bool:
-        if features(node.op) != 1 or (kernel := weights[node.name]["weight"]).size < _FEWEST_BINS:
+        if (
+            features(graph, node) != 1
+            or (kernel := weights[node.name]["weight"]).size < _FEWEST_BINS
+        ):
             return False
         return bool(np.allclose(np.ravel(kernel), np.arange(kernel.size), atol=0.1))
 

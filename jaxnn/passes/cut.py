@@ -4,17 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxnn.core import Graph, Names, Node, Variable, map_nodes
+from jaxnn.core import Graph, Names, Node, Variable, forms, map_nodes
 from jaxnn.errors import Error, quoted
-from jaxnn.ops.ncnn import detection, reduction, regions
-from jaxnn.ops.tflite.detection import NON_MAX_SUPPRESSION_V5, TFLite_Detection_PostProcess
-from jaxnn.ops.tflite.reduction import ARG_MAX, ARG_MIN
-
-_SELECTORS = (
-    *(detection.Detector, regions.Proposal, reduction.ArgMax),
-    *(TFLite_Detection_PostProcess, NON_MAX_SUPPRESSION_V5, ARG_MAX, ARG_MIN),
-)
-"""They pick among candidates, so that a small change can give quite other rows."""
 
 
 def before_selection(graph: Graph) -> list[str]:
@@ -22,7 +13,7 @@ def before_selection(graph: Graph) -> list[str]:
     selected: set[str] = set()
     names = list(graph.outputs)
     for node in graph.nodes:
-        if isinstance(node.op, _SELECTORS) or not selected.isdisjoint(node.inputs):
+        if isinstance(graph.form(node), forms.Select) or not selected.isdisjoint(node.inputs):
             names += node.inputs
             selected.update(node.outputs)
     return [name for name in dict.fromkeys(names) if name not in selected]

@@ -1,30 +1,28 @@
-"""What ops do with the values of their inputs, which several passes go by."""
+"""Where the values of a graph come from, which several passes go by."""
 
 from collections.abc import Sequence
 
-from jaxnn.core import Node, Op, rules
-from jaxnn.ops.ncnn import detection, resampling, reshaping, slicing
-from jaxnn.ops.tflite import Operator, arithmetic, shaping
-
-_value_inputs = rules(
-    lambda _, inputs: inputs,
-    {
-        detection.PriorBox | shaping.SHAPE: lambda _, inputs: (),
-        resampling.Interp | reshaping.Reshape | slicing.Crop: lambda _, inputs: inputs[:1],
-    },
-)
+from jaxnn.core import Graph, Node, forms
 
 
-def value_inputs(node: Node) -> Sequence[str]:
+def value_inputs(graph: Graph, node: Node) -> Sequence[str]:
     """The inputs whose values matter, and not only their shapes."""
-    return _value_inputs(node.op, node.inputs)
+    return node.inputs[: graph.form(node).reads]
 
 
-def only_moves(op: Op) -> bool:
-    """Whether its outputs are the elements of its inputs, rearranged."""
-    return isinstance(op, reshaping.Movement) or (isinstance(op, Operator) and op.only_moves)
+def features(graph: Graph, node: Node) -> int:
+    """The number of outputs of a layer that makes each from all inputs, as a head does, or 0."""
+    form = graph.form(node)
+    return form.kernel[-1] if isinstance(form, forms.Linear) and form.groups < 2 else 0
 
 
-def only_converts(node: Node) -> bool:
-    """Whether its output is its input, quantised otherwise."""
-    return isinstance(node.op, arithmetic.QUANTIZE | arithmetic.DEQUANTIZE) and bool(node.inputs)
+def heads(graph: Graph) -> list[str]:
+    """The last layers with a kernel on the way to each output."""
+    pending, found = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not pending.isdisjoint(node.outputs):
+            if features(graph, node) and not node.constant:
+                found.append(node.name)
+            else:
+                pending.update(value_inputs(graph, node))
+    return found[::-1]

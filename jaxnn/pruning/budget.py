@@ -12,8 +12,10 @@ from jaxnn.passes.channels.flow import FIXED, Ids
 _PACK, _FEWEST = 16, 4
 """The runtimes pack up to 16 channels into a vector, or else 8 or 4. Other counts are slower."""
 _FLOPS_FOR_AN_ELEMENT = 2000
-"""A runtime also spends time on each element of a blob, which FLOPs leave out. Counting that
-generously makes a given share of the FLOPs save the most time."""
+"""What each element of a blob costs in the estimate of time, as FLOPs leave out memory traffic.
+
+It is far above the true cost on purpose: the channels of large blobs then go first, and of all nets
+with the wanted FLOPs, that gives the faster ones."""
 
 
 class Budget:

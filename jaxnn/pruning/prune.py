@@ -88,20 +88,20 @@ def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Any], share: fl
     found = channels.dependencies(graph, known.shapes)
     budget = Budget(found, known.flops, known.shapes)
     _check_reachable(share, budget.least(), found)
-    readings = {
-        layer: flow.reading
+    sums = {
+        layer: flow.summed
         for layer, flow in found.flows.items()
-        if flow.reading and found.groups[flow.reading.ids].any()
+        if flow.summed and found.groups[flow.summed.ids].any()
     }
-    moments = reconstruction.measure(graph, weights, readings, samples)
-    worth = ranking.ranker(graph, found, readings, moments, samples)
+    moments = reconstruction.measure(graph, weights, sums, samples)
+    worth = ranking.ranker(graph, found, sums, moments, samples)
     kept, masked = np.ones(found.count, bool), dict(weights)
     for step in range(1, _ROUNDS + 1):
         kept = budget.choose(kept, worth(masked), share ** (step / _ROUNDS))
-        for layer, reading in readings.items():
-            if not (stays := kept[found.groups[reading.ids]]).all():
+        for layer, summed in sums.items():
+            if not (stays := kept[found.groups[summed.ids]]).all():
                 masked[layer] = reconstruction.compensated(
-                    weights[layer], reading, moments[layer], stays
+                    weights[layer], summed, moments[layer], stays
                 )
     return _as_stored(*channels.without(graph, masked, found, kept))
 

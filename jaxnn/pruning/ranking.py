@@ -18,8 +18,8 @@ from jaxnn.errors import require
 from jaxnn.layers import cpu
 from jaxnn.layers.linear import einsum
 from jaxnn.passes.channels import Dependencies
-from jaxnn.passes.channels.flow import Reading
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.channels.flow import Summed
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.pruning.reconstruction import Moments
 
 _DRAWS = 48
@@ -28,12 +28,12 @@ _DRAWS = 48
 def ranker(
     graph: Graph,
     found: Dependencies,
-    readings: Mapping[str, Reading],
+    sums: Mapping[str, Summed],
     moments: Mapping[str, Moments],
     samples: Sequence[Feeds],
 ) -> Callable[[NetWeights], np.ndarray]:
     """A function of the weights, which goes on through the samples with each call."""
-    part, rng, pending = smooth_part(graph), np.random.default_rng(0), itertools.cycle(samples)
+    part, rng, pending = up_to_logits(graph), np.random.default_rng(0), itertools.cycle(samples)
 
     def projection(weights: NetWeights, feeds: Feeds, key: Array) -> Array:
         """The mean square of its change is that of the outputs', each in its own deviations."""
@@ -48,15 +48,15 @@ def ranker(
     def effects(own: Any, rest: NetWeights, feeds: Feeds, key: Array) -> Array:
         gradients = jax.grad(lambda own: projection({**rest, **own}, feeds, key))(own)
         total = jnp.zeros(found.count)
-        for layer, reading in readings.items():
-            change = _by_input(own[layer], gradients[layer], reading, moments[layer].mean)
-            total = total.at[found.groups[reading.ids]].add(change)
+        for layer, summed in sums.items():
+            change = _by_input(own[layer], gradients[layer], summed, moments[layer].mean)
+            total = total.at[found.groups[summed.ids]].add(change)
         return total
 
     program = jax.jit(effects, compiler_options=cpu.training_options())
 
     def worth(weights: NetWeights) -> np.ndarray:
-        own = jax.device_put({layer: weights[layer] for layer in readings})
+        own = jax.device_put({layer: weights[layer] for layer in sums})
         rest = jax.device_put({layer: x for layer, x in weights.items() if layer not in own})
         keys = (jax.random.key(seed) for seed in rng.integers(2**31, size=_DRAWS).tolist())
         each = [program(own, rest, feeds, key) for key, feeds in zip(keys, pending)]
@@ -66,15 +66,15 @@ def ranker(
     return worth
 
 
-def _by_input(own: Any, gradients: Any, reading: Reading, mean: np.ndarray) -> Array:
+def _by_input(own: Any, gradients: Any, summed: Summed, mean: np.ndarray) -> Array:
     """For each input channel, the derivative by a factor on its distance from its mean."""
     inputs, outputs = own["weight"].shape[-2:]
-    groups = len(reading.ids) // inputs
+    groups = len(summed.ids) // inputs
     kernel, slope = (
         x["weight"].reshape(-1, inputs, groups, outputs // groups) for x in (own, gradients)
     )
     change = (kernel * slope).sum((0, 3)).T.ravel()
-    if not reading.takes_shift:
+    if not summed.takes_shift:
         return change
     shift = einsum("tigo,go->gi", kernel, gradients["bias"].reshape(groups, -1))
     return change - np.float32(mean) * shift.ravel()

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.core import Feeds, Graph, NetWeights
 from jaxnn.core.execution import execute
 from jaxnn.errors import require
 from jaxnn.layers.linear import matmul
-from jaxnn.passes.channels.flow import Reading
+from jaxnn.passes.channels.flow import Summed
 
 _WIDEST, _MOST_ROWS = 1280, 1024
 """Beyond so many channels, only their means are used. So many rows of each sample are enough."""
@@ -26,16 +27,16 @@ class Moments(NamedTuple):
 
 
 def measure(
-    graph: Graph, weights: NetWeights, readings: Mapping[str, Reading], samples: Sequence[Feeds]
+    graph: Graph, weights: NetWeights, summed: Mapping[str, Summed], samples: Sequence[Feeds]
 ) -> dict[str, Moments]:
-    blobs = {node.name: node.inputs[0] for node in graph.nodes if node.name in readings}
+    blobs = {node.name: node.inputs[0] for node in graph.nodes if node.name in summed}
 
     @jax.jit
     def sums(weights: NetWeights, feeds: Feeds) -> dict[str, Any]:
         found = {}
         for layer, x in zip(blobs, execute(graph, weights, feeds, list(blobs.values()))):
-            width = len(readings[layer].ids)
-            rows = x.reshape(width, -1).T if readings[layer].is_first else x.reshape(-1, width)
+            width = len(summed[layer].ids)
+            rows = jnp.moveaxis(x, summed[layer].axis, -1).reshape(-1, width)
             if len(rows) > _MOST_ROWS:
                 rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
             products = matmul(rows.T, rows) if width <= _WIDEST else None
@@ -54,14 +55,14 @@ def measure(
 
 
 def compensated(
-    weights: Mapping[str, Any], reading: Reading, moments: Moments, stays: np.ndarray
+    weights: Mapping[str, Any], summed: Summed, moments: Moments, stays: np.ndarray
 ) -> dict[str, Any]:
     """A layer's weights in their old shapes, with zeros for the channels that do not stay."""
     own = {name: np.array(x) for name, x in weights.items()}
     groups = len(stays) // own["weight"].shape[-2]
     kernels = np.split(own["weight"], groups, -1)
-    biases = np.split(own["bias"], groups) if reading.takes_shift else [None] * groups
-    mean = moments.mean * reading.takes_shift
+    biases = np.split(own["bias"], groups) if summed.takes_shift else [None] * groups
+    mean = moments.mean * summed.takes_shift
     for kernel, bias, ids in zip(kernels, biases, np.arange(len(stays)).reshape(groups, -1)):
         here = stays[ids]
         factors = _regression(moments, mean, ids[here], ids[~here])

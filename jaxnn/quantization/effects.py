@@ -18,7 +18,7 @@ from jax import Array
 from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Op, Weights
 from jaxnn.core.execution import execute
 from jaxnn.layers.integer.int8 import LARGEST
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 
 _LEAST_DIRECTIONS = 32
 
@@ -89,7 +89,7 @@ def best(
     symmetric: bool,
 ) -> dict[str, int]:
     """The row to take of each blob's ranges, the first `rules` of which are the plain rules'."""
-    graph, probes = _with_probes(smooth_part(graph), list(options), _Probe(symmetric=symmetric))
+    graph, probes = _with_probes(up_to_logits(graph), list(options), _Probe(symmetric=symmetric))
     unmeasured = dict.fromkeys(options, 0)
     if not (graph.outputs and probes):
         return unmeasured

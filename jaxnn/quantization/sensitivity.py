@@ -24,7 +24,7 @@ from jaxnn.core import (
 from jaxnn.core.execution import execute
 from jaxnn.errors import located
 from jaxnn.net import Net, unpack
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.quantization.quantize import check_int8
 
 _PROBES = 4
@@ -66,7 +66,7 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     int8, weights = unpack(net)
     with located(int8.source):
         (graph, arrays), gates = _with_twins(
-            *int8.dialect.quantizer.separate(smooth_part(int8), weights)
+            *int8.dialect.quantizer.separate(up_to_logits(int8), weights)
         )
     names = [*graph.outputs, *(energies for _, energies in gates.values())]
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from jaxnn.core import Node
 from jaxnn.net import Net, unpack
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features
 from jaxnn.tasks.card import card
 from jaxnn.tasks.preprocessing import RAW, UNIT, USUAL, Preprocessing
 from jaxnn.tasks.readings.reading import Reading, as_image
@@ -86,7 +86,7 @@ def psnr(picture: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _kernels(net: Net) -> list[Node]:
-    return [node for node in net.graph.nodes if features(node.op) and node.inputs][:_STEM]
+    return [node for node in net.graph.nodes if features(net.graph, node) and node.inputs][:_STEM]
 
 
 def _part(net: Net, blobs: list[str]) -> Callable[[Any], list[np.ndarray]]:

@@ -14,17 +14,14 @@ from jax import Array
 from PIL import Image
 
 from jaxnn import image
-from jaxnn.core import Graph
+from jaxnn.core import Graph, forms
 from jaxnn.data import datasets
 from jaxnn.data.datasets import masks
 from jaxnn.data.datasets.dataset import Dataset, Example
 from jaxnn.data.photos import load_reduced
 from jaxnn.errors import Error, quoted, require
 from jaxnn.net import Net
-from jaxnn.ops.ncnn.reduction import ArgMax
-from jaxnn.ops.tflite.reduction import ARG_MAX
-from jaxnn.passes.head import heads
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features, heads
 from jaxnn.tasks import metrics, pictures, results
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes
@@ -81,7 +78,7 @@ def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
 
 def _scores(net: Net) -> Net:
     """The net up to its logits or, where a sigmoid follows them, its probabilities."""
-    picks = [node for node in net.graph.nodes if isinstance(node.op, ArgMax | ARG_MAX)]
+    picks = [node for node in net.graph.nodes if isinstance(net.graph.form(node), forms.ArgMax)]
     return (net.cut(picks[-1].inputs[0]) if picks else net).without_softmax()
 
 
@@ -104,7 +101,7 @@ def _with_classes(
     net: Net, layers: Sequence[str], sources: Sequence[int | None], old: int, samples: Any
 ) -> Net:
     graph = net.graph
-    if [features(node.op) for node in graph.nodes if node.name in layers] != [old]:
+    if [features(graph, node) for node in graph.nodes if node.name in layers] != [old]:
         raise Error(
             f"{graph.source}: its last layer cannot take {len(sources)} classes: {OWN_LOSS}"
         )

@@ -15,7 +15,7 @@ from jax import Array
 from jaxnn.core import Feeds, calling
 from jaxnn.errors import Error, located
 from jaxnn.net import Net, derive
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.training.fit import fit
 from jaxnn.training.optimizer import relative_adam
 from jaxnn.variables.kinds import ActivationScale
@@ -99,9 +99,9 @@ def distill(
     if rate is None:
         is_rounded = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
         rate = _INT8_RATE if is_rounded else RATE
-    student = derive(net, smooth_part(graph))
+    student = derive(net, up_to_logits(graph))
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
-    teacher = derive(teacher, smooth_part(teacher.graph))
+    teacher = derive(teacher, up_to_logits(teacher.graph))
     student.eval()  # The statistics of a small batch would only add noise.
     teacher.eval()
     with located(graph.source):

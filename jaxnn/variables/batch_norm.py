@@ -4,7 +4,7 @@ One that is put back is four more variables of a convolution. Outside training m
 into the kernel and the bias, so everything else sees the file's own layers.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -19,15 +19,12 @@ from jax import Array
 from jax.extend.core import set_current_trace, take_current_trace
 
 from jaxnn import layers
-from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weights, rewrite
+from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weights, forms, rewrite
 from jaxnn.core.execution import execute, infer_shapes
 from jaxnn.errors import Error, require
 from jaxnn.layers.batch_statistics import moments
-from jaxnn.ops.ncnn import convolution
-from jaxnn.ops.ncnn.normalization import BatchNorm
-from jaxnn.ops.tflite.convolution import CONV_2D, TRANSPOSE_CONV
-from jaxnn.passes.head import heads
-from jaxnn.variables.activations import separated
+from jaxnn.passes.dataflow import heads
+from jaxnn.passes.unfuse import unfused
 from jaxnn.variables.kinds import Variables, value_of
 
 _EPS, _PREFIX = 1e-5, "norm_"
@@ -42,22 +39,21 @@ class _Normalization(Op):
 
     needs: Layout = Layout.CHANNELS_LAST  # type: ignore[misc]
     eps: float = _EPS
-    activation: Callable[[Array], Array] = lambda x: x
 
     def __call__(self, weights: Weights, x: Array) -> tuple[Array, ...]:
         mean, var = moments(x)
         if weights:
             w = weights
             x = layers.batch_norm(x, mean, var, w["scale"], w["bias"], self.eps).astype(x.dtype)
-        return self.activation(x), mean, var
+        return x, mean, var
 
 
-def _separated(op: Op) -> tuple[Op, Op] | None:
-    """A convolution without its activation, and a normalisation that ends in that."""
-    if not isinstance(op, convolution.Filter | CONV_2D | TRANSPOSE_CONV):
-        return None
-    plain, activation = separated(op)
-    return plain, _Normalization(needs=op.needs or Layout.FILE, activation=activation)
+def _is_convolution(graph: Graph, node: Node) -> bool:
+    """Of those that compute with their channels last, as the normalisation does."""
+    form = graph.form(node)
+    if not isinstance(form, forms.Linear) or len(form.kernel) < 3:
+        return False
+    return form.axis == -1 or node.op.needs is Layout.CHANNELS_LAST
 
 
 def is_put_back(own: Mapping[str, Any]) -> bool:
@@ -65,7 +61,7 @@ def is_put_back(own: Mapping[str, Any]) -> bool:
 
 
 def in_file(graph: Graph) -> set[str]:
-    return {node.name for node in graph.nodes if isinstance(node.op, BatchNorm)}
+    return {node.name for node in graph.nodes if isinstance(graph.form(node), forms.BatchNorm)}
 
 
 def has_layers(graph: Graph, variables: Variables) -> bool:
@@ -112,20 +108,21 @@ def _run(
     *,
     training: bool,
 ) -> tuple[list[Array], Statistics]:
+    graph = unfused(graph, affine)
     needed = {node.name for node in graph.between(feeds, names)[0]}
     blobs: dict[tuple[str, str], str] = {}
 
     def measured(builder: Builder, node: Node) -> Node:
         if node.name not in needed:
             return node
-        if isinstance(node.op, BatchNorm) and training:
-            prefix, last = "", replace(node, op=_Normalization(eps=node.op.eps))
-        elif node.name in affine and (parts := _separated(node.op)):
+        if isinstance(form := graph.form(node), forms.BatchNorm) and training:
+            prefix, last = "", replace(node, op=_Normalization(eps=form.eps))
+        elif node.name in affine:
             prefix, name = _PREFIX, builder.names.fresh(node.name)
-            builder.append(replace(node, op=parts[0], outputs=(name,)))
-            builder.weights[name], last = (
-                affine[node.name],
-                Node(name, parts[1], (name,), node.outputs),
+            builder.append(replace(node, outputs=(name,)))
+            builder.weights[name] = affine[node.name]
+            last = Node(
+                name, _Normalization(needs=node.op.needs or Layout.FILE), (name,), node.outputs
             )
         else:
             return node
@@ -206,15 +203,15 @@ def _candidates(
 ) -> list[str]:
     """Folding leaves a bias. Heads and the layers on pooled features seldom had a BatchNorm."""
     shapes, last = infer_shapes(graph, sample, graph.outputs), heads(graph)
-    shared = {tie.owner[0] for tie in graph.ties}
+    shared, normalizing = {tie.owner[0] for tie in graph.ties}, in_file(graph)
 
     def can_have(node: Node) -> bool:
         own = variables.get(node.name, {})
         is_free = not (node.constant or node.name in shared or is_put_back(own))
-        return is_free and {"weight", "bias"} <= own.keys() and bool(_separated(node.op))
+        return is_free and {"weight", "bias"} <= own.keys() and _is_convolution(graph, node)
 
     def had_one(node: Node) -> bool:
-        has_one = any(isinstance(n.op, BatchNorm) for n in graph.consumers[node.outputs[0]])
+        has_one = any(n.name in normalizing for n in graph.consumers[node.outputs[0]])
         is_map = np.prod(shapes.get(node.outputs[0], 0)) > variables[node.name]["bias"].size
         return bool(is_map) and not has_one and node.name not in last
 

@@ -1,20 +1,16 @@
 """Runs an adapter beside its layer, so that neither the merged kernel nor its gradient is made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.core import Builder, Graph, Layout, Model, NetWeights, Node, Op, Weights, rewrite, rules
+from jaxnn.core import Builder, Graph, Layout, Model, NetWeights, Node, Op, Weights, forms, rewrite
 from jaxnn.layers.linear import row_product
-from jaxnn.ops.ncnn.convolution import Convolving
-from jaxnn.ops.ncnn.linear import Gemm, InnerProduct
-from jaxnn.ops.tflite.convolution import CONV_2D
-from jaxnn.ops.tflite.linear import FULLY_CONNECTED
+from jaxnn.passes.unfuse import unfused
 from jaxnn.variables import batch_norm, lora
-from jaxnn.variables.activations import separated
 from jaxnn.variables.kinds import value_of
 
 _DENSE, _CONVOLUTION = 8, 40
@@ -23,26 +19,19 @@ _DENSE, _CONVOLUTION = 8, 40
 
 @dataclass(frozen=True, kw_only=True)
 class _Sum(Op):
-    """From a layer's result and its adapter's first half, to the activation of `Wx + B(Ax)`."""
+    """From a layer's result and its adapter's first half, to `Wx + B(Ax)`."""
 
     needs: Layout | None = None  # type: ignore[misc]
-    activation: Callable[[Array], Array]
 
     def __call__(self, weights: Weights, y: Array, low: Array) -> Array:
-        return self.activation(y + row_product(low, weights["b"]))
+        return y + row_product(low, weights["b"])
 
 
-_can_run_apart: Callable[[Op], bool] = rules(
-    lambda _: False,
-    {
-        Convolving: lambda op: op.groups == 1,
-        InnerProduct: lambda _: True,
-        Gemm: lambda op: not (op.constantA or op.output_transpose),
-        CONV_2D: lambda op: op.ins[0].shape[-1:] == op.ins[1].shape[-2:-1],
-        FULLY_CONNECTED: lambda _: True,
-    },
-)
-"""Whether each output channel is the last axis of the kernel, and reads the whole input."""
+def _can_run_apart(form: forms.Form) -> bool:
+    """Whether each output channel is the last axis of the kernel, and reads the whole input."""
+    return (
+        isinstance(form, forms.Linear) and form.plain and form.groups == 1 and not form.transposed
+    )
 
 
 def _pays(kernel: Array, a: Array, b: Array) -> bool:
@@ -58,7 +47,7 @@ def layers_of(graph: Graph, variables: Mapping[str, Mapping[str, Any]]) -> froze
             lora.adapted_kernels(own) == ["weight"]
             and _pays(value_of(own["weight"]), *lora.factors("weight", own))
             and len(node.inputs) == 1
-            and _can_run_apart(node.op)
+            and _can_run_apart(graph.form(node))
             and not (graph.dialect.quantizer.rounds(node.op) or batch_norm.is_put_back(own))
         )
 
@@ -77,15 +66,15 @@ def with_adapters(
     def split(builder: Builder, node: Node) -> Node:
         if node.name not in layers:
             return node
-        (plain, activation), own = separated(node.op), weights[node.name]
+        own = weights[node.name]
         a, b = lora.factors("weight", variables[node.name])
         y, low, last = (builder.names.fresh(node.name) for _ in range(3))
         builder.weights[low] = {"weight": a.reshape(*own["weight"].shape[:-1], len(b))}
         if "bias" in own:
             builder.weights[low]["bias"] = jnp.zeros(len(b), a.dtype)
         builder.weights[last] = {"b": b}
-        builder.append(replace(node, op=plain, outputs=(y,)))
-        builder.append(replace(node, name=low, op=plain, outputs=(low,)))
-        return Node(last, _Sum(needs=plain.needs, activation=activation), (y, low), node.outputs)
+        builder.append(replace(node, outputs=(y,)))
+        builder.append(replace(node, name=low, outputs=(low,)))
+        return Node(last, _Sum(needs=node.op.needs), (y, low), node.outputs)
 
-    return rewrite(graph, weights, split) if layers else (graph, weights)
+    return rewrite(unfused(graph, layers), weights, split) if layers else (graph, weights)

@@ -7,7 +7,7 @@ import jaxnn
 from jaxnn.inspection.summary.tracing import trace
 from jaxnn.net import derive, unpack
 from jaxnn.passes import channels
-from jaxnn.passes.logits import smooth_part
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.pruning.budget import Budget
 from tests import corpus
 from tests.litert import run_litert
@@ -72,7 +72,7 @@ def randomly_pruned(net, shapes):
     kept = budget.choose(np.ones(found.count, bool), worth(found.count), share)
     zeroed = dict(weights)
     for layer, flow in found.flows.items():
-        if flow.reading:
+        if flow.summed:
             stays = kept[found.groups[flow.slices["weight"][-2]]]
             zeroed[layer] = {**weights[layer], "weight": weights[layer]["weight"] * stays[:, None]}
     return derive(net, *channels.without(graph, weights, found, kept)), derive(net, graph, zeroed)
@@ -96,8 +96,10 @@ def test_channels_go_together_through(block, suffix, tmp_path):
         else run_litert(path.read_bytes(), [x])
     )
     assert_close(y, zeroed(x))
-    if suffix == ".param":
-        assert small.weights["a"]["bias"].size < 32
+    widths = [
+        next(w.shape[-1] for w in n.op.weights()) for n in small.graph.nodes if any(n.op.weights())
+    ]
+    assert widths[0] < 32
 
 
 SAMPLE = "nanodet_m", "blazeface_short_f16"
@@ -113,7 +115,7 @@ def test_a_real_model_loses_channels_as_if_they_were_zero(name, tmp_path):
             jaxnn.prune(net, [corpus.feeds(name)])
         return
     net, feeds = jaxnn.optimize(net.dequantized()), corpus.feeds(name)
-    net = derive(net, smooth_part(net.graph))
+    net = derive(net, up_to_logits(net.graph))
     small, zeroed = randomly_pruned(net, [np.shape(feeds[n]) for n in net.inputs])
     for ours, expected in zip(small(feeds).values(), zeroed(feeds).values()):
         assert_close(ours, expected)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import jaxnn
 from jaxnn.data import datasets
-from jaxnn.passes.head import heads
+from jaxnn.passes.dataflow import heads
 from jaxnn.tasks import Predictor, evaluate, finetune
 from jaxnn.tasks.finetuning import plan_for, yolo_head
 from jaxnn.tasks.finetuning.augmentation import Mosaics

@@ -12,7 +12,6 @@ from jaxnn.core.execution import infer_shapes
 from jaxnn.errors import Error, quoted
 from jaxnn.ops.ncnn.linear import Embed
 from jaxnn.ops.ncnn.quantization import Dequantize, Requantize
-from jaxnn.passes.dataflow import only_moves
 
 _TRANSPOSE = "looks channels-last, where ncnn has the channels first: use np.moveaxis(x, -1, 0)"
 _VMAP = "looks batched: use jax.vmap(net) or net.compile(batched=True)"
@@ -27,7 +26,7 @@ def integer_blobs(graph: Graph) -> set[str]:
     """Those whose bits are read as integers."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
-        passes_on = only_moves(node.op) and not found.isdisjoint(node.outputs)
+        passes_on = graph.form(node).moves and not found.isdisjoint(node.outputs)
         if passes_on or isinstance(node.op, Embed | Dequantize | Requantize):
             found.update(node.inputs)
     return found

@@ -201,7 +201,7 @@ _FORMS: dict[Any, Any] = {
     Pooling1D: lambda op, x=(): forms.Window(0) if len(x) in (0, op.rank + 1) else Form(),
     Interp: _interp,
     detection.PriorBox: lambda *_: forms.Window(0, reads=0),
-    basic.MemoryData: lambda op: forms.Constant(op.shape),
+    basic.MemoryData: lambda op: forms.Constant(op.shape, 0),
     reshaping.Reshape: _reshape,
     reshaping.Flatten | reshaping.Squeeze | reshaping.ExpandDims: lambda *_: forms.Reshape(),
     reshaping.Permute: _permute,

@@ -67,7 +67,7 @@ def _with_shape(op: Any, index: int, shape: Shape) -> Any:
     if shape == op.ins[index].shape:
         return op
     order = np.argsort(op.kernel_axes.get(index, range(len(shape))))
-    return op.with_operand(index, shape=tuple(shape[axis] for axis in order), data=b"", sample=b"")
+    return op.with_operand(index, shape=tuple(shape[axis] for axis in order), data=b"")
 
 
 def _filter(op: Filter, *shapes: Shape) -> Form:
@@ -89,13 +89,13 @@ def _filter(op: Filter, *shapes: Shape) -> Form:
 
 
 def _with_filter(op: Filter, new: forms.Linear) -> Op:
-    count, is_resized = new.kernel[-1], new.kernel != op.ins[1].shape
+    count, is_pruned = new.kernel[-1], new.kernel != op.ins[1].shape and not new.fresh
     op = _with_shape(op, 1, new.kernel)
     if new.has_bias and (new.plain or new.fresh):
         op = _with_shape(op, op.roles[2], (count,))
     for index in op.stored:  # What an operand remembers of its values is now out of date.
         if not (tensor := op.ins[index]).quantized:
-            op = op.with_operand(index, data=b"", sample=b"" if is_resized else tensor.sample)
+            op = op.with_operand(index, data=b"", sample=b"" if is_pruned else tensor.sample)
     if op.roles[0] and op.ins[0].data:  # A transposed convolution states the shape of its result.
         op = _with_values(op, 0, [*vector(_values(op, 0))[:-1], count])
     return _with_new_scales(op, count) if new.fresh else op

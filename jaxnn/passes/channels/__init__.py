@@ -9,19 +9,10 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Op, Shape, rewrite, rules
-from jaxnn.errors import Error
+from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, forms, rewrite
+from jaxnn.errors import Error, require
 from jaxnn.passes.bypass import named_blobs
-from jaxnn.passes.channels import ncnn, tflite
-from jaxnn.passes.channels.flow import FIXED, Channels, Flow, Ids, Links, Site
-
-
-def _unknown(op: Op, _: Site) -> Flow:
-    raise Error("is not understood")
-
-
-_flow = rules(_unknown, ncnn.FLOWS | tflite.FLOWS)
-_resized = rules(lambda op, *_: op, ncnn.RESIZED | tflite.RESIZED)
+from jaxnn.passes.channels.flow import FIXED, Channels, Flow, Ids, Links, Site, flow_of
 
 
 @dataclass(frozen=True)
@@ -46,20 +37,22 @@ def dependencies(graph: Graph, shapes: Mapping[str, Shape]) -> Dependencies:
     links, flows, blobs, opaque = Links(), dict[str, Flow](), dict[str, Any](), []
     shared = {layer for tie in graph.ties for layer, _ in (tie.owner, *tie.borrowers)}
     for node in graph.nodes:
-        ends = [[shapes.get(name, ()) for name in each] for each in (node.inputs, node.outputs)]
-        site = Site(links, list(map(blobs.get, node.inputs)), *ends)
-        is_free = not (node.constant or node.name in shared or node.op.unsupported)
+        inputs = list(map(blobs.get, node.inputs))
         try:
-            is_known = all(name in shapes for name in (*node.inputs, *node.outputs))
-            flows[node.name] = (_flow if is_free and is_known else _unknown)(node.op, site)
+            require(not (node.constant or node.name in shared or node.op.unsupported), "is fixed")
+            require(shapes.keys() >= {*node.inputs, *node.outputs}, "has unknown shapes")
+            given, results = ([shapes[n] for n in each] for each in (node.inputs, node.outputs))
+            form = graph.dialect.form(node.op, *given)
+            require(given or isinstance(form, forms.Constant), "has only stored operands")
+            flows[node.name] = flow_of(form, Site(links, node.op, inputs, given, results))
         except Error:
-            opaque += [node] * any(site.inputs)
-            for x in site.inputs:
-                site.hold(x)
+            opaque += [node] * any(inputs)
+            for x in inputs:
+                links.hold(x)
         else:
             blobs |= {name: y for name, y in zip(node.outputs, flows[node.name].outputs) if y}
     for name in named_blobs(graph):
-        Site(links, (), (), ()).hold(blobs.get(name))
+        links.hold(blobs.get(name))
     rows, columns = (np.concatenate(side) for side in zip([[FIXED]] * 2, *links.pairs))
     edges = coo_array((np.ones(len(rows), bool), (rows, columns)), (links.count,) * 2)
     # Components are numbered in the order of their first members, so that of FIXED is FIXED.
@@ -73,13 +66,15 @@ def without(graph: Graph, weights: NetWeights, found: Dependencies, kept: np.nda
     def count(ids: Ids) -> int:
         return int(stays[ids].sum())
 
-    def sizes(name: str) -> dict[int, int]:
-        x = found.blobs.get(name)
-        return {x.axis: count(x.ids)} if x and not stays[x.ids].all() else {}
+    tensors = {}
+    for name, x in found.blobs.items():
+        if not stays[x.ids].all():
+            old = graph.tensor(name)
+            shape = (count(x.ids) if axis == x.axis else n for axis, n in enumerate(old.shape))
+            tensors[name] = replace(old, shape=tuple(shape))
 
     def narrowed(builder: Builder, node: Node) -> Node:
-        inputs, outputs = (list(map(sizes, names)) for names in (node.inputs, node.outputs))
-        if not any(inputs + outputs):
+        if tensors.keys().isdisjoint((*node.inputs, *node.outputs)):
             return node
         flow, own = found.flows[node.name], dict[str, Any](weights.get(node.name, {}))
         for name, axes in flow.slices.items():
@@ -87,7 +82,8 @@ def without(graph: Graph, weights: NetWeights, found: Dependencies, kept: np.nda
                 own[name] = np.compress(stays[ids], np.asarray(own[name]), axis)
         if own:
             builder.weights[node.name] = own
-        op = flow.edit(count) if flow.edit else node.op
-        return replace(node, op=_resized(op, own, inputs, outputs))
+        form = flow.edit(count) if flow.edit else graph.form(node)
+        return replace(node, op=graph.dialect.with_form(node.op, form))
 
-    return rewrite(graph, weights, narrowed)
+    narrow, arrays = rewrite(graph, weights, narrowed)
+    return graph.dialect.propagate_types(narrow, tensors), arrays

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, map_nodes, rewrite, rules
 from jaxnn.passes.bypass import bypass, named_blobs
-from jaxnn.passes.dataflow import only_moves
 from jaxnn.passes.fold import fold, ranks_of
 from jaxnn.passes.optimize import ncnn, tflite
 from jaxnn.passes.optimize.context import Context
@@ -67,7 +66,7 @@ def _outputs_in_order(graph: Graph) -> Graph:
 def _moves_integers(node: Node, graph: Graph) -> bool:
     blobs = [graph.tensor(name) for name in (*node.inputs, *node.outputs)]
     is_alike = all(t.encodes_like(blobs[0]) for t in blobs) and not any(node.op.weights())
-    return only_moves(node.op) and is_alike
+    return graph.form(node).moves and is_alike
 
 
 def _can_go(known: Context, may_change: Callable[[Node], bool], node: Node) -> bool:

@@ -1,12 +1,13 @@
 """Simpler forms of ncnn's layers."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Node, Op, rules
+from jaxnn.core import Builder, Node, Op, rules
 from jaxnn.ops.ncnn import Layer, mat
 from jaxnn.ops.ncnn.activation import Pointwise, PReLU, ReLU
 from jaxnn.ops.ncnn.arithmetic import Binary, BinaryOp, Combination, Dropout, Eltwise
@@ -203,10 +204,24 @@ def _one_slope(op: PReLU, node: Node, known: Context) -> Node | None:
     return _as(node, ReLU.of(slope=slope), *node.inputs)
 
 
+def as_inner_product(builder: Builder, node: Node, ranks: Mapping[str, int]) -> Node:
+    """ncnn takes a Convolution of a vector for an InnerProduct in float only."""
+    op = node.op
+    if not isinstance(op, Convolution) or op.dynamic or ranks.get(node.inputs[0]) != 1:
+        return node
+    own = builder.weights[node.name]
+    builder.weights[node.name] = {**own, "weight": own["weight"][0, 0]}
+    values = {name: x for name in InnerProduct.declared() if (x := getattr(op, name))}
+    return replace(node, op=InnerProduct.of(**values))
+
+
 CONSTANTS: dict[Any, Any] = {Layer: _of_constants}
 SIMPLER: dict[Any, Any] = {
     BinaryOp: _binary,
-    Convolution | ConvolutionDepthWise: _padded,
+    ConvolutionDepthWise: _padded,
+    Convolution: lambda op, node, known: (
+        _padded(op, node, known) or as_inner_product(known.builder, node, known.ranks)
+    ),
     Permute: _permute,
     Reshape: _reshape,
     Reduction: _mean,

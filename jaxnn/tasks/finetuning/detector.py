@@ -19,7 +19,7 @@ from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.data.photos import load_reduced
 from jaxnn.errors import Error, quoted
 from jaxnn.net import Net
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features
 from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.finetuning import classes, yolo_head, yolo_losses
 from jaxnn.tasks.finetuning.augmentation import Mosaics
@@ -121,8 +121,8 @@ def _stem(net: Net, x: Any) -> list[str]:
     graph = net.graph
     feed = jax.ShapeDtypeStruct((*graph.dialect.batch_shape, *x.shape), np.float32)
     shapes = infer_shapes(graph, {graph.inputs[0]: feed}, graph.outputs)
-    layers = [node for node in graph.nodes if features(node.op)]
-    areas = [math.prod(shapes[node.outputs[0]]) / features(node.op) for node in layers]
+    layers = [node for node in graph.nodes if features(graph, node)]
+    areas = [math.prod(shapes[node.outputs[0]]) / features(graph, node) for node in layers]
     count = next(n for n, area in enumerate([*areas, 0]) if area * 32 < x.size / 3)
     return [node.name for node in layers[:count]]
 

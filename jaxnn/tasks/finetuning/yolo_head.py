@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core import Builder, Graph, Node, Shape, rewrite
+from jaxnn.core import Graph, Shape, forms
 from jaxnn.errors import Error, require
 from jaxnn.layers.boxes import from_anchors, from_distributions
-from jaxnn.net import Net, derive, unpack
-from jaxnn.ops.ncnn.activation import Activation, Projection, Sigmoid
-from jaxnn.passes.head import heads
+from jaxnn.net import Net, derive
+from jaxnn.passes.dataflow import heads
+from jaxnn.passes.unfuse import unfused
 from jaxnn.tasks import recognition
 from jaxnn.tasks.readings.reading import Candidates, as_image, cells
 
@@ -95,21 +95,9 @@ def _rows(level: Level, maps: dict[str, Any]) -> Rows:
 
 def _with_raw_outputs(net: Net) -> Net:
     """ncnn's optimiser fuses a sigmoid into the layer before it, whose logits a loss needs."""
-    layers = heads(net.graph)
-
-    def unfused(builder: Builder, node: Node) -> Node:
-        op = node.op
-        if not (
-            isinstance(op, Projection)
-            and op.activation_type == Activation.SIGMOID
-            and node.name in layers
-        ):
-            return node
-        logits = builder.names.fresh(node.outputs[0])
-        builder.append(replace(node, op=op.edited(activation_type=0), outputs=(logits,)))
-        return Node(builder.names.fresh(node.name), Sigmoid.of(), (logits,), node.outputs)
-
-    return derive(net, *rewrite(*unpack(net), unfused))
+    graph, sigmoid = net.graph, forms.Activation("sigmoid")
+    fused = {node.name for node in graph.nodes if graph.form(node).activation == sigmoid}
+    return derive(net, unfused(graph, fused.intersection(heads(graph))))
 
 
 def _blobs(graph: Graph, layers: Sequence[str]) -> list[str]:

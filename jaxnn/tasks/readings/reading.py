@@ -11,8 +11,7 @@ import numpy as np
 
 from jaxnn import image
 from jaxnn.core import Graph
-from jaxnn.passes.head import heads
-from jaxnn.passes.head.sizes import features
+from jaxnn.passes.dataflow import features, heads
 from jaxnn.tasks.preprocessing import UNIT, Scaling
 
 Outputs = Sequence[np.ndarray]
@@ -88,7 +87,7 @@ class Evidence:
     def widths(self) -> Counter[int]:
         """How many of the last layers with weights have each number of outputs."""
         last = heads(self.graph)
-        return Counter(features(node.op) for node in self.graph.nodes if node.name in last)
+        return Counter(features(self.graph, node) for node in self.graph.nodes if node.name in last)
 
     def has_heads(self, *widths: int) -> bool:
         """Whether each of three or more strides ends in layers with these numbers of outputs."""

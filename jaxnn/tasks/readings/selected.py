@@ -6,9 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxnn.ops.ncnn.detection import DetectionOutput, Detector
-from jaxnn.ops.tflite.detection import TFLite_Detection_PostProcess
-from jaxnn.ops.tflite.reduction import TOPK_V2
+from jaxnn.core import forms
 from jaxnn.tasks.readings.reading import (
     ULTRALYTICS,
     Candidates,
@@ -28,22 +26,20 @@ _FOR_METRICS = 0.1
 def readings(evidence: Evidence) -> Iterator[Reading]:
     graph, (table, *others) = evidence.graph, evidence.outputs
     for node in graph.nodes:
-        if not node.outputs or not set(node.outputs) <= set(graph.outputs):
+        is_last = node.outputs and set(node.outputs) <= set(graph.outputs)
+        if not is_last or not isinstance(form := graph.form(node), forms.Detection):
             continue
-        op, places = node.op, list(map(graph.outputs.index, node.outputs))
-        base = Reading("detect", f"it ends in {op.kind}", suppression=None, letterbox=False)
-        if isinstance(op, Detector):
-            is_ssd = isinstance(op, DetectionOutput)
-            classes = max(op.num_class - is_ssd, 0) or None
-            decode, name = partial(_ncnn, place=places[0]), "ssd" if is_ssd else None
-            base = replace(base, decoder=name, decode=decode, classes=classes, first_class=1)
+        places, is_ssd = list(map(graph.outputs.index, node.outputs)), form.family == "ssd"
+        why, decoder = f"it ends in {node.op.kind}", "ssd" if is_ssd else None
+        base = Reading("detect", why, decoder, suppression=None, letterbox=False)
+        if (rows := form.most_boxes) is None:
+            base = replace(base, decode=partial(_ncnn, place=places[0]), first_class=1)
             rows = len(evidence.outputs[places[0]])
-            yield _limited(base, op.confidence_threshold, 0.5 if is_ssd else 0.25, rows)
-        elif isinstance(op, TFLite_Detection_PostProcess):
-            decode = partial(_tflite, places=places)
-            base = replace(base, decoder="ssd", decode=decode, classes=op.num_classes)
-            yield _limited(base, op.nms_score_threshold, 0.5, op.max_detections)
-    sorts = any(isinstance(node.op, TOPK_V2) for node in graph.nodes)
+        else:
+            base = replace(base, decode=partial(_tflite, places=places))
+        base = replace(base, classes=form.classes or None)
+        yield _limited(base, form.threshold, 0.5 if is_ssd else 0.25, rows)
+    sorts = any(isinstance(graph.form(node), forms.TopK) for node in graph.nodes)
     if sorts and not others and table.shape[1:] == (6,):
         why = "it picks its best rows of six itself"
         found = Reading("detect", why, "yolo-end-to-end", _end_to_end, **ULTRALYTICS)

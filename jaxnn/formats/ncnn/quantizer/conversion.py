@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,6 +33,7 @@ from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import table as tables
 from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable
 from jaxnn.passes.fold import fold, ranks_of
+from jaxnn.passes.optimize.ncnn import as_inner_product
 from jaxnn.quantization.calibration import activation_ranges
 
 _WINOGRAD_LIMIT = 31
@@ -44,7 +46,9 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     (original, unfolded), (method, keep_float, table, *_) = model, options
     with located(original.source):
         first = next(samples) if samples else None
-        graph, weights = fold(original, unfolded, ranks_of(_shapes(original, first)), _is_folded)
+        ranks = ranks_of(_shapes(original, first))
+        dense = rewrite(original, unfolded, partial(as_inner_product, ranks=ranks))
+        graph, weights = fold(*dense, ranks, _is_folded)
     possible = [replace(node, op=op) for node in graph.nodes if (op := _int8_form(node.op))]
     nodes = [node for node in possible if node.name not in keep_float]
     scales: Any = table and tables.read(table, possible)

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, map_nodes
+from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, forms, map_nodes
 from jaxnn.errors import Error
 from jaxnn.ops.tflite.control_flow import Calling
 from jaxnn.ops.tflite.custom import Opaque
 from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
 from jaxnn.passes.bypass import bypass
-from jaxnn.passes.dataflow import only_converts
 
 
 def propagate_types(graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
@@ -74,7 +73,7 @@ def dequantize(graph: Graph, weights: NetWeights) -> Model:
             t and t.quantized and not t.dequantized for t in (*op.operands, *op.results)
         ):
             raise Error(f"{node} is quantised, and its float form is not known")
-    graph = bypass(graph, only_converts)
+    graph = bypass(graph, lambda node: isinstance(graph.form(node), forms.Convert))
     siblings = tuple(dequantize(each, {})[0] for each in graph.siblings)
     unread = tuple(
         (n, t.with_encoding_of(Tensor(())) if t.quantized else t) for n, t in graph.input_types

@@ -9,7 +9,7 @@ import pytest
 import jaxnn
 from jaxnn.ops.ncnn import LAYER_TYPES
 from tests.ops.configurations import build
-from tests.ops.test_gradients import as_function, gradient_of, is_finite
+from tests.ops.test_gradients import as_function, gradient_of, is_finite, zeros_like
 from tests.oracle import assert_close, normal, run_ncnn, write_model
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
@@ -41,15 +41,15 @@ def test_a_random_layer_is_quantised_for_ncnn_and_has_its_float_gradients(kind, 
         return
     int8 = jaxnn.quantize(net, [feeds], method="minmax")
     jaxnn.save(int8, path)
-    assert_agrees(jaxnn.load(path), path, feeds)
-    assert jax.tree.all(jax.tree.map(np.array_equal, int8(feeds), jaxnn.load(path)(feeds)))
+    assert_agrees(saved := jaxnn.load(path), path, feeds)
+    assert jax.tree.all(jax.tree.map(np.array_equal, int8(feeds), saved(feeds)))
 
     gradients = []
     for each in (int8, int8.dequantized()):
         function, arguments = as_function(each, feeds)
-        gradients.append(gradient_of(function)(*arguments))
-        zeros = jax.tree.map(np.zeros_like, arguments[1])
-        assert is_finite(gradient_of(function)(arguments[0], zeros))
+        gradient = jax.jit(gradient_of(function))
+        gradients.append(gradient(*arguments))
+        assert is_finite(gradient(arguments[0], zeros_like(arguments[1])))
     if not getattr(net.graph.nodes[-1].op, "activation_type", 0):  # A kink may be crossed.
         for name, expected in gradients[1][1].items():
             assert_close(gradients[0][1][name], expected, 0.1)

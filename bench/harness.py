@@ -6,6 +6,9 @@ import os
 import platform
 import re
 import statistics
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -23,6 +26,7 @@ from jaxnn.passes.cut import before_selection
 
 CLASSIFIERS = "squeezenet mobilenet_v2 mobilenet_v3 shufflenet_v2 resnet18 resnet50".split()  # noqa: SIM905
 BATCH = 16
+COMMAND = sys.executable, "-m", "jaxnn"
 
 
 def corpus() -> Path:
@@ -76,6 +80,16 @@ def in_fresh_process(measure: Callable[..., float], *arguments: Any) -> float:
     """For a time or a peak of memory that nothing compiled or allocated earlier may affect."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, *arguments).result()
+
+
+def timed_command(*arguments: Any) -> None:
+    """Runs `jaxnn`, and prints its time and the largest peak of memory of any command so far."""
+    import resource  # Windows lacks it, and can run the other benchmarks.
+
+    start = time.perf_counter()
+    subprocess.run([*COMMAND, *arguments], check=True)
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{machine()}\n{seconds:.0f} s, peak {usage.ru_maxrss / 1024:.0f} MB")
 
 
 def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.ndarray]]:

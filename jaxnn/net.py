@@ -21,7 +21,7 @@ from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.inspection.summary import overview_html, summarize
 from jaxnn.inspection.summary.report import Summary
 from jaxnn.layers import cpu
-from jaxnn.passes import caches, head
+from jaxnn.passes import head
 from jaxnn.passes.cut import cut
 from jaxnn.passes.implied import with_implied
 from jaxnn.passes.logits import without_softmax
@@ -149,7 +149,7 @@ class Net(nnx.Module):
         with located((graph := self._graph).source):
             if graph.caches:
                 examples = calling.bind(graph, inputs) if inputs else None
-                return caches.initial(graph, capacity, examples)
+                return graph.dialect.caches.initial(graph, capacity, examples)
             require(capacity is None, "has no attention cache, and so no capacity")
             return stateful.initial(*unpack(self))
 
@@ -174,6 +174,7 @@ class Net(nnx.Module):
         with located((graph := self._graph).source):
             feeds = calling.bind(graph, inputs)
             require(graph.caches.isdisjoint(feeds), "takes its caches from the state alone")
+            caches = graph.dialect.caches
             state = (caches if graph.caches else stateful).checked(graph, state)
             with calling.explained(graph, feeds, graph.outputs):
                 after, outputs = self._run(Run(graph, self._dtype), None, state, feeds)

@@ -1,7 +1,15 @@
 """Graphs and their ops, whatever the format: what they hold, how they are built and run."""
 
 from jaxnn.core.builder import Builder, map_nodes, rewrite
-from jaxnn.core.dialect import Arrays, Dialect, Files, Job, QuantizationOptions, Quantizer
+from jaxnn.core.dialect import (
+    Arrays,
+    Dialect,
+    Files,
+    Job,
+    Peepholes,
+    QuantizationOptions,
+    Quantizer,
+)
 from jaxnn.core.dispatch import rules
 from jaxnn.core.graph import Graph, Model, Names, Signature, Tie, Variable, unique_keys
 from jaxnn.core.node import Node

@@ -1,6 +1,5 @@
 """What differs between file formats. A graph carries its dialect, and other code asks that."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,8 @@ from jaxnn.core.forms import Form
 from jaxnn.core.node import Node
 from jaxnn.core.op import Feeds, Op
 from jaxnn.core.tensor import Tensor
-from jaxnn.core.weights import NetWeights, WeightSpec
-from jaxnn.errors import Error
+from jaxnn.core.weights import NetWeights, Weights, WeightSpec
+from jaxnn.errors import Error, require
 from jaxnn.layers.shapes import Shape
 
 G = TypeVar("G")
@@ -21,6 +20,7 @@ G = TypeVar("G")
 Model = tuple[G, NetWeights]
 Files = dict[Path, Iterable[bytes]]
 Arrays = dict[str, np.ndarray]
+_NO_INTEGERS = "is of a format that has no integers"
 
 
 class Job(NamedTuple):
@@ -44,24 +44,41 @@ class QuantizationOptions(NamedTuple):
     io_type: str
 
 
-class Quantizer(ABC, Generic[G]):
-    """The back end of `quantization/` for one format."""
+class Peepholes(NamedTuple):
+    """What `optimize` knows of one format alone. A context is an `optimize.context.Context`."""
 
-    @abstractmethod
-    def is_quantized(self, op: Op) -> bool: ...
+    is_idle: Callable[..., bool] = lambda op, node, context: False
+    simpler: Sequence[Callable[..., Node | None]] = ()
+    """Functions of an op, its node and a context, which may give a node to put there."""
+    rank: Callable[..., int | None] = lambda op, *ranks: None
+    """Of a layer's outputs, from those of its inputs. Many files declare no input shape."""
+    in_float32: Callable[..., Node] = lambda node, names: node
+    """Has the named weights of a node saved without rounding."""
 
-    @abstractmethod
+
+def usual_power(op: Op, *powers: float) -> float:
+    """A random kernel is scaled to give a mean square of 1, and other ops keep their input's."""
+    return 1.0 if any(spec.fan_in for spec in op.weights()) else max(powers, default=1.0)
+
+
+class Quantizer(Generic[G]):
+    """The back end of `quantization/` for one format. This one suits a format of floats alone."""
+
+    def is_quantized(self, op: Op) -> bool:
+        return False
+
     def float_op(self, op: Op) -> Op:
         """The op in floats and without names, so that like layers are equal."""
+        return op
 
-    @abstractmethod
-    def dequantize(self, graph: G, weights: NetWeights) -> Model[G]: ...
+    def dequantize(self, graph: G, weights: NetWeights) -> Model[G]:
+        return graph, weights
 
-    @abstractmethod
     def calibrate_head(
         self, new: Model[G], old: NetWeights, heads: Collection[str], samples: Iterable[Feeds]
     ) -> Model[G]:
         """Sets the scales around the layers that `replace_head` gave new outputs."""
+        return new
 
     def int8_blobs(self, graph: G) -> frozenset[str]:
         return frozenset()
@@ -78,13 +95,13 @@ class Quantizer(ABC, Generic[G]):
         """Whether a user can mean it by `keep_float`."""
         return any(op.weights())
 
-    @abstractmethod
-    def check_options(self, options: QuantizationOptions) -> None: ...
+    def check_options(self, options: QuantizationOptions) -> None:
+        raise Error(_NO_INTEGERS)
 
-    @abstractmethod
     def quantize(
         self, model: Model[G], samples: Iterator[Feeds] | None, options: QuantizationOptions
-    ) -> Model[G]: ...
+    ) -> Model[G]:
+        raise Error(_NO_INTEGERS)
 
     def write_table(self, graph: G, weights: NetWeights, path: Path) -> None:
         raise Error("tables of scales are for ncnn only")
@@ -97,24 +114,27 @@ class Quantizer(ABC, Generic[G]):
         """Whether an input of integers cannot be the pixels, unless layers preprocess them."""
         return False
 
-    @abstractmethod
     def separate(self, graph: G, weights: NetWeights) -> tuple[Model[G], Model[G]]:
         """The int8 model with floats between its layers, and its twin without any rounding."""
+        raise Error(_NO_INTEGERS)
 
 
 @dataclass(frozen=True, repr=False)
-class Dialect(ABC, Generic[G]):
+class Dialect(Generic[G]):
     """Each format has a subclass in `formats/`."""
 
     name: ClassVar[str]
-    suffixes: ClassVar[tuple[str, ...]]
+    suffixes: ClassVar[tuple[str, ...]] = ()
     batch_shape: ClassVar[Shape] = ()
     """What a declared shape has before that of one sample."""
     channel_axis: ClassVar[int] = -1
     """Where its convolutions have their channels."""
     computes_sizes: ClassVar[bool] = False
     """Whether some blobs are the sizes of others, and so must be constants while JAX traces."""
-    quantizer: ClassVar[Quantizer]
+    quantizer: ClassVar[Quantizer] = Quantizer()
+    peepholes: ClassVar[Peepholes] = Peepholes()
+    caches: ClassVar[Any] = None
+    """The module that runs its attention layers with caches of a fixed capacity."""
     runtime: ClassVar[Any]
     """Its subclass of `inspection.runtimes.Runtime`."""
     emitter: ClassVar[Any]
@@ -131,33 +151,33 @@ class Dialect(ABC, Generic[G]):
 
     # Calling
 
-    @abstractmethod
-    def tensors(self, graph: G) -> Mapping[str, Tensor]: ...
+    def tensors(self, graph: G) -> Mapping[str, Tensor]:
+        return {}
 
-    @abstractmethod
-    def check_feed(self, name: str, x: Any, *, batched: bool) -> None: ...
+    def check_feed(self, name: str, x: Any, *, batched: bool) -> None:
+        require(not batched, "only ncnn has a batch axis of its own: pass the array itself")
 
-    @abstractmethod
     def call(
         self, graph: G, run: Callable[..., Any], feeds: Feeds, names: Sequence[str], dtype: Any
     ) -> list[Any]:
         """Calls `run(graph, feeds)` by the format's conventions for batches and integers."""
+        return run(graph, feeds)
 
-    @abstractmethod
     def hint(self, graph: G, feeds: Feeds, names: Sequence[str]) -> str:
         """The end of a message about feeds that a layer refuses."""
+        return ""
 
-    @abstractmethod
     def rearrange(self, graph: G, given: Arrays) -> Arrays:
         """One sample from another framework, in the order and number of axes that a graph takes."""
+        return given
 
     def whole_shape(self, graph: G, name: str, shape: Shape) -> Shape:
         """A shape that a user gives for one sample of an input, as the layers get it."""
         return shape
 
-    @abstractmethod
     def is_channels_first(self, graph: G, name: str) -> bool:
         """For an image that is an input or an output."""
+        return self.channel_axis >= 0
 
     def conventions(self, graph: G) -> dict[str, Any]:
         """The `mean` and the `norm` that a model without metadata usually has."""
@@ -181,9 +201,9 @@ class Dialect(ABC, Generic[G]):
         """
         return op
 
-    @abstractmethod
     def complete_cut(self, whole: G, part: G) -> G:
         """Tells a part what the whole knew of the blobs that have become its inputs."""
+        return part
 
     def propagate_types(self, graph: G, changed: Mapping[str, Tensor] = {}) -> G:
         """Tells each op the types of its inputs, after their producers or some blobs changed."""
@@ -192,6 +212,14 @@ class Dialect(ABC, Generic[G]):
     def completed(self, graph: G, weights: NetWeights) -> Model[G]:
         """With the layers that the runtime needs where a blob has several consumers."""
         return graph, weights
+
+    def output_power(self, op: Op, /, *powers: float) -> float:
+        """With random weights, about what mean square the output has, given those of the inputs."""
+        return usual_power(op, *powers)
+
+    def preparation(self, op: Op, /, *shapes: Shape) -> Callable[[Weights], Weights] | None:
+        """A hashable function that `compile` applies once to an op's weights, for some inputs."""
+        return None
 
     # Files
 
@@ -203,9 +231,9 @@ class Dialect(ABC, Generic[G]):
         """Those files of a folder that its tools leave beside a model, and that look like one."""
         return ()
 
-    @abstractmethod
     def read(self, path: Path, file: Path) -> tuple[G, NetWeights | None]:
         """The graph, and the weights if they are in the same file. `path` may be in a bundle."""
+        raise Error(f"{self} files cannot be read")
 
     def read_weights(self, graph: G, given: Path | None) -> Model[G]:
         """For a format that has them in a file of their own."""
@@ -218,13 +246,13 @@ class Dialect(ABC, Generic[G]):
     def check_destination(self, path: Path) -> None:
         """Refuses a name under which new weights would harm another model."""
 
-    @abstractmethod
     def serialize(self, model: Model[G], path: Path, storage: str | None, *, strict: bool) -> Files:
         """The content of each file.
 
         It refuses to replace weights that another graph reads. Without `strict`, it allows that if
         the other graph has the same layers, as `a.param` and `a.param.bin` do.
         """
+        raise Error(f"{self} files cannot be written")
 
     def main_entry(self, graph: G) -> G:
         """The entry point that `load` gives for the graph's file."""
@@ -238,9 +266,9 @@ class Dialect(ABC, Generic[G]):
         """The same files, and the C++ headers that embed them."""
         raise Error("headers are written for ncnn only")
 
-    @abstractmethod
     def storage_name(self, node: Node, spec: WeightSpec) -> str | None:
         """Such as "fp16", or None if it is not known."""
+        return None
 
     def shape_hints(self, graph: G) -> dict[str, Shape]:
         """The shapes of blobs that the file records, but that nothing enforces."""
@@ -255,6 +283,6 @@ class Dialect(ABC, Generic[G]):
         """
         return ours, theirs
 
-    @abstractmethod
     def job(self, model: Model[G], blobs: Sequence[str], folder: Path, *, as_loaded: bool) -> Job:
         """Writes to `folder` what the runtime needs to give some blobs."""
+        raise Error(f"{self} has no runtime")

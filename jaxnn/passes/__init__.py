@@ -1,1 +1,1 @@
-"""Transformations of a graph and its weights, each with its own rules for the types of op."""
+"""Transformations of a graph and its weights, which know its ops by their forms alone."""

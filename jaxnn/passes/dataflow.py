@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxnn.core import Graph, Node, forms
+from jaxnn.core import Graph, Layout, Node, forms
 
 
 def value_inputs(graph: Graph, node: Node) -> Sequence[str]:
@@ -14,6 +14,13 @@ def features(graph: Graph, node: Node) -> int:
     """The number of outputs of a layer that makes each from all inputs, as a head does, or 0."""
     form = graph.form(node)
     return form.kernel[-1] if isinstance(form, forms.Linear) and form.groups < 2 else 0
+
+
+def is_channels_last_linear(graph: Graph, node: Node) -> bool:
+    """Whether it is a convolution or a dense layer that computes with its channels last."""
+    form = graph.form(node)
+    is_transposed_for_it = node.op.needs is Layout.CHANNELS_LAST
+    return isinstance(form, forms.Linear) and (form.axis == -1 or is_transposed_for_it)
 
 
 def heads(graph: Graph) -> list[str]:

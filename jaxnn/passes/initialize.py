@@ -5,42 +5,8 @@ import math
 import jax
 import numpy as np
 
-from jaxnn.core import Graph, NetWeights, Op, WeightSpec, rules
+from jaxnn.core import Graph, NetWeights, WeightSpec
 from jaxnn.errors import Limit, located
-from jaxnn.ops.ncnn import activation as act
-from jaxnn.ops.ncnn import arithmetic, attention, pooling, resampling, slicing
-from jaxnn.ops.ncnn import normalization as norm
-
-
-def _usual_power(op: Op, *powers: float) -> float:
-    return 1.0 if any(spec.fan_in for spec in op.weights()) else max(powers, default=1.0)
-
-
-def _binary_power(op: arithmetic.BinaryOp, *powers: float) -> float:
-    x, y = (*powers, op.b**2)[:2]
-    return {"MUL": x * y, "DIV": x / (y or 1), "RDIV": y / (x or 1)}.get(op.op_type.name, x + y)
-
-
-_output_power = rules(
-    _usual_power,
-    {
-        act.Activated: lambda op, *_: 0.5 if op.activation_type else 1.0,
-        act.ReLU | act.PReLU | act.ELU | act.CELU: lambda _, x: x / 2,
-        act.GELU | act.Swish | act.HardSwish | act.Mish: lambda _, x: x / 2,
-        act.Sigmoid | act.HardSigmoid | act.TanH | act.Threshold: lambda *_: 0.3,
-        act.Clip: lambda op, x: x / 2 if op.min == 0 else x,
-        act.GLU: lambda _, x: x * 0.3,
-        arithmetic.BinaryOp: _binary_power,
-        arithmetic.Eltwise: lambda op, *xs: math.prod(xs) if op.op_type.name == "PROD" else sum(xs),
-        attention.Attention: lambda *_: 0.5,
-        norm.Scale: lambda _, *xs: math.prod(xs),
-        norm.GroupNorm | norm.InstanceNorm | norm.RMSNorm | norm.MVN | norm.Normalize: lambda *_: 1,
-        pooling.Pooling1D: lambda op, x: 2 * x if op.pooling_type is pooling.Method.MAX else x,
-        resampling.Interp | slicing.Crop: lambda _, x, *others: x,
-        slicing.Concat: lambda _, *xs: sum(xs) / len(xs),
-    },
-)
-"""With random weights, about what mean square the output has, given those of the inputs."""
 
 
 def random_array(spec: WeightSpec, rng: np.random.Generator, power: float = 1.0) -> jax.Array:
@@ -65,6 +31,6 @@ def initialize(graph: Graph, seed: int) -> NetWeights:
         own = {spec.name: random_array(spec, rng, *incoming[:1]) for spec in node.op.weights()}
         if own:
             weights[node.name] = own
-        power = min(max(_output_power(node.op, *incoming), 1e-8), 1e8)
+        power = min(max(graph.dialect.output_power(node.op, *incoming), 1e-8), 1e8)
         powers |= dict.fromkeys(node.outputs, power)
     return weights

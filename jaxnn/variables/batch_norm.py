@@ -23,7 +23,7 @@ from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Node, Op, Weig
 from jaxnn.core.execution import execute, infer_shapes
 from jaxnn.errors import Error, require
 from jaxnn.layers.batch_statistics import moments
-from jaxnn.passes.dataflow import heads
+from jaxnn.passes.dataflow import heads, is_channels_last_linear
 from jaxnn.passes.unfuse import unfused
 from jaxnn.variables.kinds import Variables, value_of
 
@@ -46,14 +46,6 @@ class _Normalization(Op):
             w = weights
             x = layers.batch_norm(x, mean, var, w["scale"], w["bias"], self.eps).astype(x.dtype)
         return x, mean, var
-
-
-def _is_convolution(graph: Graph, node: Node) -> bool:
-    """Of those that compute with their channels last, as the normalisation does."""
-    form = graph.form(node)
-    if not isinstance(form, forms.Linear) or len(form.kernel) < 3:
-        return False
-    return form.axis == -1 or node.op.needs is Layout.CHANNELS_LAST
 
 
 def is_put_back(own: Mapping[str, Any]) -> bool:
@@ -208,7 +200,8 @@ def _candidates(
     def can_have(node: Node) -> bool:
         own = variables.get(node.name, {})
         is_free = not (node.constant or node.name in shared or is_put_back(own))
-        return is_free and {"weight", "bias"} <= own.keys() and _is_convolution(graph, node)
+        is_convolution = "weight" in own and len(own["weight"].shape) > 2
+        return is_free and is_convolution and "bias" in own and is_channels_last_linear(graph, node)
 
     def had_one(node: Node) -> bool:
         has_one = any(n.name in normalizing for n in graph.consumers[node.outputs[0]])

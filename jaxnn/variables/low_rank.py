@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxnn.core import Builder, Graph, Layout, Model, NetWeights, Node, Op, Weights, forms, rewrite
 from jaxnn.layers.linear import row_product
+from jaxnn.passes.dataflow import is_channels_last_linear
 from jaxnn.passes.unfuse import unfused
 from jaxnn.variables import batch_norm, lora
 from jaxnn.variables.kinds import value_of
@@ -47,6 +48,7 @@ def layers_of(graph: Graph, variables: Mapping[str, Mapping[str, Any]]) -> froze
             lora.adapted_kernels(own) == ["weight"]
             and _pays(value_of(own["weight"]), *lora.factors("weight", own))
             and len(node.inputs) == 1
+            and is_channels_last_linear(graph, node)
             and _can_run_apart(graph.form(node))
             and not (graph.dialect.quantizer.rounds(node.op) or batch_norm.is_put_back(own))
         )

@@ -13,7 +13,6 @@ from jaxnn.core.execution import execute, in_float32
 from jaxnn.core.modes import with_automatic_sharding
 from jaxnn.errors import Error
 from jaxnn.layers.promotion import standard_promotion
-from jaxnn.passes import caches
 from jaxnn.variables import batch_norm, lora, low_rank
 from jaxnn.variables.kinds import value_of
 
@@ -78,7 +77,7 @@ class Run:
 
     def step(self, variables: Held, state: Any, feeds: Feeds) -> tuple[Any, list[Array]]:
         def run(held: Any, feeds: Feeds) -> Any:
-            step = caches.step if self.graph.caches else stateful.step
+            step = self.graph.dialect.caches.step if self.graph.caches else stateful.step
             return step(*self._model(held[0]), held[1], feeds, self.dtype)
 
         after, outputs = with_automatic_sharding(run, (variables, state), feeds)

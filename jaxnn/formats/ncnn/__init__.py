@@ -3,11 +3,19 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxnn.core import Dialect, Feeds, Files, Graph, Job, Model
 from jaxnn.errors import Error
-from jaxnn.formats.ncnn import calling, comparison, forms
+from jaxnn.formats.ncnn import (
+    caches,
+    calling,
+    comparison,
+    forms,
+    magnitudes,
+    peepholes,
+    preparation,
+)
 from jaxnn.formats.ncnn.emitter import NcnnEmitter
 from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.quantizer import NcnnQuantizer, blobs
@@ -28,6 +36,10 @@ class NcnnDialect(Dialect[Graph]):
     form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
     quantizer, runtime, emitter = NcnnQuantizer(), Ncnn, NcnnEmitter
     magic, near_misses = magic.GRAPHS, magic.NEAR_MISSES
+    peepholes = peepholes.PEEPHOLES
+    caches: ClassVar[Any] = caches
+    preparation = staticmethod(preparation.preparation)
+    output_power = staticmethod(magnitudes.output_power)
     comparable = staticmethod(comparison.comparable)
     tensors = staticmethod(calling.tensors)
     completed = staticmethod(with_splits)
@@ -43,9 +55,6 @@ class NcnnDialect(Dialect[Graph]):
 
     def call(self, graph: Graph, run: Callable[..., Any], feeds: Feeds, *_: Any) -> list[Any]:
         return run(blobs.as_run(graph, feeds), feeds)
-
-    def is_channels_first(self, graph: Graph, name: str) -> bool:
-        return True
 
     def complete_cut(self, whole: Graph, part: Graph) -> Graph:
         return replace(part, int8_inputs=whole.int8_blobs.intersection(part.inputs))

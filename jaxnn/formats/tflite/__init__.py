@@ -21,8 +21,7 @@ from jaxnn.core import (
     WeightSpec,
 )
 from jaxnn.core.signatures import alone
-from jaxnn.errors import require
-from jaxnn.formats.tflite import calling, forms, layout, state
+from jaxnn.formats.tflite import calling, forms, layout, peepholes, preparation, state
 from jaxnn.formats.tflite.emitter import TfliteEmitter
 from jaxnn.formats.tflite.quantizer import TfliteQuantizer, types
 from jaxnn.formats.tflite.runtime import LiteRT
@@ -47,6 +46,7 @@ class TfliteDialect(Dialect[Graph]):
     form, with_form = staticmethod(forms.form), staticmethod(forms.with_form)
     quantizer, runtime, emitter = TfliteQuantizer(), LiteRT, TfliteEmitter
     magic, holds_description = tflite.MAGIC, True
+    peepholes, preparation = peepholes.PEEPHOLES, staticmethod(preparation.preparation)
     tensors = staticmethod(calling.tensors)
     call = staticmethod(calling.call)
     rearrange = staticmethod(calling.rearrange)
@@ -54,9 +54,6 @@ class TfliteDialect(Dialect[Graph]):
     is_channels_first = staticmethod(layout.is_channels_first)
     propagate_types = staticmethod(types.propagate_types)
     with_state = staticmethod(state.with_state)
-
-    def check_feed(self, name: str, x: Any, *, batched: bool) -> None:
-        require(not batched, "only ncnn has a batch axis of its own: pass the array itself")
 
     def hint(self, graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
         shapes = (str(graph.tensors[name].shape) for name in feeds if name in graph.tensors)

@@ -6,17 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, map_nodes, rewrite, rules
+from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, map_nodes, rewrite
 from jaxnn.passes.bypass import bypass, named_blobs
 from jaxnn.passes.fold import fold, ranks_of
-from jaxnn.passes.optimize import ncnn, tflite
 from jaxnn.passes.optimize.context import Context
-
-_is_idle = rules(lambda *_: False, ncnn.IDLE | tflite.IDLE)
-_of_constants = rules(lambda *_: None, ncnn.CONSTANTS | tflite.CONSTANTS)
-_simpler = rules(lambda *_: None, ncnn.SIMPLER | tflite.SIMPLER)
-_in_float32 = rules(lambda _, node, __: node, ncnn.IN_FLOAT32 | tflite.IN_FLOAT32)
-"""Has the named weights of a node saved without rounding."""
 
 
 def simplified(
@@ -41,14 +34,14 @@ def simplified(
     def stored_exactly(node: Node) -> Node:
         old, new = start.get(node.name, {}), weights.get(node.name, {})
         changed = {n for n, x in new.items() if n not in old or not np.array_equal(x, old[n])}
-        return _in_float32(node.op, node, changed) if changed else node
+        return graph.dialect.peepholes.in_float32(node, changed) if changed else node
 
     graph = graph.dialect.propagate_types(map_nodes(graph, stored_exactly), original.tensors)
     return graph.dialect.completed(_outputs_in_order(graph), weights)
 
 
 def _outputs_in_order(graph: Graph) -> Graph:
-    """An ncnn file has its outputs in the order of their layers, which fusing can change."""
+    """A file may list its outputs in the order of their layers, which fusing can change."""
     places = {name: index for index, name in enumerate(graph.outputs)}
 
     def place(node: Node) -> int:
@@ -70,13 +63,13 @@ def _moves_integers(node: Node, graph: Graph) -> bool:
 
 
 def _can_go(known: Context, may_change: Callable[[Node], bool], node: Node) -> bool:
-    return may_change(node) and _is_idle(node.op, node, known)
+    return may_change(node) and known.builder.graph.dialect.peepholes.is_idle(node.op, node, known)
 
 
 def _ranks(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
-    ranks = ranks_of(shapes)
+    ranks, rank = ranks_of(shapes), graph.dialect.peepholes.rank
     for node in graph.nodes:
-        if node.outputs and (found := ncnn.rank(node.op, *map(ranks.get, node.inputs))):
+        if node.outputs and (found := rank(node.op, *map(ranks.get, node.inputs))):
             for name in node.outputs:
                 ranks.setdefault(name, found)
     return ranks
@@ -90,8 +83,8 @@ def _rewritten(
     def rule(builder: Builder, node: Node) -> Node:
         if may_change(node):
             context = replace(known, builder=builder, producers=producers)
-            for table in (_of_constants, _simpler):
-                node = table(node.op, node, context) or node
+            for simpler in graph.dialect.peepholes.simpler:
+                node = simpler(node.op, node, context) or node
             producers.update(dict.fromkeys(node.outputs, node))
         return node
 

@@ -26,6 +26,7 @@ from jaxnn.core import (
 )
 from jaxnn.core.execution import infer_shapes
 from jaxnn.errors import Error, located, quoted, require
+from jaxnn.formats.ncnn.peepholes import as_inner_product
 from jaxnn.formats.ncnn.quantizer.blobs import is_quantized
 from jaxnn.formats.ncnn.quantizer.dequantizing import dequantize, stored_anew
 from jaxnn.formats.ncnn.quantizer.requantizing import fused, unfused
@@ -33,7 +34,6 @@ from jaxnn.layers.integer.int8 import LARGEST
 from jaxnn.loaders.ncnn import table as tables
 from jaxnn.ops.ncnn.int8 import Calibrated, Quantizable
 from jaxnn.passes.fold import fold, ranks_of
-from jaxnn.passes.optimize.ncnn import as_inner_product
 from jaxnn.quantization.calibration import activation_ranges
 
 _WINOGRAD_LIMIT = 31

@@ -1,4 +1,4 @@
-"""Simpler forms of ncnn's layers."""
+"""What `optimize` knows of ncnn alone: which layers are idle, and which have simpler ones."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Builder, Node, Op, rules
+from jaxnn.core import Builder, Node, Op, Peepholes, rules
 from jaxnn.ops.ncnn import Layer, mat
 from jaxnn.ops.ncnn.activation import Pointwise, PReLU, ReLU
 from jaxnn.ops.ncnn.arithmetic import Binary, BinaryOp, Combination, Dropout, Eltwise
@@ -52,8 +52,6 @@ _RANKS: dict[Any, Any] = {
     Reshape: lambda op, *_: len(_sizes(op)) or None,
     MemoryData: lambda op: len(op.shape),
 }
-rank = rules(lambda *_: None, _RANKS)
-"""Of a layer's outputs, from those of its inputs. Many files declare no input shape."""
 
 
 def _is_idle_pooling(op: Pooling1D, rank: int | None) -> bool:
@@ -65,7 +63,7 @@ def _margins(op: Padding) -> tuple[int, ...]:
     return op.top, op.bottom, op.left, op.right
 
 
-IDLE: dict[Any, Any] = {
+_IDLE: dict[Any, Any] = {
     Split | Noop | Concat: lambda _, node, __: len(node.inputs) == 1 and bool(node.outputs),
     Dropout: lambda op, *_: op.scale == 1,
     Cast: lambda op, *_: op.type_from == op.type_to,
@@ -215,8 +213,7 @@ def as_inner_product(builder: Builder, node: Node, ranks: Mapping[str, int]) -> 
     return replace(node, op=InnerProduct.of(**values))
 
 
-CONSTANTS: dict[Any, Any] = {Layer: _of_constants}
-SIMPLER: dict[Any, Any] = {
+_SIMPLER: dict[Any, Any] = {
     BinaryOp: _binary,
     ConvolutionDepthWise: _padded,
     Convolution: lambda op, node, known: (
@@ -227,4 +224,9 @@ SIMPLER: dict[Any, Any] = {
     Reduction: _mean,
     PReLU: _one_slope,
 }
-IN_FLOAT32: dict[Any, Any] = {Layer: lambda _, node, __: replace(node, origin=None)}
+PEEPHOLES = Peepholes(
+    is_idle=rules(lambda *_: False, _IDLE),
+    simpler=(rules(lambda *_: None, {Layer: _of_constants}), rules(lambda *_: None, _SIMPLER)),
+    rank=rules(lambda *_: None, _RANKS),
+    in_float32=lambda node, _: replace(node, origin=None),
+)

@@ -1,11 +1,11 @@
-"""Simpler forms of TFLite's operators."""
+"""What `optimize` knows of TFLite alone: which operators are idle, and which have simpler ones."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Node, Source, Tensor
+from jaxnn.core import Node, Peepholes, Source, Tensor, rules
 from jaxnn.layers.windows import spans
 from jaxnn.ops.tflite import OPERATORS, Operator
 from jaxnn.ops.tflite.arithmetic import ADD, CAST, DIV, MUL
@@ -41,7 +41,7 @@ def _is_neutral(op: Operator, node: Node, known: Context) -> bool:
     return value is not None and _keeps_shape(op, node, known) and bool((value == op.neutral).all())
 
 
-IDLE: dict[Any, Any] = {
+_IDLE: dict[Any, Any] = {
     RESHAPE | SQUEEZE | PAD: _keeps_shape,
     CAST: lambda op, node, _: _keeps_type(op, node),
     CONCATENATION: lambda op, node, _: len(op.operands) == 1 and _keeps_type(op, node),
@@ -130,18 +130,22 @@ def _constant_last(op: Operator, node: Node, known: Context) -> Node | None:
     return replace(node, op=replace(op, operands=op.operands[::-1]))
 
 
-def _in_float32(op: Operator, node: Node, names: set[str]) -> Node:
+def _in_float32(node: Node, names: set[str]) -> Node:
+    op: Any = node.op
     for index, name in op.stored.items():
         if name in names and op.ins[index].dtype == "float16":
             op = op.with_operand(index, dtype="float32", dequantized=False, data=b"", sample=b"")
     return replace(node, op=op)
 
 
-CONSTANTS: dict[Any, Any] = {Operator: _with_constants}
-SIMPLER: dict[Any, Any] = {
+_SIMPLER: dict[Any, Any] = {
     TRANSPOSE: _transpose,
     RESHAPE: _reshape,
     CONV_2D: _padded,
     ADD | MUL: _constant_last,
 }
-IN_FLOAT32: dict[Any, Any] = {Operator: _in_float32}
+PEEPHOLES = Peepholes(
+    is_idle=rules(lambda *_: False, _IDLE),
+    simpler=(rules(lambda *_: None, {Operator: _with_constants}), rules(lambda *_: None, _SIMPLER)),
+    in_float32=_in_float32,
+)

@@ -182,3 +182,13 @@ def test_class_folders_of_sounds_are_refused_as_such(tmp_path):
     (tmp_path / "yes" / "0.wav").touch()
     with pytest.raises(jaxnn.Error, match=r"of other kinds: 1 .*0\.wav"):
         datasets.read(datasets.class_folders.read, tmp_path, "val")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: "", lambda text: text.replace(": 80,", ": Infinity,")]
+)
+def test_a_damaged_split_is_not_passed_over(damage, tmp_path):
+    file = write_coco(tmp_path, train=2, valid=2) / "valid" / "_annotations.coco.json"
+    file.write_text(damage(file.read_text()))
+    with pytest.raises(jaxnn.Error, match=r"valid/_annotations.* (is not JSON|has the size)"):
+        datasets.read(datasets.boxes, tmp_path, "val")

@@ -81,7 +81,7 @@ def test_the_norm_is_measured_on_a_dataset_of_the_models_classes(jaxnn_command, 
     assert evaluate(net, tmp_path / "data")["accuracy"] == 1
     jaxnn.save(net, "a.tflite")
     result = jaxnn_command("eval", "a.tflite", "data")
-    assert "(pixel - 127.5) * 0.00784314, since that gives the best accuracy" in result.err
+    assert "(pixel - 127.5) * 0.00784314, since it is one of several that work" in result.err
     # Grey photos do not tell the order of the channels, which a written file must state.
     assert "none stands out" in jaxnn_command("quantize", "a.tflite", "data", "-o", "b.tflite").err
     jaxnn.save(describe(net, order="rgb"), "a.tflite")

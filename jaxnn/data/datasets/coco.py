@@ -39,9 +39,7 @@ def _file(root: Path, files: Sequence[Path], split: str) -> Path | None:
     found = [
         x for x in found if all(n == "annotations" or split_of(n) for n in folders_of(x, root))
     ]
-    found = [file for file in found if file.name.startswith("instances_")] or [
-        file for file in found if b'"images"' in file.read_bytes()
-    ]
+    found = [x for x in found if x.name.startswith("instances_")] or [*filter(_may_be_coco, found)]
     named = defaultdict(list)
     for file in found:
         words = *folders_of(file, root), *re.split(r"[-_. ]", file.stem)
@@ -49,6 +47,12 @@ def _file(root: Path, files: Sequence[Path], split: str) -> Path | None:
     found = named[name] if (name := choose(root, named, split)) else found
     require(not found[1:], f"{root}: may be read from any of {quoted(map(str, found))}: name one")
     return found[0] if found else None
+
+
+def _may_be_coco(file: Path) -> bool:
+    """One that an export left empty or cut short must be reported, and not passed over."""
+    content = file.read_bytes()
+    return b'"images"' in content or not content.rstrip().endswith((b"}", b"]"))
 
 
 def _scenes(document: Any, file: Path) -> Scenes:

@@ -114,6 +114,7 @@ class Scenes:
                 "within its first pixel: give it in pixels, or delete it"
             )
         shown = stored[::-1] if orientation in _TRANSPOSING else stored
+        require(np.isfinite(size).all(), f"{rows[0].where}: its photo has the size {list(size)}")
         width, height = size if min(size) > 0 else shown
         fractions = boxes / [width, height, width, height]
         if (width, height) == shown:

@@ -11,7 +11,8 @@ from jaxnn.formats.ncnn import NCNN
 from jaxnn.formats.tflite import TFLITE
 from jaxnn.ops.ncnn import LAYER_TYPES
 from jaxnn.ops.tflite import OPERATORS
-from tests.oracle import normal
+from tests import corpus
+from tests.oracle import needs_data, normal
 
 STRIDES = {"stride_w": 1, "stride_h": 1}
 CONVOLUTIONS = [
@@ -46,3 +47,13 @@ def test_an_operator_whose_order_is_computed_has_no_form():
     transpose, x = OPERATORS["TRANSPOSE"], Tensor((2, 3))
     assert TFLITE.form(transpose.of(x, np.int32([1, 0]))) == forms.Transpose((1, 0), moves=True)
     assert TFLITE.form(transpose.of(x, Tensor((2,), "int32"))) == forms.Form(moves=True)
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["wechat_qr_detect", "yolov8n_192_int8", "ssd_mobilenet_v1_uint8"])
+def test_an_unchanged_form_gives_an_op_that_does_the_same(name):
+    graph = corpus.load(name).graph
+    for node in graph.nodes:
+        made = graph.dialect.with_form(node.op, graph.form(node))
+        assert graph.dialect.form(made) == graph.form(node)
+        assert list(made.weights()) == list(node.op.weights())

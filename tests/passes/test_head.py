@@ -146,3 +146,9 @@ def test_a_derived_net_survives_the_donation_of_the_originals_weights(net):
     for array in jax.tree.leaves(net):
         jax.jit(lambda x: x + 1, donate_argnums=0)(array)
     np.testing.assert_array_equal(part(X), expected)
+
+
+@needs_data
+def test_a_new_head_leaves_the_shape_of_an_arg_max_alone():
+    net = corpus.load("deeplabv3_dm05_uint8").dequantized()
+    assert net.replace_head(42).graph.tensor("ArgMax").shape == net.graph.tensor("ArgMax").shape

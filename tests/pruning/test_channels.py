@@ -102,6 +102,17 @@ def test_channels_go_together_through(block, suffix, tmp_path):
     assert widths[0] < 32
 
 
+def test_tflites_shuffle_of_three_operators_loses_as_many_channels_as_ncnns(tmp_path):
+    lines = conv("a", "x", 3, 64), "ShuffleChannel s 1 1 a b 0=2", conv("y", "b", 64, 2, 3)
+    path = write_model(tmp_path, "Input x 0 1 x 0=4 1=4 2=3", *lines)
+    jaxnn.save(original := jaxnn.load(path, seed=0), tmp_path / "a.tflite")
+    converted = jaxnn.load(tmp_path / "a.tflite")
+    assert "RESHAPE TRANSPOSE RESHAPE" in " ".join(node.op.kind for node in converted.graph.nodes)
+    for net in original, converted:
+        small = jaxnn.prune(net, [normal(*net.input_shapes[0])], flops=0.5)
+        assert small.summary().flops == net.summary().flops // 2
+
+
 SAMPLE = "nanodet_m", "blazeface_short_f16"
 REAL = [n for n, entry in corpus.MANIFEST.items() if entry["format"] != "ncnn-graph"]
 

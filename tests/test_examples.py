@@ -47,12 +47,13 @@ def test_the_upscaler_lowers_its_error(example, tmp_path):
 @pytest.mark.skipif(not all_cases, reason="It is slow, and runs with JAXNN_ALL_CASES=1")
 @pytest.mark.usefixtures("_quick_compiles")
 def test_the_detector_learns_and_is_saved_for_ncnn(example, tmp_path, monkeypatch, capsys):
-    data = example("detection_data").write_scenes(tmp_path, train=32, val=4)
+    data = example("detection_data").write_scenes(tmp_path, train=160, val=20)
     script, output = example("finetune_detector"), tmp_path / "shapes.param"
-    monkeypatch.setattr(script, "SIZE", 64)
-    assert 0 <= script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=8) <= 1
+    monkeypatch.setattr(script, "SIZE", 96)
+    mean_average_precision = script.main(corpus.path("yolo_fastest_1_1"), output, data, epochs=12)
+    assert mean_average_precision > 0.5
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().err))
-    assert last < 0.9 * first
+    assert last < first / 3
     assert jaxnn.load(output).graph.nodes[-1].op.num_class == 3
 
 

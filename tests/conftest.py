@@ -19,7 +19,10 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # Child processes leave no cac
 
 # The older code generator compiles a third faster. Newer versions of JAX have only the users' one.
 if jax.__version_info__ < (0, 11) and "JAXNN_ALL_CASES" not in os.environ:
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    # Each core has a process of tests already, so compiling in parallel would only add work.
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
+jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering would copy pytest's deep stack.
 gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are in cycles.
 
 CLASSIFIER = [

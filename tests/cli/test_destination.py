@@ -162,6 +162,7 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk_is_one_message(model, tmp_pa
     pytest.importorskip("resource")
     write_photos(tmp_path / "photos")
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900))"
+    limit += "; import sys; sys.dont_write_bytecode = True"  # Python would keep it cut short.
     arguments = "finetune", model, "photos", "-o", "a.param", *TRAINING
     result = in_a_process(tmp_path, *arguments, before=limit)
     assert result.stderr.splitlines()[-1].startswith("error: ")

@@ -7,7 +7,6 @@ import inspect
 from enum import IntEnum
 from pathlib import Path
 
-from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.ncnn import LAYER_TYPES, Layer
 from jaxnn.ops.ncnn.declaration import Param
 from jaxnn.ops.tflite import OPERATORS, Operator
@@ -22,8 +21,8 @@ An operator without an integer kernel computes on the real values, and rounds a 
 DENSIFY, and DEQUANTIZE of stored weights, are done at loading. The last table lists the builtin
 operators that do not run.
 
-| Operator | Options | Integer kernel | Converts to ncnn |
-|---|---|---|---|"""
+| Operator | Options | Integer kernel |
+|---|---|---|"""
 LEFT_OUT_INTRODUCTION = """\
 ## Those that do not run
 
@@ -61,7 +60,7 @@ def operator_row(name: str) -> str:
     operator = OPERATORS[name]
     options = ", ".join(f"`{option}`" for option in operator.options())
     exact = operator.integers is not Operator.integers
-    return f"| {name} | {options} | {'yes' * exact} | {'yes' * (name in CONVERTERS)} |"
+    return f"| {name} | {options} | {'yes' * exact} |"
 
 
 def pages() -> dict[Path, str]:

@@ -80,7 +80,9 @@ def test_only_a_formats_own_code_asks_which_format_a_graph_has():
     found = {
         path: questions_about_the_format(path.read_text(encoding="utf-8"))
         for path in (ROOT / "jaxnn").rglob("*.py")
-        if {"formats", "convert", *FORMATS}.isdisjoint(path.relative_to(ROOT).with_suffix("").parts)
+        if {"formats", "from_jax", *FORMATS}.isdisjoint(
+            path.relative_to(ROOT).with_suffix("").parts
+        )
     }
     assert ROOT / "jaxnn" / "net.py" in found
     assert {path: lines for path, lines in found.items() if lines} == {}

@@ -1,1 +1,1 @@
-"""From a JAX function to either format, and from one format to the other."""
+"""From a JAX function to any format, and from one format to another."""

@@ -18,7 +18,7 @@ from jax import Array
 from jaxnn.convert.tracing.expressions import Expr, arranged
 from jaxnn.convert.tracing.interpreter import Interpreter
 from jaxnn.convert.tracing.moves import inverse, view
-from jaxnn.core import Graph, Model, Names, NetWeights, Shape, embedding
+from jaxnn.core import Graph, Model, Names, Shape, embedding
 from jaxnn.errors import Error, located, quoted, require
 from jaxnn.formats import DIALECTS
 from jaxnn.layers import cpu
@@ -70,9 +70,9 @@ def traced(
     empty: Graph,
     *,
     channels_first: bool = False,
-    weights: NetWeights | None = None,
+    source: Model | None = None,
 ) -> Model:
-    """`weights` are those of a graph that the function runs, whose layers then give their names."""
+    """`source` is a model that the function runs, whose layers then give their names."""
     inputs = _named(tuple(examples), "in")
     require(inputs, "needs an example of each input")
     shapes = [_abstract(name, x) for name, x in inputs.items()]
@@ -102,9 +102,10 @@ def traced(
     arguments = [
         view(y, inverse(outer(x.shape), x.ndim)) for x, y in zip(shapes, declared.values())
     ]
-    layers = {id(array): layer for layer, own in (weights or {}).items() for array in own.values()}
+    graph, weights = source or (None, {})
+    layers = {id(array): layer for layer, own in weights.items() for array in own.values()}
     results = Interpreter(_module_names(function) | layers).call(jaxpr, arguments)
-    return empty.dialect.emitter(empty).run(
+    return empty.dialect.emitter(empty, graph).run(
         declared, {n: view(y, outer(y.shape)) for n, y in zip(names, results)}
     )
 

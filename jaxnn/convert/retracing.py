@@ -1,56 +1,114 @@
-"""Conversions that trace a net: to TFLite, and to the same format with its preprocessing."""
+"""Conversions, which trace a net: to another format, or to its own with its preprocessing."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxnn.convert.from_jax import traced
-from jaxnn.convert.to_ncnn import to_ncnn
-from jaxnn.core import Dialect, Graph, Model, NetWeights
-from jaxnn.core.execution import declared_feeds, execute
+from jaxnn.convert.tracing.expressions import Axes, arranged
+from jaxnn.convert.tracing.moves import inverse
+from jaxnn.core import Dialect, Graph, Model, Names, NetWeights, Shape, forms, named_calls
+from jaxnn.core.execution import LayerError, declared_feeds, execute
 from jaxnn.core.signatures import alone
 from jaxnn.errors import Error, printable, quoted
 from jaxnn.net import Net, derive, unpack
 from jaxnn.passes.cut import before_selection
 
+_PROBES = 128, 193
+"""The sizes that stand in for a free one. Halving leaves one even and the other odd, six times."""
+
 
 def converted(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
+    """One entry point in another format, in floats, with that format's batch and order of axes."""
     if graph.dialect == target:
         return graph, weights
     graph = alone(graph).with_metadata(**graph.dialect.conventions(graph) | dict(graph.metadata))
-    return to_tflite(graph, weights, target) if target.batch_shape else to_ncnn(graph, weights)
-
-
-def to_tflite(graph: Graph, weights: NetWeights, target: Dialect) -> Model:
-    """In floats. Each array gains a leading 1, and an image has its channels last."""
-    if unknown := [name for name, shape in zip(graph.inputs, graph.input_shapes) if not shape]:
-        raise Error(
-            f"TFLite needs a shape for the input {quoted(unknown)}: use `jaxnn convert --size`"
-        )
     graph, weights = graph.dialect.quantizer.dequantize(graph, weights)
-    if (before := before_selection(graph)) != list(graph.outputs):
-        ends = " ".join(f"--end {printable(name)}" for name in before)
-        raise Error(
-            f"tflite has no counterpart of ncnn's detection layers. To convert what comes before, "
-            f"use `jaxnn convert {ends}`, or net.cut({before})"
-        )
+    _check(graph, target)
+    orders = partial(_target_axes, graph, target)
+    if not any(map(graph.free_axes, graph.inputs)):
+        return _traced(graph, weights, target, orders)
+    # Sizes stay free only if the layers come out the same at any.
+    with suppress(LayerError):
+        probes = (_traced(_with_size(graph, size), weights, target, orders) for size in _PROBES)
+        one, other = ((target.emitter.for_any_size(each), own) for each, own in probes)
+        if one[0] == other[0] and jax.tree.all(jax.tree.map(np.array_equal, one[1], other[1])):
+            return one
+    raise Error(f"has free sizes, which its {target} layers must fix: use `jaxnn convert --size`")
 
-    def outer(x: Array) -> Array:
-        return (jnp.moveaxis(x, 0, -1) if x.ndim > 2 else x)[None]
+
+def _check(graph: Graph, target: Dialect) -> None:
+    if unknown := [name for name, shape in zip(graph.inputs, graph.input_shapes) if shape is None]:
+        raise Error(
+            f"{target} needs a shape for the input {quoted(unknown)}: use `jaxnn convert --size`"
+        )
+    if (before := before_selection(graph)) != list(graph.outputs):
+        kinds = (n.op.kind for n in graph.nodes if isinstance(graph.form(n), forms.Select))
+        ends = " ".join(f"--end {shlex.quote(printable(name))}" for name in before)
+        raise Error(
+            f"{target} has no counterpart of {', '.join(dict.fromkeys(kinds))}. To convert what "
+            f"comes before, use `jaxnn convert {ends}`, or net.cut({before})"
+        )
+    remembering = [node.op.kind for node in graph.nodes if graph.dialect.needs_state(node.op)]
+    if graph.state or remembering:
+        what = ", ".join(dict.fromkeys(remembering)) or "variables"
+        raise Error(f"{target} has no counterpart of {what}, whose state lasts between calls")
+
+
+def _with_size(graph: Graph, size: int) -> Graph:
+    shapes = (
+        tuple(size if axis in graph.free_axes(name) else n for axis, n in enumerate(shape or ()))
+        for name, shape in zip(graph.inputs, graph.input_shapes)
+    )
+    return replace(graph, input_shapes=tuple(shapes))
+
+
+def _target_axes(graph: Graph, target: Dialect, name: str, shape: Shape) -> Axes:
+    """The order in which the converted file has the axes of an input or an output."""
+    has_batch = bool(graph.dialect.batch_shape) and len(shape) > 1 and shape[0] == 1
+    axes = list(range(has_batch, len(shape)))
+    if len(axes) > 2 and (has_batch or not graph.dialect.batch_shape):  # It is one image.
+        channels = axes.pop(0 if graph.dialect.is_channels_first(graph, name) else -1)
+        axes = [*axes, channels] if target.channel_axis == -1 else [channels, *axes]
+    return (*[-1] * len(target.batch_shape), *axes) or (-1,)
+
+
+def _traced(
+    graph: Graph, weights: NetWeights, target: Dialect, orders: Callable[[str, Shape], Axes]
+) -> Model:
+    fresh, declared = Names().fresh, declared_feeds(graph)
+    ends = dict.fromkeys([*graph.inputs, *graph.outputs])
+    names = {name: fresh(target.emitter.blob_name(name)) for name in ends}
 
     def function(arrays: dict[str, Array]) -> dict[str, Array]:
         feeds = {
-            name: jnp.moveaxis(x[0], -1, 0) if x.ndim > 3 else x[0] for name, x in arrays.items()
+            name: _viewed(arrays[names[name]], inverse(orders(name, x.shape), x.ndim))
+            for name, x in declared.items()
         }
-        return dict(zip(graph.outputs, map(outer, execute(graph, weights, feeds, graph.outputs))))
+        ys = zip(graph.outputs, execute(graph, weights, feeds, graph.outputs))
+        return {names[name]: _viewed(y, orders(name, y.shape)) for name, y in ys}
 
-    examples = {name: jax.eval_shape(outer, x) for name, x in declared_feeds(graph).items()}
-    return traced(
-        function, [examples], Graph(graph.source, target, metadata=graph.metadata), weights=weights
-    )
+    examples = {
+        names[name]: x.update(shape=arranged(x.shape, orders(name, x.shape)))
+        for name, x in declared.items()
+    }
+    with named_calls.wanted(target.emitter.named_calls):
+        result, arrays = traced(
+            function, [examples], Graph(graph.source, target), source=(graph, weights)
+        )
+    return replace(result, metadata=graph.metadata), arrays
+
+
+def _viewed(x: Array, axes: Axes) -> Array:
+    present = [axis for axis in axes if axis >= 0]
+    return jnp.moveaxis(x, present, range(len(present))).reshape(arranged(x.shape, axes))
 
 
 def with_preprocessing(net: Net, mean: Sequence[float], norm: Sequence[float], *, bgr: bool) -> Net:

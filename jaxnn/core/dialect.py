@@ -187,6 +187,10 @@ class Dialect(Generic[G]):
         """The graph with a blob, and an entry in `state`, for all that its layers keep."""
         return graph
 
+    def needs_state(self, op: Op) -> bool:
+        """Whether an op is of no use unless it remembers earlier calls."""
+        return False
+
     # Building
 
     def form(self, op: Op, *shapes: Shape) -> Form:

@@ -12,18 +12,19 @@ from flax import nnx
 from jax import lax, nn
 
 import jaxnn
-from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.net import unpack
 from tests.convert.exports import seeded
 from tests.convert.programs import ACTIVATIONS, program
 from tests.convert.test_architectures import MODELS, model
 from tests.ops.configurations import DRAWERS, build
 from tests.ops.test_properties import NOT_IN_THE_WHEEL
-from tests.ops.tflite_cases import CASES, draw
+from tests.ops.tflite_cases import BEYOND_NCNN, CASES, draw
 from tests.oracle import all_cases, assert_close, normal, write_model
 from tests.runtimes import NEWEST, NOT_LOADED, RUNTIMES, is_arm, needs_runtimes, run_in
 
 pytestmark = [needs_runtimes, pytest.mark.usefixtures("_quick_compiles")]
+
+CONVERTED = [kind for kind, dtype in CASES if dtype == "float32" and kind not in BEYOND_NCNN]
 
 
 def tolerance(runtime):
@@ -160,26 +161,20 @@ def test_integer_inputs_are_fed_as_int32_whatever_reads_them(tmp_path):
     assert_exports(function, tmp_path, np.int32([0, 7, 2049, 2999, -2]))
 
 
-@pytest.mark.parametrize("kind", [kind for kind in CONVERTERS if (kind, "float32") in CASES])
+@pytest.mark.parametrize("kind", CONVERTED)
 def test_a_converted_operator(kind, tmp_path):
-    converted = 0
-    for seed in range(40):
+    for seed in range(12 if all_cases else 1):
         source = draw(kind, "float32", seed)
         net, path = jaxnn.load(source.write(tmp_path / "a.tflite")), tmp_path / "b.param"
-        try:
-            assert not saved(net, path)
-        except jaxnn.Error as error:
-            assert f"no counterpart of {kind} " in str(error)  # noqa: PT017
-            continue
+        assert not saved(net, path)
         result = jaxnn.load(path)
         feeds = {
             name: np.moveaxis(x[0], -1, 0) if x.ndim > 3 and len(x) == 1 else x.reshape(shape)
             for name, shape, x in zip(result.inputs, result.input_shapes, source.feeds)
         }
+        feeds |= {name: np.float32(x) for name, x in feeds.items() if x.dtype == bool}
         expected = run_in(NEWEST, path, feeds, result.outputs)
         assert_everywhere(path, feeds, result.outputs, expected)
-        if (converted := converted + 1) == (12 if all_cases else 1):
-            break
 
 
 @pytest.mark.parametrize("suffix", [".param", ".param.bin"])

@@ -32,6 +32,7 @@ from tests.test_image import noise
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
 UNIT = {"strideW": 1, "strideH": 1}
+AS_IMAGE = "-o", "out", "--task", "image", "--norm", "1"
 
 
 def out(*shape):
@@ -110,7 +111,7 @@ def test_a_channels_first_model_keeps_its_order_in_ncnn(tmp_path, shape):
 
 def test_the_commands_feed_a_channels_first_model_so(jaxnn_command, tmp_path, photo):
     path = channels_first().write(tmp_path / "a.tflite")
-    assert "10x6, RGB" in jaxnn_command("run", path, "a.png", "-o", "out").err
+    assert "10x6, RGB" in jaxnn_command("run", path, "a.png", *AS_IMAGE).err
     (expected,) = run_litert(path.read_bytes(), [photo.transpose(2, 0, 1)[None]])
     picture = image.load(tmp_path / "out" / "a.out.png")
     np.testing.assert_allclose(picture, expected[0].transpose(1, 2, 0).clip(0, 255), atol=0.51)
@@ -132,7 +133,7 @@ def with_free_sizes(tmp_path, *, pooled=False):
 
 def test_a_free_size_is_the_photos_own_and_is_saved(jaxnn_command, tmp_path, photo):
     path, x = with_free_sizes(tmp_path), np.float32(photo[None])
-    assert "each photo's size" in jaxnn_command("run", path, "a.png", "-o", "out").err
+    assert "each photo's size" in jaxnn_command("run", path, "a.png", *AS_IMAGE).err
     assert image.load(tmp_path / "out" / "a.out.png").shape == (4, 8, 3)
     assert "without a shape for t0" in jaxnn_command("inspect", path).out
     assert "as in --size 224" in jaxnn_command("verify", path).err
@@ -255,7 +256,8 @@ def test_an_ssds_classes_start_after_the_background(jaxnn_command, tmp_path, fir
     (tmp_path / "map.txt").write_text("\n".join([first, *names] if first else names))
     np.save(tmp_path / "x.npy", np.zeros((4, 4, 3)))
     arguments = whole.write(tmp_path / "a.tflite"), "x.npy", "--labels", "map.txt", "--json"
-    (report,) = json.loads(jaxnn_command("run", *arguments).out)
+    with pytest.warns(UserWarning, match="may hold more objects"):  # Random scores fill every row.
+        (report,) = json.loads(jaxnn_command("run", *arguments).out)
     assert report["detections"]
     assert all(item["label"] == names[item["class"]] for item in report["detections"])
 

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import jaxnn
-from jaxnn.convert.to_ncnn import CONVERTERS
 from jaxnn.ops.tflite import OPERATORS
 from jaxnn.ops.tflite.custom import LEFT_OUT
 from tests.litert import Model, OpResolverType, T, assert_same_outputs, run_litert, schema
-from tests.ops.tflite_cases import CASES, Draw, draw, rare
+from tests.ops.tflite_cases import BEYOND_NCNN, CASES, Draw, draw, rare
 from tests.oracle import assert_close, assert_converts, normal
 
 SEEDS = range(int(os.environ.get("JAXNN_ALL_CASES", "0")) * 5 + 1)
@@ -30,14 +29,15 @@ def test_an_operator_agrees_with_litert_and_is_saved_and_converted(kind, dtype, 
     assert_same_outputs(actual, expected)
     jaxnn.save(net, path)
     assert_same_outputs(actual, run_litert(path.read_bytes(), model.feeds, oracle))
-    if dtype == "float32" and kind in CONVERTERS:
-        try:
-            jaxnn.save(net, tmp_path / "model.param")
-        except jaxnn.Error as error:
-            if f"no counterpart of {kind} " not in str(error):  # Of some of its options.
-                raise
-        else:
-            assert_converts(net, tmp_path / "model.param", model.feeds)
+    if dtype != "float32":
+        return
+    try:
+        jaxnn.save(net, tmp_path / "model.param")
+    except jaxnn.Error:
+        if kind not in BEYOND_NCNN:
+            raise
+    else:
+        assert_converts(net, tmp_path / "model.param", model.feeds)
 
 
 def test_every_builtin_operator_runs_or_has_a_reason():

@@ -1,5 +1,6 @@
-"""A JAX function as a graph of either format.
+"""A JAX function as a graph of any format.
 
-`interpreter` reads the jaxpr into expressions, which `algebra` keeps in a simple form. `patterns`
-and `activations` find the layers among them, and a format's `Emitter` writes those.
+`interpreter` reads the jaxpr into expressions, which `algebra` keeps in a simple form.
+`activations`, `normalizers`, `resampling` and `dilation` find the layers among them.
+A format's `Emitter` writes those.
 """

@@ -123,6 +123,8 @@ def _matched(y: Expr, x: Expr, constants: Sequence[Expr], given: dict[Expr, floa
     with np.errstate(all="ignore"):
         for name, (candidate, parameters) in _ACTIVATIONS.items():
             values = [float(np.float32(value)) for value in parameters(function)]
+            if name == "elu" and not values[0]:
+                continue  # That is a ReLU and a factor.
             if np.ptp(actual) > 0 and np.allclose(
                 actual, candidate(points, *values), _TOLERANCE, floor
             ):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxnn.convert.tracing import activations, affine, normalizers, resampling
+from jaxnn.convert.tracing import activations, affine, dilation, normalizers, resampling
 from jaxnn.convert.tracing.expressions import (
     FUNCTIONS,
     Axes,
@@ -21,7 +21,7 @@ from jaxnn.convert.tracing.expressions import (
     moved,
     rewrite_all,
 )
-from jaxnn.convert.tracing.interpreter import scope, source_line
+from jaxnn.convert.tracing.interpreter import scopes, source_line
 from jaxnn.convert.tracing.moves import positions
 from jaxnn.core import Builder, Graph, Model, Names, NetWeights, Node, Shape, Tensor, map_nodes
 from jaxnn.core.execution import declared_feeds, infer_shapes
@@ -42,9 +42,14 @@ class Emitter(Builder, ABC):
     """Those that give kinds which only some formats have."""
     lowerings: ClassVar[Sequence[Pattern]]
     """They replace what the format lacks with what it has."""
+    named_calls: ClassVar[frozenset[str]] = frozenset()
+    """Those of `core.named_calls` that it takes whole."""
 
-    def __init__(self, empty: Graph) -> None:
+    def __init__(self, empty: Graph, source: Graph | None = None) -> None:
+        """`source` is the graph that is being converted, whose layers the errors then name."""
         super().__init__(empty)
+        self._source_kinds = {node.name: node.op.kind for node in source.nodes} if source else {}
+        self.readers: dict[Expr, list[Expr]] = defaultdict(list)
         self.current: Expr
         self.uses: Counter[Expr] = Counter()
         self.kept: set[str] = set()
@@ -75,6 +80,16 @@ class Emitter(Builder, ABC):
     @abstractmethod
     def copied(self, blob: Any, x: Expr) -> str:
         """The same values in a new blob."""
+
+    @staticmethod
+    def blob_name(name: str) -> str:
+        """What to call an input or an output that has this name in another format."""
+        return name
+
+    @staticmethod
+    def for_any_size(graph: Graph) -> Graph:
+        """The same layers, without the shapes of the inputs."""
+        raise Error(f"{graph.dialect} needs a shape for each input")
 
     def check(self, y: Expr) -> None:
         """Refuses a type or a shape that the format lacks."""
@@ -208,6 +223,9 @@ class Emitter(Builder, ABC):
         self._simplify(ends := list(outputs.values()))
         ordered = in_order(ends)
         self.uses = Counter([*ends, *(x for y in ordered for x in y.args)])
+        for y in ordered:
+            for x in y.args:
+                self.readers[x].append(y)
         own = {*inputs, *outputs}
         for graph in (y["call"].graph for y in ordered if y.kind == "net"):
             self._reserved |= {*graph.computed, *(node.name for node in graph.nodes)} - own
@@ -225,6 +243,8 @@ class Emitter(Builder, ABC):
                 blobs[name] = self.output(y, blobs.values())
         if problems:
             lines = "".join(f"\n  {problem}" for problem in problems)
+            if self._source_kinds:
+                lines += "\nnet.cut(outputs) gives the part before such a layer"
             raise Error(f"{self.graph.dialect} has no counterpart of:{lines}")
         graph, weights = self.finish(outputs=tuple(outputs))
         names = {blob: name for name, blob in blobs.items()}
@@ -244,6 +264,7 @@ class Emitter(Builder, ABC):
         return blob if is_new else self.copied(blob, y)
 
     def _simplify(self, outputs: Sequence[Expr]) -> None:
+        rewrite_all(outputs, dilation.find_dilation)
         rewrite_all(outputs, normalizers.find_normalizer, resampling.find_interpolation)
         rewrite_all(outputs, *self.patterns)
         rewrite_all(outputs, activations.find_activation)
@@ -265,14 +286,19 @@ class Emitter(Builder, ABC):
             raise Error(y.params.get("how", y.kind))
         return method(y, *y.args)
 
+    def _located(self, error: Error, y: Expr) -> str:
+        if kind := self._source_kinds.get(next(scopes(y.site or ()), "")):
+            return f"{kind} ({error})"
+        where = source_line(y.site or ())
+        return f"{error} ({where})" if where else str(error)
+
     @contextmanager
     def _noting(self, y: Expr, problems: dict[str, None]) -> Iterator[None]:
         """Goes on after a problem, in order to list every one."""
         self.current = y
         before = (self._prefixes.get(x) for x in y.args)
-        self._prefixes.setdefault(
-            y, y.params.get("name") or scope(y.site or ()) or next(filter(None, before), "")
-        )
+        own = y.params.get("name") or "/".join(scopes(y.site or ()))
+        self._prefixes.setdefault(y, own or next(filter(None, before), ""))
         try:
             yield
         except Error as error:
@@ -280,8 +306,7 @@ class Emitter(Builder, ABC):
             if y.kind == "unsupported" or not any(
                 x in self._failed or x.kind == "key" for x in y.args
             ):
-                where = source_line(y.site or ())
-                problems[f"{error} ({where})" if where else str(error)] = None
+                problems[self._located(error, y)] = None
             self._failed.add(y)
             self._held[y], self._results[y] = {_normal(y, y.long_axes): ""}, defaultdict(str)
         else:

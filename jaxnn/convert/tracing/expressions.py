@@ -152,7 +152,11 @@ def rewrite_all(outputs: Sequence[Expr], *rules: Callable[[Expr], Expr | None]) 
 def sole_sources(
     y: Expr, kinds: Container[str], most: int = 32
 ) -> Iterator[tuple[Expr, list[Expr]]]:
-    """Each expression of which alone `y` is a function, the nearest first, and those between."""
+    """Walks back from `y` through some kinds, and yields wherever all paths meet in one array.
+
+    With each such array come the expressions that compute `y` from it and constants alone. For
+    `y = x * sigmoid(x)` the first is `x`, with the product and the sigmoid.
+    """
     frontier, between = {y}, list[Expr]()
     while (
         len(between) < most

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -141,12 +141,10 @@ def _embedded(xs: list[Expr], *, call: embedding.Call) -> list[Expr]:
     ]
 
 
-def scope(site: Site) -> str:
+def scopes(site: Site) -> Iterator[str]:
     """The named scopes around it, such as those of Linen's modules."""
     stacks = (eqn.source_info.name_stack.stack for eqn in site)
-    return "/".join(
-        each.name for each in itertools.chain(*stacks) if type(each).__name__ == "Scope"
-    )
+    return (each.name for each in itertools.chain(*stacks) if type(each).__name__ == "Scope")
 
 
 def source_line(site: Site) -> str:
@@ -166,4 +164,4 @@ def source_line(site: Site) -> str:
         and "contextlib" not in f.file_name
     )
     line = next((f"{frame.file_name}:{frame.line_num}" for frame in own), "")
-    return ", ".join(filter(None, [scope(site), line]))
+    return ", ".join(filter(None, ["/".join(scopes(site)), line]))

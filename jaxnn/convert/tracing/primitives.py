@@ -14,10 +14,11 @@ from jax.extend.core import JaxprEqn
 
 from jaxnn.convert.tracing import algebra, moves
 from jaxnn.convert.tracing.algebra import apply
-from jaxnn.convert.tracing.expressions import COMPARISONS, FUNCTIONS, Expr, constant, unsupported
+from jaxnn.convert.tracing.expressions import FUNCTIONS, Expr, constant, unsupported
 from jaxnn.convert.tracing.moves import inverse, reshape, take, view
 from jaxnn.core import Shape
 from jaxnn.errors import require
+from jaxnn.layers.padding import same_padding
 from jaxnn.layers.windows import spans
 
 Rule = Callable[..., Expr | Sequence[Expr]]
@@ -46,7 +47,7 @@ def _elementwise(eqn: JaxprEqn, *xs: Expr) -> Expr:
     name = eqn.primitive.name
     require(name not in ("and", "or", "not") or xs[0].dtype == bool, "on bits")
     require(name not in ("div", "rem") or xs[0].is_float, "of integers")
-    return apply(name, *xs, dtype=bool if name in COMPARISONS else xs[0].dtype)
+    return apply(name, *xs, dtype=eqn.outvars[0].aval.dtype)  # type: ignore[attr-defined]
 
 
 @_rule("stop_gradient", "copy", "copy_p", "optimization_barrier", "sharding_constraint", "name")
@@ -334,6 +335,8 @@ def _pool(eqn: JaxprEqn, x: Expr) -> Expr:
         return x
     if x.ndim > 2 and not {0, x.ndim - 1}.intersection(spatial):
         spatial = list(range(1, x.ndim - 1))
+    elif x.ndim == 3 and spatial == [0]:  # One image, and a window of one column.
+        spatial = [0, 1]
     window, stride, padding = zip(*(geometry[axis] for axis in spatial))
 
     def pooled(how: str, x: Expr) -> Expr:
@@ -344,3 +347,36 @@ def _pool(eqn: JaxprEqn, x: Expr) -> Expr:
     if how == "sum":
         return apply("mul", pooled("mean", x), math.prod(window))
     return pooled("max", x) if how == "max" else apply("neg", pooled("max", apply("neg", x)))
+
+
+def _same_convolution(_: JaxprEqn, x: Expr, kernel: Expr, stride: Shape, dilation: Shape) -> Expr:
+    _known(kernel, "a kernel")
+    padding = list(map(same_padding, x.shape[1:], spans(kernel.shape[:-2], dilation), stride))
+    y = algebra.convolution(x, kernel, stride, dilation, padding)
+    # Any padding before it stays apart, since the rule only tells its own.
+    return y.like("convolution", x, **y.params | {"padding": padding, "same": True})
+
+
+def _lstm(_: JaxprEqn, x: Expr, *gates: Expr, clip: float, time_major: bool) -> Expr:
+    weights = {
+        key: np.hstack([_known(gate, "weights") for gate in gates[start : start + 4]])
+        for key, start in [("weight", 0), ("recurrent", 4), ("bias", 8)]
+    }
+    batch, size = int(time_major), len(weights["recurrent"])
+    params = {"weights": weights, "clip": clip, "name": gates[0]["name"]}
+    ys = [row.like("lstm", row, shape=(row.shape[0], size), **params) for row in unstack(x, batch)]
+    return stack(ys, batch)
+
+
+_NAMED_CALLS: dict[str, Rule] = {
+    "finite": lambda _, x: x,  # Other runtimes let a result overflow.
+    "same_convolution": _same_convolution,
+    "resample": lambda eqn, x, **params: x.like("resample", x, shape=_shape(eqn), **params),
+    "lstm": _lstm,
+}
+
+
+@_rule("named_call")
+def _named_call(eqn: JaxprEqn, *xs: Expr) -> Expr | Sequence[Expr]:
+    call = eqn.params["call"]
+    return _NAMED_CALLS[call.name](eqn, *xs, **call.params)

@@ -95,6 +95,8 @@ def find_resize(y: Expr, modes: Sequence[str]) -> Expr | None:
         or max(y.shape) > _LONGEST
     ):
         return None
+    if y.kind == "take" and all((np.diff(each) == 1).all() for each in y["indices"].values()):
+        return None  # Dropping the last row is also a resize, but a crop is cheaper.
     x, matrices = _matrices(y)
     source, inner = _matrices(x) if len(matrices) == 1 else (x, {})
     options = (

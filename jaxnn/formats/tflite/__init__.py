@@ -53,6 +53,7 @@ class TfliteDialect(Dialect[Graph]):
     whole_shape = staticmethod(calling.whole_shape)
     is_channels_first = staticmethod(layout.is_channels_first)
     propagate_types = staticmethod(types.propagate_types)
+    needs_state = staticmethod(state.needs_state)
     with_state = staticmethod(state.with_state)
 
     def hint(self, graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from jaxnn.core import Builder, Graph, Names, Node, Source, Variable, rewrite
+from jaxnn.core import Builder, Graph, Names, Node, Op, Source, Variable, rewrite
 from jaxnn.ops.tflite.declaration import Operator
 from jaxnn.ops.tflite.variables import Unassigned
 
@@ -32,3 +32,10 @@ def with_state(graph: Graph) -> Graph:
         return replace(node, op=op, inputs=tuple(inputs), outputs=tuple(outputs))
 
     return replace(rewrite(graph, {}, explicit)[0], state=tuple(state))
+
+
+def needs_state(op: Op) -> bool:
+    """One that takes a whole sequence is also of use if it starts from zero."""
+    if not isinstance(op, Operator) or "SEQUENCE" in op.kind:
+        return False
+    return any(t and t.source is Source.STATE for t in op.operands)

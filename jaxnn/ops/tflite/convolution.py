@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn import layers
+from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, require
 from jaxnn.layers.cpu import winograd
 from jaxnn.layers.padding import Padding, halves, same_padding
@@ -85,7 +86,7 @@ class CONV_2D(Strided, Filter):
         if rest or not groups or (declared not in ((), x.shape[-1:]) and kernel.shape[-2] == 1):
             raise Error(f"expects {declared[0] if declared else kernel.shape[-2]} channels, last")
 
-        def convolve(x: Array) -> Array:
+        def convolve(x: Array, kernel: Array) -> Array:
             if kernel.shape[:-2] != window:  # It has been prepared.
                 return winograd.convolution(layers.pad(x, padding)[None], kernel)[0]
             geometry: Any = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
@@ -95,7 +96,13 @@ class CONV_2D(Strided, Filter):
                 x, kernel, groups=groups, exact=self.out.quantized, **geometry
             )
 
-        return per_sample(convolve, x, rank=len(window) + 2)
+        def each(x: Array, kernel: Array) -> Array:
+            return per_sample(lambda x: convolve(x, kernel), x, rank=len(window) + 2)
+
+        if self.padding != SAME or max(self.stride) == 1 or max(window) == 1:
+            return each(x, kernel)  # Its padding does not depend on the size.
+        steps = {"stride": self.stride, "dilation": self.dilation}
+        return named_call("same_convolution", each, x, kernel, **steps)
 
 
 class DEPTHWISE_CONV_2D(CONV_2D):

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.core import Op, Role, Source, Tensor, Weights, WeightSpec
+from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.activation import clip, finite
@@ -227,7 +228,7 @@ class Operator(Op):
         ys = several((widened(self.compute) if self.broadcasts else self.compute)(*xs))
         low, high = self.bounds
         if self.saturates and high == np.inf and jnp.issubdtype(ys[0].dtype, jnp.floating):
-            ys = finite(ys[0]), *ys[1:]
+            ys = named_call("finite", finite, ys[0]), *ys[1:]
         if self.bounds == _UNBOUNDED:
             return ys
         return clip(ys[0], low, None if high == np.inf else high).astype(ys[0].dtype), *ys[1:]

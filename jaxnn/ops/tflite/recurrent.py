@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.core import Source
+from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, require
 from jaxnn.layers.integer import fixed_point as fixed
 from jaxnn.layers.integer.sums import Sum
@@ -28,6 +29,8 @@ KERNEL, RECURRENT, BIAS, _NORM = 1, 5, 12, 20
 """Where the operands of each kind begin, with one for each gate."""
 _PEEPHOLES = {0: 9, 1: 10, 3: 11}
 PROJECTION, _PROJECTION_BIAS, _HIDDEN, _CELL = 16, 17, 18, 19
+_PLAIN = 0, *(first + gate for first in (KERNEL, RECURRENT, BIAS) for gate in (0, 1, 3, 2))
+"""The operands of an LSTM without extras, with the gates in the order of `layers.lstm`."""
 
 
 def activate(activation: int, x: Array) -> Array:
@@ -141,6 +144,18 @@ class UNIDIRECTIONAL_SEQUENCE_LSTM(Recurrent):
         return over_time(step, operands[0], self.time_major, sizes, states, operands)
 
     def compute(self, *operands: Any) -> tuple[Array, ...]:
+        given = {index for index, x in enumerate(operands) if x is not None}
+        is_plain = given == set(_PLAIN) and self.fused_activation_function == Activation.TANH
+        if not is_plain or operands[0].ndim != 3:
+            return self._steps(*operands)
+
+        def outputs(*arrays: Array) -> Array:
+            return self._steps(*map(dict(zip(_PLAIN, arrays)).get, range(len(operands))))[0]
+
+        options = {"clip": self.cell_clip, "time_major": self.time_major}
+        return (named_call("lstm", outputs, *(operands[index] for index in _PLAIN), **options),)
+
+    def _steps(self, *operands: Any) -> tuple[Array, ...]:
         w = dict(item for item in enumerate(operands) if item[1] is not None)
 
         def project(x: Array, index: int) -> Array:

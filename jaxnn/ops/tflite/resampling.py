@@ -7,12 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, Limit
 from jaxnn.layers import cpu
 from jaxnn.layers.integer.rounding import round_half_away
 from jaxnn.layers.resize import take
 from jaxnn.ops.tflite.declaration import Movement, Operator
 from jaxnn.ops.tflite.operands import Index, Real, vector
+
+_ORIGINS = {(False, False): "edges", (True, False): "corners", (False, True): "centers"}
+"""What the two grids have in common, by `align_corners` and `half_pixel_centers`."""
 
 
 class Resize(Operator, abstract=True):
@@ -37,16 +41,30 @@ class Resize(Operator, abstract=True):
         """Where each new pixel is read from."""
         raise NotImplementedError
 
+    def along(self, x: Array, points: np.ndarray, axis: int) -> Array:
+        """The values at some points of one axis."""
+        raise NotImplementedError
+
+    def resized(self, x: Array, size: Array, *, linear: bool) -> Array:
+        points = [self.points(old, new) for _, old, new in self.axes(x, size)]
+
+        def resample(x: Array) -> Array:
+            return self.along(self.along(x, points[0], 1), points[1], 2)
+
+        origin = _ORIGINS.get((self.align_corners, self.half_pixel_centers))
+        return named_call("resample", resample, x, points=points, linear=linear, origin=origin)
+
 
 class RESIZE_NEAREST_NEIGHBOR(Resize, Movement):
     def points(self, old: int, new: int) -> np.ndarray:
         rounded = (round_half_away if self.align_corners else np.floor)(self.centers(old, new))
         return rounded.astype(int).clip(0, old - 1)
 
+    def along(self, x: Array, points: np.ndarray, axis: int) -> Array:
+        return take(x, points, axis)
+
     def compute(self, x: Array, size: Index) -> Array:
-        for axis, old, new in self.axes(x, size):
-            x = take(x, self.points(old, new), axis)
-        return x
+        return self.resized(x, size, linear=False)
 
 
 def _along(weights: np.ndarray, axis: int) -> np.ndarray:
@@ -57,12 +75,13 @@ class RESIZE_BILINEAR(Resize):
     def points(self, old: int, new: int) -> np.ndarray:
         return self.centers(old, new) - np.float32(self.half_pixel_centers / 2)
 
+    def along(self, x: Array, points: np.ndarray, axis: int) -> Array:
+        first, fraction = np.divmod(points, 1)
+        low, high = (take(x, first.astype(int) + offset, axis) for offset in (0, 1))
+        return low + (high - low) * _along(fraction, axis).astype(x.dtype)
+
     def compute(self, x: Real, size: Index) -> Array:
-        for axis, old, new in self.axes(x, size):
-            first, fraction = np.divmod(self.points(old, new), 1)
-            low, high = (take(x, first.astype(int) + offset, axis) for offset in (0, 1))
-            x = low + (high - low) * _along(fraction, axis).astype(x.dtype)
-        return x
+        return self.resized(x, size, linear=True)
 
     def integers(self, x: Array, size: Array) -> Array:
         raw = x + self.ins[0].zero_point

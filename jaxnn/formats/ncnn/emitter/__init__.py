@@ -1,5 +1,6 @@
 """The ncnn layers that have kernels or windows, and what a whole ncnn graph needs."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.convert.tracing.expressions import Axes, Expr, arranged
-from jaxnn.core import Graph, Model, NetWeights, Node, Shape
+from jaxnn.core import Graph, Model, NetWeights, Node, Shape, map_nodes
 from jaxnn.errors import require
 from jaxnn.formats.ncnn.emitter import lowering
 from jaxnn.formats.ncnn.emitter.four_axes import in_three_axes
@@ -16,6 +17,8 @@ from jaxnn.formats.ncnn.emitter.powers import with_any_base
 from jaxnn.formats.ncnn.precision import with_full_precision
 from jaxnn.formats.ncnn.splits import with_splits
 from jaxnn.loaders.ncnn.wiring import Origin
+from jaxnn.ops.ncnn.basic import Input
+from jaxnn.ops.ncnn.spatial import SAME_UPPER
 
 _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _SIDES = "pad_front", "pad_behind", "pad_top", "pad_bottom", "pad_left", "pad_right"
@@ -31,12 +34,37 @@ def _pads(padding: Sequence[Sequence[int]]) -> dict[str, Any]:
     return dict(zip(_SIDES[-2 * len(padding) :], np.ravel(padding).tolist()))
 
 
+def _suits_interp(y: Expr, x: Expr) -> bool:
+    """Whether Interp has a mode that reads the points of a `resample`."""
+    old, new = x.shape[1:3], y.shape[1:3]
+    if max(old) == 1:
+        return True
+    if y["linear"]:
+        origins = ("centers", "corners") if min(new) > 1 else ("centers",)
+        return min(old) > 1 and y["origin"] in origins
+    steps = (np.arange(n, dtype=np.float32) * np.float32(o / n) for o, n in zip(old, new))
+    return all(map(np.array_equal, y["points"], map(np.floor, steps)))
+
+
 class NcnnEmitter(Layers):
     patterns, lowerings = lowering.PATTERNS, lowering.LOWERINGS
+    named_calls = frozenset({"finite", "same_convolution", "resample", "lstm"})
 
-    def __init__(self, empty: Graph) -> None:
-        super().__init__(empty)
+    def __init__(self, empty: Graph, source: Graph | None = None) -> None:
+        super().__init__(empty, source)
         self._strides: dict[Expr, float] = {}
+
+    @staticmethod
+    def blob_name(name: str) -> str:
+        """ncnn's names end at a space, and are short. TensorFlow joins several by semicolons."""
+        return re.sub(r"[^!-~]|=", "_", name.split(";")[0])[-100:] or "_"
+
+    @staticmethod
+    def for_any_size(graph: Graph) -> Graph:
+        def unsized(node: Node) -> Node:
+            return replace(node, op=Input.of()) if isinstance(node.op, Input) else node
+
+        return map_nodes(graph, unsized, input_shapes=(None,) * len(graph.inputs))
 
     def check(self, y: Expr) -> None:
         super().check(y)
@@ -71,6 +99,9 @@ class NcnnEmitter(Layers):
         )
         if (groups := x.shape[-1] // kernel.shape[-2]) > 1:
             params["group"] = groups
+        if y.params.get("same"):
+            params = {key: n for key, n in params.items() if key not in _SIDES}
+            params["pad_left"] = SAME_UPPER
         kind = (
             f"{y.kind.capitalize()}{'DepthWise' if groups > 1 else ''}{_SUFFIXES[len(layout) - 1]}"
         )
@@ -117,6 +148,34 @@ class NcnnEmitter(Layers):
             self.fixed["Interp"] = None
             params |= {"output_height": y.shape[1], "output_width": y.shape[2]}
         self.hold(self.layer("Interp", blob, **params), layout)
+
+    def emit_resample(self, y: Expr, x: Expr) -> None:
+        layout, old, (height, width) = (3, 1, 2), x.shape[1:3], y.shape[1:3]
+        is_vector = max(old) == len(self.layout(x)) == 1  # Interp takes that for one pixel.
+        blob, self.fixed["Interp"] = self.get(x, layout[:1] if is_vector else layout), None
+        linear = y["linear"] and max(old) > 1  # Older releases read beyond an axis of one cell.
+        if _suits_interp(y, x):
+            size = {"output_height": height, "output_width": width}
+            corners = linear and y["origin"] == "corners"
+            blob = self.layer("Interp", blob, resize_type=1 + linear, align_corner=corners, **size)
+        else:
+            points = (2 * each / max(n - 1, 1) - 1 for each, n in zip(y["points"], old))
+            grid = self.stored(np.stack(np.meshgrid(*points, indexing="ij")[::-1]))
+            mode: Any = {"padding_mode": 2, "align_corner": 1, "permute_fusion": 1}
+            blob = self.layer("GridSample", blob, grid, sample_type=2 - linear, **mode)
+        self.hold(blob, layout)
+
+    def emit_lstm(self, y: Expr, x: Expr) -> None:
+        weights = y["weights"]
+        sizes = {"num_output": y.shape[1], "weight_data_size": weights["weight"].size}
+        self.hold(self.layer("LSTM", self.get(x, (0, 1)), stored=weights, **sizes), (0, 1))
+
+    def emit_stored(self, y: Expr) -> None:
+        """Unlike a constant, it is one layer however many read it."""
+        self.hold(self.stored(y["value"]), range(y.ndim))
+
+    def emit_matvec(self, y: Expr, matrix: Expr, x: Expr) -> None:
+        self.hold(self.layer("MatMul", self.get(matrix, (0, 1)), self.get(x, [0])), [0])
 
     def emit_shuffle_channels(self, y: Expr, x: Expr) -> None:
         blob, layout, _ = self._image(y, x)

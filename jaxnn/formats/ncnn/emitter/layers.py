@@ -19,7 +19,7 @@ from jaxnn.ops.ncnn.activation import FLOAT_MAX
 from jaxnn.ops.ncnn.arithmetic import Binary, Unary
 from jaxnn.ops.ncnn.declaration import UNSET
 from jaxnn.ops.ncnn.reduction import Operation
-from jaxnn.ops.ncnn.slicing import Border
+from jaxnn.ops.ncnn.slicing import Border, Slice
 
 _OWN_TYPES = {"logistic": "Sigmoid", "tanh": "TanH", "erf": "Erf"}
 _ACTIVATIONS = {
@@ -46,8 +46,9 @@ def sizes(shape: Shape) -> dict[str, Any]:
 
 
 class Layers(Emitter, ABC):
-    def __init__(self, empty: Graph) -> None:
-        super().__init__(empty)
+    def __init__(self, empty: Graph, source: Graph | None = None) -> None:
+        super().__init__(empty, source)
+        self._sliced: set[Expr] = set()
         self.fixed: dict[str, None] = {}
         """The kinds of layer that have taken a size from the example."""
 
@@ -272,8 +273,36 @@ class Layers(Emitter, ABC):
         }
         return self._unary("Reduction", x, operation=Operation[y["how"].upper()], **axes)
 
+    def _partition(self, x: Expr, axis: int) -> list[Expr]:
+        """The pieces that are taken from an array, in order, if together they are all of it."""
+        pieces = {
+            int(each["indices"][axis][0]): each
+            for each in self.readers[x]
+            if each.kind == "take" and list(each["indices"]) == [axis]
+        }
+        parts, end = [], 0
+        while end in pieces:
+            parts.append(pieces[end])
+            end += pieces[end].shape[axis]
+        return parts if end == x.shape[axis] else []
+
+    def _slice(self, x: Expr, parts: list[Expr]) -> None:
+        (axis,), layout = parts[0]["indices"], self.layout(x)
+        lengths = *(part.shape[axis] for part in parts[:-1]), UNSET
+        op = replace(Slice.of(slices=lengths, axis=layout.index(axis)), num_outputs=len(parts))
+        blobs = self.add(op, self.get(x, layout), name=self.layer_name("Slice"))
+        for part, blob in zip(parts, blobs):
+            self.hold(blob, layout, part)
+        self._sliced.update(parts)
+        self.fixed |= {"Slice": None} if layout.index(axis) else {}
+
     def emit_take(self, y: Expr, x: Expr) -> None:
         """Most of an axis is cropped from both ends, which suits other sizes too."""
+        if y in self._sliced:
+            return
+        if y in (parts := self._partition(x, next(iter(y["indices"])))):
+            self._slice(x, parts)
+            return
         layout, bounds = self.layout(x), []
         for axis, indices in y["indices"].items():
             start, end, size = int(indices[0]), int(indices[-1]) + 1, x.shape[axis]

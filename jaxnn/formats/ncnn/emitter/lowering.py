@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.convert.tracing import affine, algebra, normalizers, resampling
+from jaxnn.convert.tracing import affine, algebra, resampling
 from jaxnn.convert.tracing.activations import GUARDED, activation, spelt_out
 from jaxnn.convert.tracing.algebra import apply
 from jaxnn.convert.tracing.expressions import (
@@ -193,6 +193,40 @@ def _functions(y: Expr) -> Expr | None:
     return function and function(*y.args)
 
 
+def _floor_division(y: Expr) -> Expr | None:
+    """ncnn divides approximately, so the nearest whole quotient is checked."""
+    if y.kind != "floor" or y.args[0].kind != "div":
+        return None
+    (quotient,), (a, b) = y.args, y.args[0].args
+    nearest = apply("round", quotient)
+    excess = apply("div", apply("sub", apply("mul", nearest, b), a), b)
+    return apply("sub", nearest, apply("ceil", excess))
+
+
+def _clipped_lstm(y: Expr) -> Expr | None:
+    """ncnn's LSTM cannot clip its cells. One grows by less than 1 in a step."""
+    if y.kind != "lstm" or not 0 < y["clip"] < y.shape[0]:
+        return None
+    (steps, size), weights = y.shape, {key: constant(x) for key, x in y["weights"].items()}
+
+    def pieces(x: Expr, count: int) -> list[Expr]:
+        return [take(x, {0: part}) for part in np.split(np.arange(x.size), count)]
+
+    drives = apply("add", algebra.dense(y.args[0], weights["weight"], 1), weights["bias"])
+    recurrent = y.like("stored", shape=(4 * size, size), value=y["weights"]["recurrent"].T)
+    hidden = cell = y.like("stored", shape=[size], value=np.zeros(size))
+    outputs = []
+    for drive in pieces(reshape(drives, [drives.size]), steps):
+        # A product of two blobs, so that the file has the kernel once.
+        *gates, new = pieces(apply("add", drive, drive.like("matvec", recurrent, hidden)), 4)
+        admit, keep, emit = (apply("logistic", gate) for gate in gates)
+        cell = apply("add", apply("mul", keep, cell), apply("mul", admit, apply("tanh", new)))
+        cell = activation("clip", cell, -y["clip"], y["clip"])
+        hidden = apply("mul", emit, apply("tanh", cell))
+        outputs.append(hidden)
+    return reshape(concatenate(outputs, 0), y.shape)
+
+
 def _others(y: Expr) -> Expr | None:
     x = y.args[0] if y.args else y
     how = y.params.get("how")
@@ -207,7 +241,10 @@ def _others(y: Expr) -> Expr | None:
         shape = (*y.shape[:axis], least, *y.shape[axis + 1 :])
         return take(y.like("resize", longer, shape=shape, **y.params), {axis: range(y.shape[axis])})
     if y.kind == "log_softmax":
-        return normalizers.spelt_out_log_softmax(y)
+        peak = algebra.reduce_axes("max", x, [y["axis"]])
+        rest = apply("sub", x, peak)
+        total = rest.like("reduce", rest, shape=peak.shape, how="logsumexp", axes=(y["axis"],))
+        return apply("sub", rest, total)
     if y.kind == "norm" and y["groups"] != x.shape and not group_count(y):
         rows = reshape(x, y["groups"])
         return reshape(rows.like("norm", rows, **y.params), y.shape)
@@ -215,7 +252,7 @@ def _others(y: Expr) -> Expr | None:
     if is_vector and y["kernel"].shape[-2] == x.size:  # As in squeeze-and-excitation.
         return algebra.dense(x, constant(y["kernel"].reshape(x.size, -1), y["name"]), x.ndim - 1)
     if (
-        y.kind in ("resize", "shuffle_channels", "depth_to_space", "space_to_depth")
+        y.kind in ("resize", "resample", "shuffle_channels", "depth_to_space", "space_to_depth")
         and x.shape[0] > 1
     ):
         samples = (take(x, {0: [index]}) for index in range(x.shape[0]))
@@ -250,4 +287,13 @@ PATTERNS = (
     integers.lower_net,
     partial(affine.find_mean_inside, wanted=lambda _: True),
 )
-LOWERINGS = integers.lower_gather, _select, _logic, _take, _functions, _others
+LOWERINGS = (
+    integers.lower_gather,
+    _select,
+    _logic,
+    _take,
+    _functions,
+    _floor_division,
+    _clipped_lstm,
+    _others,
+)

@@ -40,8 +40,8 @@ def _geometry(y: Expr) -> dict[str, Any]:
 class TfliteEmitter(Emitter):
     patterns, lowerings = lowering.PATTERNS, lowering.LOWERINGS
 
-    def __init__(self, empty: Graph) -> None:
-        super().__init__(empty)
+    def __init__(self, empty: Graph, source: Graph | None = None) -> None:
+        super().__init__(empty, source)
         self._types = {"": Tensor(())}  # That one stands in for what could not be written.
 
     def operator(

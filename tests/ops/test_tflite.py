@@ -16,6 +16,8 @@ from tests.oracle import assert_close, assert_converts, normal
 
 SEEDS = range(int(os.environ.get("JAXNN_ALL_CASES", "0")) * 5 + 1)
 MEDIAPIPE = {"Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"}
+SEEDS_THAT_CONVERT = {"CAST": (2, 4), "GATHER": (2, 3, 4, 5), "STABLEHLO_SCATTER": (0, 4)}
+"""Of the operators beyond ncnn, the cases that draw options within its reach."""
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -31,13 +33,15 @@ def test_an_operator_agrees_with_litert_and_is_saved_and_converted(kind, dtype, 
     assert_same_outputs(actual, run_litert(path.read_bytes(), model.feeds, oracle))
     if dtype != "float32":
         return
-    try:
-        jaxnn.save(net, tmp_path / "model.param")
-    except jaxnn.Error:
-        if kind not in BEYOND_NCNN:
-            raise
+    converted = tmp_path / "model.param"
+    if kind in BEYOND_NCNN and seed not in SEEDS_THAT_CONVERT.get(kind, ()):
+        reason = "ncnn has no counterpart of" if net.inputs else "needs an example of each input"
+        with pytest.raises(jaxnn.Error, match=reason):
+            jaxnn.save(net, converted)
+        assert not converted.exists()
     else:
-        assert_converts(net, tmp_path / "model.param", model.feeds)
+        jaxnn.save(net, converted)
+        assert_converts(net, converted, model.feeds)
 
 
 def test_every_builtin_operator_runs_or_has_a_reason():

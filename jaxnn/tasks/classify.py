@@ -48,6 +48,7 @@ def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         sampler=partial(_samples, how),
         loss=Objective.of_samples(lambda x: x, _loss),
         defaults=_DEFAULTS,
+        mirrors=settings.mirror is not False,
         maximize="accuracy",
         notes=notes,
     )

@@ -71,6 +71,7 @@ def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
             how.normalize, partial(_loss, bool(0 <= y.min() <= y.max() <= 1))
         ),
         defaults=_DEFAULTS,
+        mirrors=bool(settings.mirror),
         heads=layers if notes else (),
         notes=notes,
     )

@@ -46,6 +46,7 @@ def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         sampler=partial(_samples, size, tiling, settings.mirror is not False),
         loss=Objective.of_samples(how.normalize, partial(_loss, how, residual)),
         defaults=_DEFAULTS,
+        mirrors=settings.mirror is not False,
     )
 
 

@@ -33,6 +33,7 @@ InnerProduct 123 1 1 conv logits 0=3 1=1 2=24
 Softmax prob 1 1 logits prob
 """
 CLASSES = "0 apple", "1 Birne", "2 梨"
+DESCRIPTION = {"task": "classify", "mean": (1.0, 2.0, 3.0), "norm": (0.5,), "order": "bgr"}
 FINETUNE = "finetune model.param photos -o tuned.param --epochs 2 --norm 1/255 --batch-size 3"
 BATCHES = [np.random.default_rng(0).standard_normal((4, 3, 4, 4), np.float32)]
 
@@ -42,7 +43,7 @@ def loss(net, batch):
 
 
 def write_photos(folder):
-    """Uncompressed, since a run knows its own checkpoints by the sizes of its photos."""
+    """Uncompressed, since a run knows its own checkpoints by the bytes of its photos."""
     for label, name in enumerate(CLASSES):
         (folder / name).mkdir(parents=True)
         for index in range(3):
@@ -112,6 +113,8 @@ def stored_data():
     Path("model.param").write_text(MODEL)
     jaxnn.save(jaxnn.load("model.param", seed=0), "model.param")
     net = jaxnn.load("model.param")
+    for name in "described.param", "described.tflite":
+        jaxnn.save(jaxnn.tasks.describe(net, **DESCRIPTION), name)
     int8 = jaxnn.quantize(net, BATCHES[0])
     jaxnn.save(int8, "int8.param")
     jaxnn.int8.save_table(int8, "int8.table")
@@ -122,13 +125,7 @@ def stored_data():
     shutil.rmtree("further")
 
     write_photos(Path("photos"))
-    removing = shutil.rmtree
-
-    def keeping_checkpoints(path, **options):
-        if not str(path).endswith(".checkpoints"):
-            removing(path, **options)
-
-    with mock.patch("shutil.rmtree", keeping_checkpoints), suppress(SystemExit):
+    with mock.patch("jaxnn.training.checkpoints.Checkpoints.delete"), suppress(SystemExit):
         app(FINETUNE.split())
     shutil.rmtree("photos")
     for marker in Path().rglob("commit_success.txt"):  # Its text is the folder's absolute path.

@@ -24,7 +24,11 @@ def saved(release, tmp_path):
     return shutil.copytree(release, tmp_path / "saved")
 
 
-NEW_DEFAULTS = {("jaxnn.quantize", "method"): "'auto'", ("jaxnn.int8.distill", "rate"): "None"}
+NEW_DEFAULTS = {
+    ("jaxnn.quantize", "method"): "'auto'",
+    ("jaxnn.int8.distill", "rate"): "None",
+    ("jaxnn.distill", "rate"): "None",
+}
 """Changed on purpose. The old value is still taken."""
 
 
@@ -100,3 +104,8 @@ def test_labels_keep_what_looks_like_a_number_before_a_name(saved):
     net = jaxnn.load(saved / "tuned.param")
     assert net.metadata["labels"] == record.CLASSES
     assert np.shape(net(record.BATCHES[0][0])) == (len(record.CLASSES),)
+
+
+@pytest.mark.parametrize("name", ["described.param", "described.tflite"])
+def test_a_description_is_read_whole(name):
+    assert jaxnn.load(Path(__file__).parent / "90edd8c" / name).metadata == record.DESCRIPTION

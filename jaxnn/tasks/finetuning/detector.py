@@ -80,6 +80,7 @@ def plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:
         later_samplers=[replace(sampler, mosaic=False, strength=x) for x in _FADING],
         loss=Objective.of_samples(how.normalize, partial(_loss, head, balance)),
         defaults=_DEFAULTS,
+        mirrors=sampler.mirror,
         frozen=_stem(trained, blank),
         heads=[level.classes for level in head.levels if level.boxes],
         notes=notes,

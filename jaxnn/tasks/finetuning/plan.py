@@ -111,6 +111,8 @@ class Plan:
     later_samplers: Sequence[Sampler] = ()
     """They follow the first, each for an equal share of the epochs."""
     heads: Sequence[str] = ()
+    mirrors: bool = True
+    """Whether the sampler may mirror a photo."""
     renewed: Sequence[str] = ()
     """The layers that have new kernels."""
     frozen: Sequence[str] = ()
@@ -137,8 +139,7 @@ class Plan:
             return replace(batches, sampler=sampler, seed=(settings.seed, epoch))
 
         options: Any = self.preprocessing, epochs, len(batches), settings.freeze, rate, size
-        mirror = None if settings.mirror is None else "mirror" if settings.mirror else "no mirror"
-        unusual = [mirror, settings.dtype, self.teacher and "taught"]
+        unusual = [None if self.mirrors else "no mirror", settings.dtype, self.teacher and "taught"]
         options += settings.seed, *(each for each in unusual if each is not None)
         validation = Batches(self.validation.examples, self.sampler, size)
         model: Any = self.trained
@@ -182,10 +183,11 @@ class Plan:
         anchors, examples = self.net.metadata.get("anchors"), self.training.examples
         about = repr((options, anchors, self.training.fingerprint()))
         run = folder / digest(about, self.net, self.teacher)
-        # Releases up to 90edd8c knew a run by less, which did not cover its masks or boxes.
-        if all(isinstance(truth, int | None) for _, truth in examples) and not run.exists():
-            sizes = [(path.name, path.stat().st_size, truth) for path, truth in examples]
-            about = repr(options).replace("Preprocessing", "Recipe", 1) + repr(sizes)
+        # Releases up to 90edd8c knew a run by this text. It had no mask's content, so a
+        # segmenter's does not match now, and NumPy abbreviates a long list of boxes.
+        sizes = [(path.name, path.stat().st_size, truth) for path, truth in examples]
+        about = repr(options).replace("Preprocessing", "Recipe", 1) + repr(sizes)
+        if "..." not in about and not anchors and not run.exists():
             with suppress(OSError):
                 (folder / digest(about, self.net)).rename(run)
         return run

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import Enum
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
@@ -16,28 +16,38 @@ T = TypeVar("T")
 
 
 class Layout(Enum):
-    """The order of a blob's axes: the file's, or with the file's first axis moved to the end."""
+    """The order of a blob's axes. A value is the axis of the file that is moved to the end."""
 
-    FILE = auto()
-    CHANNELS_LAST = auto()
+    FILE = None
+    CHANNELS_LAST = 0
+    """`(c, h, w)` is held as `(h, w, c)`."""
+    BATCH_CHANNELS_LAST = 1
+    """`(n, c, h, w)` is held as `(n, h, w, c)`."""
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        """The file's axes, in the order in which a blob has them."""
+        return tuple(sorted(range(rank), key=lambda axis: axis == self.value))
 
     def axis(self, axis: int, rank: int) -> int:
         """Where one of the file's axes is found."""
-        return (axis if self is Layout.FILE else axis - 1) % rank
+        return self.order(rank).index(axis % rank)
 
     def arrange(self, per_axis: Sequence[T]) -> tuple[T, ...]:
         """Reorders something that is given for each of the file's axes."""
-        return tuple(per_axis) if self is Layout.FILE else (*per_axis[1:], per_axis[0])
+        return tuple(per_axis[axis] for axis in self.order(len(per_axis)))
 
     def file_shape(self, shape: Shape) -> Shape:
         """The inverse of `arrange`, for a shape."""
-        return shape if self is Layout.FILE else (shape[-1], *shape[:-1])
+        return tuple(size for _, size in sorted(zip(self.order(len(shape)), shape)))
 
     def convert(self, x: Array, to: "Layout", *, batched: bool = False) -> Array:
+        """With `batched`, `x` is the data of a `Batch`, whose first axis stays where it is."""
         if self is to:
             return x
         first = int(batched)
-        return jnp.moveaxis(x, first, -1) if self is Layout.FILE else jnp.moveaxis(x, -1, first)
+        rank = x.ndim - first
+        axes = (first + self.axis(axis, rank) for axis in to.order(rank))
+        return jnp.transpose(x, (*range(first), *axes))
 
 
 @jax.tree_util.register_dataclass

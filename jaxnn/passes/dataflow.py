@@ -19,7 +19,7 @@ def features(graph: Graph, node: Node) -> int:
 def is_channels_last_linear(graph: Graph, node: Node) -> bool:
     """Whether it is a convolution or a dense layer that computes with its channels last."""
     form = graph.form(node)
-    is_transposed_for_it = node.op.needs is Layout.CHANNELS_LAST
+    is_transposed_for_it = node.op.needs not in (None, Layout.FILE)
     return isinstance(form, forms.Linear) and (form.axis == -1 or is_transposed_for_it)
 
 

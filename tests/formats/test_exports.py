@@ -10,7 +10,6 @@ from PIL import Image
 
 import jaxnn
 from jaxnn import image
-from jaxnn.net import unpack
 from tests.litert import (
     Interpreter,
     Model,
@@ -241,7 +240,7 @@ def test_only_a_float_input_is_normalised(jaxnn_command, tmp_path, photo, x, exp
 @pytest.mark.parametrize("first", ["???", "background", "__background__", None])
 def test_an_ssds_classes_start_after_the_background(jaxnn_command, tmp_path, first):
     model = draw("TFLite_Detection_PostProcess", "float32", 0)
-    graph, _ = unpack(jaxnn.load(model.write(tmp_path / "post.tflite")))
+    graph = jaxnn.load(model.write(tmp_path / "post.tflite")).graph
     # One input, from which both of the operator's come.
     whole, stored = Model(), [T(x, stored=True) for x in model.feeds]
     x, total = out(1, 4, 4, 3), out()

@@ -76,7 +76,7 @@ def test_nan_on_one_side_differs(net, recorded):
         ([X], {"against": "missing.npz"}, "missing.npz: No such file"),
         ([X], {"against": 3}, "must be a path or a jaxnn.Net"),
         ([X], {"tolerance": np.nan}, "must be 0 or more"),
-        ([{"data": X, "prob": X}], {}, "go in `against`"),
+        ([{"data": X, "prob": X}], {}, "go in `against="),
         ([X, X], {}, "takes 1 input"),
         ([X[:2]], {}, "layer 'conv1'"),
         ([jaxnn.Batch(X[None])], {}, "one sample"),

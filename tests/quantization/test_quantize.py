@@ -25,8 +25,8 @@ def seeded(folder, *lines):
     return jaxnn.load(write_model(folder, "Input x 0 1 x", *lines), seed=0)
 
 
-def terms(net):
-    return {node.name: node.op.term for node in net.graph.nodes if is_quantized(node.op)}
+def int8_modes(net):
+    return {node.name: node.op.int8_mode for node in net.graph.nodes if is_quantized(node.op)}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def digits():
 @pytest.mark.parametrize("method", ["minmax", "percentile", "kl"])
 def test_a_net_is_calibrated_in_one_pass_and_runs_in_ncnn(net, method, tmp_path):
     int8 = jaxnn.quantize(net, iter(SAMPLES), method=method)
-    assert terms(int8) == {"conv1": 2, "fire/dw": 1, "123": 2}
+    assert int8_modes(int8) == {"conv1": 2, "fire/dw": 1, "123": 2}
     assert "norm" not in int8.weights
     assert "norm" in net.weights
     assert_close(int8(SAMPLES[0]), in_ncnn(int8, SAMPLES[0], tmp_path))
@@ -81,10 +81,10 @@ def test_neighbouring_convolutions_hand_on_int8_and_named_layers_stay_in_float(t
         "Convolution c 1 1 pool c 0=2 1=1 5=1 6=8 9=4",
     )
     int8 = jaxnn.quantize(net, SAMPLES)
-    assert terms(int8) == {"a": 102, "head/b": 2, "c": 2}
+    assert int8_modes(int8) == {"a": 102, "head/b": 2, "c": 2}
     assert_close(int8(SAMPLES[0]), in_ncnn(int8, SAMPLES[0], tmp_path))
     partly = jaxnn.quantize(net, SAMPLES, keep_float=["a", "head/*"])
-    assert terms(partly) == {"c": 2}
+    assert int8_modes(partly) == {"c": 2}
     for name in ("clip", "b"):
         assert_close(*(n.extract({"x": SAMPLES[0]}, name)[name] for n in (partly, net)), 1e-6)
 
@@ -132,7 +132,7 @@ def test_a_table_gives_the_same_net_however_it_was_saved(net, tmp_path):
         again = jaxnn.quantize(net, table=table)
         assert jax.tree.all(jax.tree.map(np.array_equal, again.weights, int8.weights))
     table.write_text(text.replace("fire/dw_param_0", "#fire/dw_param_0"))
-    assert set(terms(jaxnn.quantize(net, table=table))) == {"conv1", "123"}
+    assert set(int8_modes(jaxnn.quantize(net, table=table))) == {"conv1", "123"}
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_distilling_lowers_the_error_on_other_images(digits, tmp_path):
     tuned = jaxnn.distill(int8, net, xs[:200], steps=100)
     before, after, expected = (jax.vmap(n.without_softmax())(xs[200:]) for n in (int8, tuned, net))
     assert np.mean((after - expected) ** 2) < np.mean((before - expected) ** 2) / 2
-    assert terms(tuned) == terms(int8)
+    assert int8_modes(tuned) == int8_modes(int8)
     assert_close(tuned(xs[0]), in_ncnn(tuned, xs[0], tmp_path))
 
 
@@ -216,7 +216,7 @@ def test_an_int8_net_learns_a_new_head_and_its_scales_only_when_asked(digits, tm
     assert (scales() == first).all()
     jaxnn.fit(tuned, batches, loss, trainable=(nnx.Param, jaxnn.int8.ActivationScale))
     assert (scales() != first).all()
-    giver = next(name for name, term in terms(tuned).items() if term > 100)
+    giver = next(name for name, mode in int8_modes(tuned).items() if mode > 100)
     (taker,) = (
         node.name
         for node in tuned.graph.nodes

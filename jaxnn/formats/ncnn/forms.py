@@ -72,7 +72,7 @@ def _linear(op: Filter | InnerProduct, *_: Shape) -> Form:
         groups=getattr(op, "groups", 1),
         has_bias=op.bias_term,
         transposed=not isinstance(op, Convolving | DeformableConv2D | InnerProduct),
-        scalable=not getattr(op, "term", 0),
+        scalable=not getattr(op, "int8_mode", 0),
     )
 
 

@@ -117,7 +117,7 @@ def _beyond_half(graph: Graph, weights: NetWeights) -> set[str]:
 def _without_faulty_arithmetic(builder: Builder, node: Node) -> Node:
     """A fused Mish becomes a layer of its own, so that the kernel before it keeps its speed."""
     op: Any = node.op
-    if getattr(op, "activation_type", None) is Activation.MISH and not getattr(op, "term", 0):
+    if getattr(op, "activation_type", None) is Activation.MISH and not getattr(op, "int8_mode", 0):
         name = builder.names.fresh(f"{node.name}/mish"[-200:])
         builder.append(replace(node, op=op.edited(activation_type=0), outputs=(name,)))
         node = Node(name, op := Mish.of(), (name,), node.outputs)

@@ -31,7 +31,7 @@ class _Rounding:
 
 
 def _rounding(op: Quantizable, *_: Shape) -> _Rounding | None:
-    return _Rounding(op) if op.term else None
+    return _Rounding(op) if op.int8_mode else None
 
 
 def _convolution(op: Convolving, x: Shape, *_: Shape) -> Any:
@@ -39,7 +39,7 @@ def _convolution(op: Convolving, x: Shape, *_: Shape) -> Any:
         return _rounding(op)
     kernel, padding = (*op.window, x[0], op.num_output), tuple(op.padding(x[1:], op.window))
     geometry = Geometry((*x[1:], x[0]), kernel, op.stride, op.dilation, padding)
-    return _Rounding(op, cpu.suits_bytes(geometry)) if op.term else of_floats(geometry)
+    return _Rounding(op, cpu.suits_bytes(geometry)) if op.int8_mode else of_floats(geometry)
 
 
 preparation: Callable[..., Any] = rules(

@@ -53,7 +53,7 @@ def from_recording(
 
 def from_model(graph: Graph, other: Net, feeds: Blobs, ours: Blobs) -> Reference:
     """Runs the other in jaxnn. Inputs and outputs whose names differ go by their position."""
-    theirs, _ = unpack(other)
+    theirs, weights = unpack(other)
     title, notes = theirs.source, []
     inputs = _paired(graph.inputs, theirs.inputs)
     outputs = _paired(graph.outputs, theirs.outputs)
@@ -62,7 +62,7 @@ def from_model(graph: Graph, other: Net, feeds: Blobs, ours: Blobs) -> Reference
         raise Error(f"has no blob name in common with {title}, nor as many outputs")
     with located(title):
         given = {inputs[name]: x for name, x in feeds.items() if name in inputs}
-        blobs = end_to_end(theirs, unpack(other)[1], given_feeds(theirs, [given])[0])
+        blobs = end_to_end(theirs, weights, given_feeds(theirs, [given])[0])
     if renamed := [f"{a!r} with {b!r}" for a, b in outputs.items() if a != b]:
         notes.append(f"Outputs are compared by position: {', '.join(renamed)}.")
     found = {name: blobs[key] for name, key in pairs.items() if key in blobs}

@@ -45,12 +45,12 @@ _SCALED_ONCE = Operation.L1, Operation.LOGSUM, Operation.LOGSUMEXP
 
 
 def _term(op: Any) -> dict[int, bool]:
-    return {20241226: op.term, NEWEST: getattr(op, "blocks", None)}
+    return {20241226: op.int8_mode, NEWEST: getattr(op, "blocks", None)}
 
 
 _CONDITIONS: dict[str, Callable[[Any], dict[int, Any]]] = {
     "RMSNorm": lambda _: {20240820: True},
-    **dict.fromkeys(["RNN", "GRU", "LSTM"], lambda op: {20240820: op.term}),
+    **dict.fromkeys(["RNN", "GRU", "LSTM"], lambda op: {20240820: op.int8_mode}),
     **dict.fromkeys(["Spectrogram", "InverseSpectrogram"], lambda _: {20241226: True}),
     **dict.fromkeys(["Embed", "Gemm"], _term),
     "MultiHeadAttention": lambda op: (

@@ -75,7 +75,7 @@ class SDPA(Attention, Quantizable, index=108):
 
     def attend(self, weights: Weights, *arrays: Any) -> Array:
         scale = self.scale or arrays[0].shape[-1] ** -0.5
-        product = int8.dynamic_matmul if self.term else matmul
+        product = int8.dynamic_matmul if self.int8_mode else matmul
         return layers.attention(*arrays, scale=scale, product=product)
 
 
@@ -114,7 +114,7 @@ class MultiHeadAttention(Attention, BlockQuantizable, index=79):
             yield from (kernels[-1], WeightSpec(f"{name}_bias", (outputs,)))
         if self.blocks:
             yield from self.block_scales(*kernels)
-        elif self.term:
+        elif self.int8_mode:
             yield from map(scale_of, kernels, [*[(self.embed_dim,)] * 3, (1,)])
 
     def project(self, weights: Weights, name: str, x: Array) -> Array:
@@ -122,7 +122,7 @@ class MultiHeadAttention(Attention, BlockQuantizable, index=79):
         x, kernel = x.reshape(mat.viewed(x.shape, "hw", w=width)), f"{name}_weight"
         if self.blocks:
             y = self.block_product(weights, kernel, x)
-        elif self.term:
+        elif self.int8_mode:
             integers = int8.dynamic(x, -1 if name == "out" else (0, 1))
             y = int8.matmul(integers, self.kernel(weights, kernel))
         else:
@@ -139,7 +139,7 @@ class MultiHeadAttention(Attention, BlockQuantizable, index=79):
 
     def attend(self, weights: Weights, *arrays: Any) -> Array:
         scale = arrays[1].shape[-1] ** -0.5 if self.scale is None else self.scale
-        product = int8.dynamic_matmul if self.term and not self.blocks else matmul
+        product = int8.dynamic_matmul if self.int8_mode and not self.blocks else matmul
         y = layers.attention(*arrays, scale=scale, product=product)
         return self.project(weights, "out", y.swapaxes(0, 1).reshape(-1, self.embed_dim))
 

@@ -47,7 +47,7 @@ class Filter(Window, Projection):
     def arity(self) -> range:
         return exactly(2 + self.bias_term if self.dynamic else 1)
 
-    def terms(self) -> float:
+    def fan_in(self) -> float:
         """How many products make one output."""
         return self.inputs_per_group * math.prod(self.window)
 
@@ -55,7 +55,7 @@ class Filter(Window, Projection):
         if self.dynamic:
             return
         shape = (self.num_output, self.inputs_per_group, *self.window)
-        yield WeightSpec("weight", shape, self.kernel_axes, tagged=True, fan_in=self.terms())
+        yield WeightSpec("weight", shape, self.kernel_axes, tagged=True, fan_in=self.fan_in())
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
 
@@ -89,8 +89,8 @@ class Convolving(Filter, Calibrated):
     pad_value: float = param(18)
 
     @property
-    def term(self) -> int:
-        return 0 if self.dynamic else super().term
+    def int8_mode(self) -> int:
+        return 0 if self.dynamic else super().int8_mode
 
     @property
     def suits_winograd(self) -> bool:
@@ -107,7 +107,7 @@ class Convolving(Filter, Calibrated):
         kernel, *bias = super().weights()
         kernel = self.with_scales(kernel, self.num_output // self.weight_scales)
         yield from (kernel, *bias, *self.stored_scales(kernel, self.weight_scales))
-        if self.term > REQUANTIZING:
+        if self.int8_mode > REQUANTIZING:
             yield activation_scale("output_scale")
 
     def convolve(self, x: Array, kernel: Array) -> Array:
@@ -120,20 +120,20 @@ class Convolving(Filter, Calibrated):
             dilation=self.dilation,
             padding=() if self.pad_value else self.padding(x.shape, kernel.shape[:-2]),
             groups=self.groups,
-            exact=bool(self.term),
+            exact=bool(self.int8_mode),
         )
 
     def bordered(self, x: Array, window: Sizes) -> Array:
         """Padding by another value than 0 is not linear, and so is no part of `convolve`."""
         if x.ndim == 1 or not self.pad_value:
             return x
-        value = int8_padding(self.pad_value) if self.term else self.pad_value
+        value = int8_padding(self.pad_value) if self.int8_mode else self.pad_value
         return layers.pad(x, self.padding(x.shape, window), value)
 
     def __call__(
         self, weights: Weights, x: Array, kernel: Array | None = None, bias: Array | None = None
     ) -> Array:
-        if self.term:
+        if self.int8_mode:
             integers = self.bordered(self.quantize_input(weights, x), self.window)
             y = self.int8_product(weights, integers, self.convolve)
         elif "weight" in weights and weights["weight"].ndim < self.rank + 2:  # It is prepared.
@@ -143,7 +143,7 @@ class Convolving(Filter, Calibrated):
             kernel = weights["weight"] if kernel is None else self.kernel_from(kernel)
             y = self.convolve(self.bordered(x, kernel.shape[:-2]), kernel)
         y = self.activate(layers.scale(y, None, weights.get("bias", bias)))
-        return int8.quantize(y, weights["output_scale"]) if self.term > REQUANTIZING else y
+        return int8.quantize(y, weights["output_scale"]) if self.int8_mode > REQUANTIZING else y
 
 
 class Convolution1D(Window1D, Convolving, index=81):
@@ -193,12 +193,12 @@ class ConvolutionDepthWise(Grouped, Window2D, Convolving, index=42):
 
     @property
     def weight_scales(self) -> int:
-        return 1 if self.term % REQUANTIZING == 2 else self.group
+        return 1 if self.int8_mode % REQUANTIZING == 2 else self.group
 
     def check(self) -> None:
         super().check()
-        if self.term not in (0, 1, 2, 101, 102):
-            raise Error(f"has the int8_scale_term {self.term}, for which ncnn reads no scales")
+        if self.int8_mode not in (0, 1, 2, 101, 102):
+            raise Error(f"has the int8_scale_term {self.int8_mode}, for which ncnn reads no scales")
 
 
 class ConvolutionDepthWise3D(Grouped, Convolution3D, index=85):

@@ -15,8 +15,8 @@ from jaxnn.ops.ncnn.spatial import SAME_LOWER, SAME_UPPER, Window1D, Window2D, W
 
 
 class _Deconvolution(Filter):
-    def terms(self) -> float:
-        return max(super().terms() / math.prod(self.stride), self.inputs_per_group)
+    def fan_in(self) -> float:
+        return max(super().fan_in() / math.prod(self.stride), self.inputs_per_group)
 
     def outputs_of(self, kernel: Shape) -> int:
         require(kernel[0] % self.groups == 0, f"needs a kernel for {self.groups} groups")

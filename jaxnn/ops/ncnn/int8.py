@@ -17,7 +17,7 @@ from jaxnn.ops.ncnn.declaration import Layer
 REQUANTIZING = 100
 """Added to a convolution's `int8_scale_term`, it makes the output int8 too."""
 
-_FIRST_BLOCK_TERM = 400
+_FIRST_BLOCK_MODE = 400
 _SEEDED_SCALE = 25.0
 """With random weights, the integer that one standard deviation becomes."""
 
@@ -46,22 +46,23 @@ class Quantizable(Layer):
     """ncnn's own rounding stops at -127, but it computes with a -128 that it finds in a file."""
 
     @classmethod
-    def term_name(cls) -> str | None:
+    def int8_param(cls) -> str | None:
         return next((name for name, param in cls.declared().items() if param.int8), None)
 
     @property
-    def term(self) -> int:
-        return getattr(self, self.term_name() or "", 0)
+    def int8_mode(self) -> int:
+        """ncnn's `int8_scale_term` or `quantize_term`. It is 0 for a layer in floats."""
+        return getattr(self, self.int8_param() or "", 0)
 
-    def with_term(self, term: int) -> Self:
-        return self if term == self.term else self.edited(**{str(self.term_name()): term})
+    def with_int8_mode(self, mode: int) -> Self:
+        return self if mode == self.int8_mode else self.edited(**{str(self.int8_param()): mode})
 
     def with_scales(self, kernel: WeightSpec, block_size: int = 1) -> WeightSpec:
         """The kernel's declaration, with its scales if the layer is quantised."""
         quantization = KernelQuantization(
             f"{kernel.name}_scale", block_size, symmetric=self.symmetric
         )
-        return kernel.with_quantization(quantization) if self.term else kernel
+        return kernel.with_quantization(quantization) if self.int8_mode else kernel
 
     def kernel(self, weights: Weights, name: str = "weight") -> Quantized:
         quantization = next(spec.quantization for spec in self.weights() if spec.name == name)
@@ -78,7 +79,7 @@ class Calibrated(Quantizable):
     takes_int8: bool = False
 
     def stored_scales(self, kernel: WeightSpec, count: int) -> Iterator[WeightSpec]:
-        if self.term:
+        if self.int8_mode:
             yield from (scale_of(kernel, (count,)), activation_scale("input_scale"))
 
     def quantize_input(self, weights: Weights, x: Array) -> Array:
@@ -107,15 +108,17 @@ class BlockQuantizable(Quantizable):
 
     @property
     def blocks(self) -> Blocks | None:
-        if self.term < _FIRST_BLOCK_TERM:
+        if self.int8_mode < _FIRST_BLOCK_MODE:
             return None
-        return Blocks(self.term // 100, bool(self.term // 10 % 10), 32 << self.term % 10)
+        return Blocks(
+            self.int8_mode // 100, bool(self.int8_mode // 10 % 10), 32 << self.int8_mode % 10
+        )
 
     def check(self) -> None:
         super().check()
-        known = self.term // 100 in (4, 6, 8) and self.term % 100 in (0, 1, 2, 10, 11, 12)
-        if self.term in (4, 5, 6) or (self.blocks and not known):
-            raise Error(f"has the quantize_term {self.term}, which ncnn does not know")
+        known = self.int8_mode // 100 in (4, 6, 8) and self.int8_mode % 100 in (0, 1, 2, 10, 11, 12)
+        if self.int8_mode in (4, 5, 6) or (self.blocks and not known):
+            raise Error(f"has the quantize_term {self.int8_mode}, which ncnn does not know")
 
     def with_scales(self, kernel: WeightSpec, block_size: int = 1) -> WeightSpec:
         if not (blocks := self.blocks):

@@ -52,7 +52,7 @@ class InnerProduct(Projection, Calibrated, index=15):
         return [(self.num_input,)]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        if self.term:
+        if self.int8_mode:
             y = self.int8_product(weights, self.quantize_input(weights, x), row_product)
         else:
             y = layers.dense(x, weights["weight"])
@@ -78,14 +78,14 @@ class Embed(Quantizable, index=12):
         yield table
         if self.bias_term:
             yield WeightSpec("bias", (self.num_output,))
-        if self.term:
+        if self.int8_mode:
             yield scale_of(table, (1,))
 
     def conform(self, ids: Shape) -> Sequence[Shape]:
         return [mat.viewed(ids, "w")]
 
     def __call__(self, weights: Weights, ids: Array) -> Array:
-        table, scale = self.kernel(weights) if self.term else (weights["weight"], None)
+        table, scale = self.kernel(weights) if self.int8_mode else (weights["weight"], None)
         rows = layers.embed(ids, table[: self.input_dim])
         size = None if scale is None else int8.step_size(scale)
         return layers.scale(rows, size, weights.get("bias"))
@@ -146,14 +146,14 @@ class Gemm(BlockQuantizable, index=74):
             yield WeightSpec("bias", shapes[self.constant_broadcast_type_C], tagged=True)
         if self.blocks:
             yield from self.block_scales(*kernels)
-        elif self.term:
+        elif self.int8_mode:
             yield from (scale_of(each, (m, 1) if each.name == "A" else (1,)) for each in kernels)
 
     def product(self, weights: Weights, a: Array | None, b: Array | None) -> Array:
         """A factor that is None is the stored one."""
         if self.blocks and a is not None:
             return self.block_product(weights, "weight", a)
-        if self.term:
+        if self.int8_mode:
             return int8.matmul(
                 self.kernel(weights, "A") if a is None else int8.dynamic(a),
                 self.kernel(weights) if b is None else int8.dynamic(b, (0, 1)),

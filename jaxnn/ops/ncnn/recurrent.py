@@ -72,7 +72,7 @@ class _Recurrent(Quantizable):
         yield kernels[1]
         if self.state_sizes[-1] != self.num_output:
             yield self.matrices("projection", self.state_sizes[-1], self.num_output)
-        for kernel in kernels if self.term else ():
+        for kernel in kernels if self.int8_mode else ():
             yield scale_of(kernel, (len(self.reversals), 1, width))
 
     def conform(self, x: Shape, *states: Shape) -> Sequence[Shape]:
@@ -91,9 +91,9 @@ class _Recurrent(Quantizable):
         count = len(self.reversals)
         states = states or tuple(jnp.zeros((count, size), x.dtype) for size in self.state_sizes)
         rows = [state.reshape(-1, state.shape[-1]) for state in states]
-        kernels = (self.kernel(weights, n) if self.term else weights[n] for n in _KERNELS)
+        kernels = (self.kernel(weights, n) if self.int8_mode else weights[n] for n in _KERNELS)
         arrays = *kernels, weights["bias"], weights.get("projection")
-        product = _int8_product if self.term else layers.dense
+        product = _int8_product if self.int8_mode else layers.dense
         runs = []
         for i, reverse in enumerate(self.reversals):
             first, own = jax.tree.map(itemgetter(i), (rows, arrays))

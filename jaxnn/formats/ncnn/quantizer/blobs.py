@@ -20,7 +20,7 @@ _gives_int8 = rules(
     {
         Movement | ReLU: lambda _, takes_int8: takes_int8,
         Cast: lambda op, takes_int8: takes_int8 and op.type_from == op.type_to,
-        Convolving: lambda op, _: op.term > REQUANTIZING,
+        Convolving: lambda op, _: op.int8_mode > REQUANTIZING,
         Quantize | Requantize: lambda *_: True,
     },
 )
@@ -35,7 +35,9 @@ _on_int8 = rules(
 
 
 def is_quantized(op: Op) -> bool:
-    return isinstance(op, Quantize | Requantize) or (isinstance(op, Quantizable) and op.term != 0)
+    return isinstance(op, Quantize | Requantize) or (
+        isinstance(op, Quantizable) and op.int8_mode != 0
+    )
 
 
 def int8_blobs(graph: Graph, given: Iterable[str] = ()) -> frozenset[str]:

@@ -75,10 +75,10 @@ def _is_folded(node: Node) -> bool:
 def _int8_form(op: Op) -> Op | None:
     if (
         isinstance(op, Quantizable)
-        and (name := op.term_name())
+        and (name := op.int8_param())
         and not getattr(op, "dynamic", False)
     ):
-        return op.with_term(op.declared()[name].int8)
+        return op.with_int8_mode(op.declared()[name].int8)
     return None
 
 

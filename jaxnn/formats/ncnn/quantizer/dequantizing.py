@@ -16,7 +16,7 @@ from jaxnn.ops.ncnn.slicing import Padding
 
 
 def float_op(op: Op) -> Op:
-    return op.with_term(0) if isinstance(op, Quantizable) else op
+    return op.with_int8_mode(0) if isinstance(op, Quantizable) else op
 
 
 def stored_anew(node: Node, op: Op) -> Node:
@@ -36,8 +36,11 @@ def dequantize(graph: Graph, weights: NetWeights, *, rounded: bool = True) -> Mo
             gains.update(
                 dict.fromkeys(node.outputs, own.get("output_scale", 1 if gain is None else gain))
             )
-        if isinstance(op, Quantizable) and op.term:
-            builder.weights[node.name], op = _real_weights(op, own, gain, rounded), op.with_term(0)
+        if isinstance(op, Quantizable) and op.int8_mode:
+            builder.weights[node.name], op = (
+                _real_weights(op, own, gain, rounded),
+                op.with_int8_mode(0),
+            )
             if value := getattr(op, "pad_value", 0):
                 value = int8_padding(value) / (own["input_scale"] if gain is None else gain)
                 op = op.edited(pad_value=np.float32(value).item())

@@ -22,7 +22,7 @@ def _readers(graph: Graph, blob: str) -> list[Node] | None:
         for node in graph.consumers[name]:
             if isinstance(node.op, Split):
                 pending += node.outputs
-            elif isinstance(node.op, _REQUANTIZERS) and node.op.term:
+            elif isinstance(node.op, _REQUANTIZERS) and node.op.int8_mode:
                 found.append(node)
             else:
                 return None
@@ -33,12 +33,12 @@ def fused(graph: Graph, weights: NetWeights) -> Model:
     """A convolution gives int8 where all its readers would round by one scale, as in ncnn2int8."""
 
     def giving_int8(builder: Builder, node: Node) -> Node:
-        if isinstance(op := node.op, _REQUANTIZERS) and 0 < op.term < REQUANTIZING:
+        if isinstance(op := node.op, _REQUANTIZERS) and 0 < op.int8_mode < REQUANTIZING:
             readers = _readers(graph, node.outputs[0]) or ()
             scales = [weights[reader.name]["input_scale"] for reader in readers]
             if len(np.unique(scales)) == 1:
                 builder.weights[node.name] = {**weights[node.name], "output_scale": scales[0]}
-                return replace(node, op=op.with_term(op.term + REQUANTIZING))
+                return replace(node, op=op.with_int8_mode(op.int8_mode + REQUANTIZING))
         return node
 
     return rewrite(graph, weights, giving_int8)
@@ -48,12 +48,12 @@ def unfused(graph: Graph, weights: NetWeights) -> Graph:
     """The inverse of `fused`."""
 
     def giving_floats(node: Node) -> Node:
-        if isinstance(op := node.op, _REQUANTIZERS) and op.term > REQUANTIZING:
+        if isinstance(op := node.op, _REQUANTIZERS) and op.int8_mode > REQUANTIZING:
             readers, own = _readers(graph, node.outputs[0]), weights[node.name]["output_scale"]
             if readers and all(
                 np.array_equal(weights[n.name]["input_scale"], own) for n in readers
             ):
-                return replace(node, op=op.with_term(op.term - REQUANTIZING))
+                return replace(node, op=op.with_int8_mode(op.int8_mode - REQUANTIZING))
         return node
 
     return map_nodes(graph, giving_floats)
@@ -63,7 +63,7 @@ def tied(graph: Graph, weights: NetWeights) -> NetWeights:
     """The same weights. The scales of one rounding share a gradient, and so stay equal."""
     arrays = {name: dict(own) for name, own in weights.items()}
     for node in graph.nodes:
-        if isinstance(node.op, _REQUANTIZERS) and node.op.term > REQUANTIZING:
+        if isinstance(node.op, _REQUANTIZERS) and node.op.int8_mode > REQUANTIZING:
             readers = _readers(graph, node.outputs[0]) or ()
             places = [(node.name, "output_scale"), *((n.name, "input_scale") for n in readers)]
             scales = straight_through(

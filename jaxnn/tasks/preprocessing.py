@@ -73,9 +73,9 @@ class Preprocessing:
         elif len(free := graph.free_axes(name)) == 1:
             raise Error("the model leaves its height or its width free: give `size=...`")
         else:
-            chosen = None if free else shape[-2:] if first else shape[1:3]
+            chosen = None if free else shape[-2:] if first else shape[-3:-1]
         if declared := graph.tensor(name).shape:
-            gray = (declared[1:2] if first else declared[-1:]) == (1,)
+            gray = (declared[-3:-2] if first else declared[-1:]) == (1,)
         else:
             gray = _takes_gray(net, chosen or (256, 256))
         order: image.Order = known.get("order", "rgb")

@@ -32,7 +32,8 @@ def select(
     kept = []
     for own in (np.flatnonzero(groups == group) for group in np.unique(groups)):
         if found.angles is None:
-            chosen, boxes[own] = _upright_nms(boxes[own], scores[own], labels[own], how, overlap)
+            parts = boxes[own], scores[own], labels[own]
+            chosen, boxes[own] = _upright_nms(*parts, how, overlap, most)
         else:
             chosen = _rotated_nms(boxes[own], found.angles[rows[own]], labels[own], overlap)
         kept.append(own[chosen])
@@ -41,14 +42,19 @@ def select(
 
 
 def _upright_nms(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, how: str, overlap: float
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    how: str,
+    overlap: float,
+    most: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Those to keep, and all the boxes, which "weighted" changes."""
     slots = max(_FEWEST_SLOTS, 2 ** (len(boxes) - 1).bit_length())  # Each size compiles once.
     places = np.unique(labels, return_inverse=True)[1][:, None] * (np.ptp(boxes) + 1)
     apart = np.pad(np.float32(boxes + places), ((0, slots - len(boxes)), (0, 0)))
     padded = np.pad(np.float32(scores), (0, slots - len(boxes)))
-    options = {"max_outputs": slots, "score_threshold": 0.0}
+    options = {"max_outputs": min(most or slots, slots), "score_threshold": 0.0}
     if how == "weighted":
         chosen, merged = _weighted(apart, padded, iou_threshold=_FACE_OVERLAP, **options)
         kept = np.asarray(chosen)[np.asarray(chosen) >= 0]

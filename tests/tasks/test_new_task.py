@@ -15,6 +15,7 @@ from jaxnn.tasks import Prediction, describe, evaluate, finetune
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan
 from jaxnn.tasks.readings.reading import Reading
 from jaxnn.tasks.task import TASKS, Figure, Task
+from tests import toy_format
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 
@@ -86,3 +87,9 @@ def test_it_is_run_measured_and_trained(reds, jaxnn_command):
     reports = json.loads(jaxnn_command("run", "b.tflite", reds, "--json").out)
     shades = [int(photo.stem) for photo in sorted(reds.iterdir())]
     assert np.corrcoef(shades, [report["value"] for report in reports])[0, 1] > 0.99
+
+
+def test_it_serves_a_format_that_is_new_too(reds):
+    net = describe(toy_format.classifier(classes=1), task="regress", mean=128, norm=1 / 64)
+    tuned = finetune(net, reds, rate=0.02)
+    assert evaluate(net, reds)["r2"] < 0.5 < 0.95 < evaluate(tuned, reds)["r2"]

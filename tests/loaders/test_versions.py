@@ -67,3 +67,12 @@ def test_the_versions_are_those_that_tensorflow_s_converter_gave(name):
         kind, least = node.op.kind, versions.least(node.op, node.op.operands)
         ours[kind], theirs[kind] = max(least, ours.get(kind, 1)), node.origin.version
     assert ours == theirs
+
+
+@needs_data
+def test_operators_with_variables_keep_what_their_file_said(tmp_path):
+    source = corpus.FOLDER / "applications" / "wake_word.tflite"
+    jaxnn.save(jaxnn.load(source), tmp_path / "a.tflite")
+    before, after = (jaxnn.load(x).graph.origin.metadata for x in (source, tmp_path / "a.tflite"))
+    assert b"min_runtime_version" in dict(before)
+    assert after == before

@@ -145,10 +145,11 @@ class SubgraphReader:
             if not self._index:
                 raise Error(f"{node} {error}") from None
             node = replace(node, op=custom.Opaque(**fields, type_name=kind, reason=f"it {error}"))
+        node = self._variables.threaded(node)
         basis = versions.basis(op := cast(Operator, node.op), op.operands)
         origin = OperatorOrigin(version, name, tuple(options.items()), data, basis)
         node = replace(node, origin=origin)
-        self._append(self._variables.threaded(node), sources, [each for _, each in called])
+        self._append(node, sources, [each for _, each in called])
         return node
 
     def _declared(

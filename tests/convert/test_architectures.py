@@ -41,7 +41,9 @@ def test_a_model_gives_jaxs_results(name, format, tmp_path):
 
 
 @each_format
-@pytest.mark.parametrize("seed", range(500 if os.environ.get("JAXNN_ALL_CASES") else 12))
+@pytest.mark.parametrize(
+    "seed", range(500) if os.environ.get("JAXNN_ALL_CASES") else [*range(12), 392]
+)
 def test_a_random_program_gives_jaxs_results(seed, format, tmp_path):
     function, x = program(seed)
     exported(function, tmp_path, x, format=format)

@@ -63,6 +63,9 @@ class Expr:
     """The equations of the jaxpr that it came from, the outermost first."""
     number: int = field(default_factory=_numbers.__next__)
 
+    def __post_init__(self) -> None:
+        self.shape = tuple(map(int, self.shape))  # A layer's parameters refuse NumPy's integers.
+
     def __getitem__(self, name: str) -> Any:
         return self.params[name]
 

@@ -66,19 +66,19 @@ def described(
         norm=_numbers("--norm", norm),
         order="bgr" if bgr else None,
         sample_rate=sample_rate,
-        anchors=_numbers("--anchors", anchors),
+        anchors=_numbers("--anchors", anchors, by_channel=False),
     )
 
 
-def _numbers(flag: str, text: str | None) -> list[float] | None:
+def _numbers(flag: str, text: str | None, *, by_channel: bool = True) -> list[float] | None:
     if not text:
         return None
     with suppress(ValueError, ZeroDivisionError):
         parts = (item.partition("/") for item in text.split(","))
         numbers = [float(top) / float(bottom or 1) for top, _, bottom in parts]
-        if flag == "--anchors" or len(numbers) in (1, 3):
+        if not by_channel or len(numbers) in (1, 3):
             return numbers
-    count = "numbers" if flag == "--anchors" else "one number or three"
+    count = "one number or three" if by_channel else "numbers"
     raise Error(f"{flag} must be {count}, like 0.5 or 1/255 or 1,2,3, not {text!r}")
 
 

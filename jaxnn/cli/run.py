@@ -131,10 +131,8 @@ class _Runner:
                 "itself can give: run it on parts of the photo"
             )
         labels = ("",) * reading.first_class + fitted_labels(predictor.net.graph.labels, reading)
-        photo, save = (
-            data if kind == PHOTO else None,
-            partial(self.save, self.stems.fresh(path.stem)),
-        )
+        photo = data if kind == PHOTO else None
+        save = partial(self.save, self.stems.fresh(path.stem))
         sheet = Sheet(labels, predictor.net.outputs, self.top, photo, save)
         return TASKS[reading.task].report(found, sheet)
 

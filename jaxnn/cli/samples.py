@@ -17,7 +17,7 @@ from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import Error, located, require, warn
 from jaxnn.net import Net, derive
 from jaxnn.passes.logits import up_to_logits
-from jaxnn.tasks.evaluation import dataset_for, measure
+from jaxnn.tasks.evaluation import dataset_for, measure, predictor_for
 from jaxnn.tasks.finetuning.augmentation import cropped
 from jaxnn.tasks.matching import matched
 from jaxnn.tasks.prediction import Predictor
@@ -108,7 +108,7 @@ def for_inputs(net: Net, size: str | None, inputs: Sequence[Path], val: Path | N
     """The net, described with how it takes photos, if there are any among the inputs."""
     if not _is_index(inputs[0]) and all(map(arrays.holds_arrays, expanded(inputs))):
         return net
-    return settled(net, size, val or inputs[0])
+    return settled(predictor_for(net, size), val or inputs[0])
 
 
 def _is_index(path: Path) -> bool:

@@ -66,9 +66,12 @@ def ready_for(predictor: Predictor, dataset: Dataset) -> Predictor:
     return predictor
 
 
-def settled(net: Net, size: Size, data: Path) -> Net:
-    """The net, described with what its layers and the data show, for a file to be made of it."""
-    predictor = predictor_for(net, size)
+def settled(predictor: Predictor, data: Path) -> Net:
+    """The net, described with what its layers and the data show, for a file to be made of it.
+
+    The predictor is one for measuring, as `predictor_for` gives it.
+    """
+    net = predictor.net
     try:
         how = predictor.preprocessing
     except UnknownScalingError as unknown:

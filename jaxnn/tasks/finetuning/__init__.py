@@ -74,8 +74,8 @@ def finetune(
 def trainable(net: Net, size: Size, data: Path, settings: Settings) -> Predictor:
     """For the net with all that training needs in its description."""
     settings.frozen(net)  # A wrong name is refused before the data are read.
-    _planner(Predictor(net, size=size))
-    return Predictor(settled(net, size, data), size=size)
+    _planner(measuring := predictor_for(net, size))
+    return Predictor(settled(measuring, data), size=size)
 
 
 def plan_for(predictor: Predictor, data: Path, settings: Settings) -> Plan:

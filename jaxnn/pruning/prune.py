@@ -3,20 +3,21 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnn.core import Graph, Model, NetWeights, calling, signatures
+from jaxnn.core import Feeds, Graph, Model, NetWeights, calling, signatures
 from jaxnn.errors import Error, located, quoted, require, warn
 from jaxnn.inspection.summary.tracing import trace
 from jaxnn.net import Net, derive, unpack
 from jaxnn.passes import channels
 from jaxnn.pruning import ranking, reconstruction
-from jaxnn.pruning.budget import Budget
+from jaxnn.pruning.budget import Budget, Measure
 from jaxnn.pruning.optimize import optimize
 
 MOST_SAMPLES = 128
@@ -76,34 +77,63 @@ def prepared(net: Net) -> Net:
     return optimize(net)
 
 
-def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Any], share: float) -> Model:
-    known = trace(
-        graph, [np.shape(samples[0][n]) if n in samples[0] else None for n in graph.inputs]
-    )
-    for node in graph.nodes:
-        require(node.name not in known.problems, f"{node} {known.problems.get(node.name)}")
+def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Feeds], share: float) -> Model:
+    pruner = Pruner(graph, weights, samples)
     if share == 1:
         return graph, weights
-    require(any(known.flops.values()), "has no convolution or matrix product to prune")
-    found = channels.dependencies(graph, known.shapes)
-    budget = Budget(found, known.flops, known.shapes)
-    _check_reachable(share, budget.least(), found)
-    sums = {
-        layer: flow.summed
-        for layer, flow in found.flows.items()
-        if flow.summed and found.groups[flow.summed.ids].any()
-    }
-    moments = reconstruction.measure(graph, weights, sums, samples)
-    worth = ranking.ranker(graph, found, sums, moments, samples)
-    kept, masked = np.ones(found.count, bool), dict(weights)
-    for step in range(1, _ROUNDS + 1):
-        kept = budget.choose(kept, worth(masked), share ** (step / _ROUNDS))
-        for layer, summed in sums.items():
-            if not (stays := kept[found.groups[summed.ids]]).all():
-                masked[layer] = reconstruction.compensated(
-                    weights[layer], summed, moments[layer], stays
-                )
-    return _as_stored(*channels.without(graph, masked, found, kept))
+    _check_reachable(share, pruner.budget.least(), pruner.found)
+    return pruner.to({"flops": share})
+
+
+class Pruner:
+    """Prunes one float model to any shares. What they have in common is computed once."""
+
+    def __init__(self, graph: Graph, weights: NetWeights, samples: Sequence[Feeds]) -> None:
+        self._graph, self._weights, self._samples = graph, weights, samples
+        shapes = [np.shape(samples[0][n]) if n in samples[0] else None for n in graph.inputs]
+        self._known = known = trace(graph, shapes)
+        for node in graph.nodes:
+            require(node.name not in known.problems, f"{node} {known.problems.get(node.name)}")
+        self.found = found = channels.dependencies(graph, known.shapes)
+        self._sums = {
+            layer: flow.summed
+            for layer, flow in found.flows.items()
+            if flow.summed and found.groups[flow.summed.ids].any()
+        }
+
+    @cached_property
+    def budget(self) -> Budget:
+        require(any(self._known.flops.values()), "has no convolution or matrix product to prune")
+        return Budget(self._graph, self.found, self._known.flops, self._known.shapes)
+
+    @cached_property
+    def _moments(self) -> dict[str, reconstruction.Moments]:
+        return reconstruction.measure(self._graph, self._weights, self._sums, self._samples)
+
+    @cached_property
+    def _worth(self) -> Callable[[NetWeights, int], np.ndarray]:
+        return ranking.ranker(self._graph, self.found, self._sums, self._moments, self._samples)
+
+    def to(self, shares: Mapping[Measure, float]) -> Model:
+        """With at most those shares left, or else with as little as can be."""
+        found, weights = self.found, self._weights
+        kept, masked = np.ones(found.count, bool), dict(weights)
+        for step in range(_ROUNDS):
+            worth = self._worth(masked, step)
+            for measure, share in shares.items():
+                kept = self.budget.choose(kept, worth, share ** ((step + 1) / _ROUNDS), measure)
+            for layer, summed in self._sums.items():
+                if not (stays := kept[found.groups[summed.ids]]).all():
+                    masked[layer] = reconstruction.compensated(
+                        weights[layer], summed, self._moments[layer], stays
+                    )
+        return _as_stored(*channels.without(self._graph, masked, found, kept))
+
+    def smallest(self) -> Model:
+        """Without any ranking, and so of no use but for its size."""
+        every = np.ones(self.found.count, bool)
+        kept = self.budget.choose(every, np.ones(len(every)), 0)
+        return _as_stored(*channels.without(self._graph, self._weights, self.found, kept))
 
 
 def _check_reachable(

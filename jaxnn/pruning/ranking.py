@@ -3,7 +3,6 @@
 It estimates the squared change of the outputs if the group gave only its mean.
 """
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,9 +30,9 @@ def ranker(
     sums: Mapping[str, Summed],
     moments: Mapping[str, Moments],
     samples: Sequence[Feeds],
-) -> Callable[[NetWeights], np.ndarray]:
-    """A function of the weights, which goes on through the samples with each call."""
-    part, rng, pending = up_to_logits(graph), np.random.default_rng(0), itertools.cycle(samples)
+) -> Callable[[NetWeights, int], np.ndarray]:
+    """A function of the weights and of a round, each of which has samples of its own."""
+    part = up_to_logits(graph)
 
     def projection(weights: NetWeights, feeds: Feeds, key: Array) -> Array:
         """The mean square of its change is that of the outputs', each in its own deviations."""
@@ -55,11 +54,11 @@ def ranker(
 
     program = jax.jit(effects, compiler_options=cpu.training_options())
 
-    def worth(weights: NetWeights) -> np.ndarray:
+    def worth(weights: NetWeights, round_: int) -> np.ndarray:
         own = jax.device_put({layer: weights[layer] for layer in sums})
         rest = jax.device_put({layer: x for layer, x in weights.items() if layer not in own})
-        keys = (jax.random.key(seed) for seed in rng.integers(2**31, size=_DRAWS).tolist())
-        each = [program(own, rest, feeds, key) for key, feeds in zip(keys, pending)]
+        draws = range(round_ * _DRAWS, (round_ + 1) * _DRAWS)
+        each = [program(own, rest, samples[n % len(samples)], jax.random.key(n)) for n in draws]
         require(np.isfinite(each).all(), "has gradients that are not finite on the samples")
         return np.square(np.array(each, float)).mean(0)
 

@@ -42,5 +42,6 @@ def measured(predictor: Predictor, dataset: Dataset, predictions: Iterable[Predi
         "classes": {name: {"accuracy": rates["recall"], **rates} for name, rates in each.items()},
         "confusion": {"classes": names, "counts": table.tolist()},
         "cases": cases,
+        "resampled": metrics.ratio([not case.error for case in cases]),
         "charts": [curves],
     }

@@ -66,7 +66,7 @@ def _report(found: Prediction, sheet: Sheet) -> Report:
 def _with_details(name: str, detail: Detail, prefix: str) -> Task:
     figures = {
         f"{prefix}_map50": Figure(f"{prefix} mAP50"),
-        f"{prefix}_map50_95": Figure(f"{prefix} mAP50-95"),
+        f"{prefix}_map50_95": Figure(f"{prefix} mAP50-95", point=None),
     }
     return replace(
         _BOXES,
@@ -86,7 +86,7 @@ _BOXES = Task(
     report=_report,
     dataset=datasets.boxes,
     measure=objects.measure,
-    figures={"map50": Figure("box mAP50"), "map50_95": Figure("box mAP50-95")},
+    figures={"map50": Figure("box mAP50"), "map50_95": Figure("box mAP50-95", point=None)},
 )
 register(
     replace(_BOXES, planners=families.planners("detect")),

@@ -20,6 +20,7 @@ from jaxnn.errors import require
 from jaxnn.tasks.cases import Case
 from jaxnn.tasks.finetuning.classes import declaring
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size
+from jaxnn.tasks.metrics import ratio
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings import plain
@@ -104,10 +105,12 @@ def _recall(predictor: Predictor, dataset: Dataset) -> Report:
             views: Any = partial(dict, example=paths[n], nearest=paths[nearest])
             error = float(own != other and own in findable)
             cases.append(Case(error, own, other, cosines[nearest], views=views))
+    counts = np.array([name in findable for name in names])
     return {
         "recall_at_1": float(np.concatenate(list(hits.values())).mean()),
         "classes": {name: {"recall_at_1": float(np.mean(own))} for name, own in hits.items()},
         "cases": cases,
+        "resampled": ratio(counts & [not case.error for case in cases], counts),
     }
 
 

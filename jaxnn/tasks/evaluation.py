@@ -19,7 +19,7 @@ _THRESHOLD, _OVERLAP = 0.001, 0.7
 """A curve of precision needs the weak detections too. These are Ultralytics' settings."""
 _MOST_BOXES = 300
 """For each photo, as in Ultralytics, unless one has more than a third as many objects."""
-_FOR_THE_PAGE = "cases", "charts", "error_name"
+_BY_EXAMPLE = "cases", "charts", "error_name", "resampled"
 
 
 def predictor_for(
@@ -77,11 +77,11 @@ def measure(predictor: Predictor, dataset: Dataset) -> Report:
 
 
 def as_data(report: Report) -> Report:
-    return {key: value for key, value in report.items() if key not in _FOR_THE_PAGE}
+    return {key: value for key, value in report.items() if key not in _BY_EXAMPLE}
 
 
 def examine(predictor: Predictor, dataset: Dataset) -> Report:
-    """The figures, with what only the page shows."""
+    """The figures, with what the page and `shrink` need of each example."""
     task = TASKS[predictor.reading().task]
     assert task.measure
     return {"photos": len(dataset.examples), **task.measure(predictor, dataset)}

@@ -1,6 +1,6 @@
 """COCO's average precision, precision and recall at a threshold, and confusion matrices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,23 @@ LEVELS = np.linspace(0.5, 0.95, 10)
 """The IoU or OKS from which a detection finds an object."""
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_CURVES = 8
+Resampled = Callable[[np.ndarray], float]
+"""A figure as it would be for some of the examples, by their places, which may repeat."""
+
+
+def ratio(parts: Any, wholes: Any = 1) -> Resampled:
+    """For a quotient of sums over the examples. Of several columns, it is the mean.
+
+    >>> ratio([1, 0, 3], [1, 2, 4])(np.array([1, 2, 2]))
+    0.6
+    """
+    both = np.stack(np.broadcast_arrays(parts, wholes), 1).reshape(len(parts), 2, -1)
+
+    def figure(rows: np.ndarray) -> float:
+        part, whole = both[rows].sum(0)
+        return float((part / np.where(whole, whole, 1)).sum() / max(np.count_nonzero(whole), 1))
+
+    return figure
 
 
 class Similarity(NamedTuple):
@@ -62,13 +79,14 @@ class AveragePrecision:
     """Collects matches. In a photo, `most` of a class count, or three for each of more objects."""
 
     def __init__(self, classes: int, most: int) -> None:
-        self._counts, self._most = np.zeros(classes, int), most
+        self._classes, self._most = classes, most
         self._answers: list[Answers] = []
+        self._labels: list[np.ndarray] = []
 
     def add(
         self, classes: np.ndarray, scores: np.ndarray, labels: np.ndarray, similarity: Similarity
     ) -> None:
-        np.add.at(self._counts, labels[~similarity.ignored], 1)
+        self._labels.append(labels[~similarity.ignored])
         is_own, kept = classes[:, None] == labels, np.zeros(len(classes), bool)
         for label in np.unique(classes):
             count = np.count_nonzero(labels == label)
@@ -78,16 +96,22 @@ class AveragePrecision:
             Answers(classes, scores, similarity.matches(is_own, LEVELS)[1]).at(kept)
         )
 
-    def by_class(self) -> dict[int, np.ndarray]:
+    def map50(self, photos: np.ndarray) -> float:
+        return float(np.mean([*self.by_class(photos, levels=1).values()] or 0))
+
+    def by_class(self, photos: Any = None, levels: int | None = None) -> dict[int, np.ndarray]:
         """For each class that has an object, its average precision at each level."""
-        result, answers = {}, Answers.joined(self._answers).by_class(len(self._counts))
-        for label in np.flatnonzero(self._counts).tolist():
-            verdicts = answers[label].verdicts
+        photos = range(len(self._answers)) if photos is None else photos
+        counts = np.bincount(np.concatenate([self._labels[n] for n in photos]).astype(int))
+        answers = Answers.joined([self._answers[n] for n in photos]).by_class(self._classes)
+        result = {}
+        for label in np.flatnonzero(counts).tolist():
+            verdicts = answers[label].verdicts[:, :levels]
             hits, misses = (verdicts > 0).cumsum(0), (verdicts < 0).cumsum(0)
             precision = _envelope(hits / np.maximum(hits + misses, 1))
             result[label] = np.array(
                 [
-                    np.append(p, 0)[np.searchsorted(h / self._counts[label], _RECALLS)].mean()
+                    np.append(p, 0)[np.searchsorted(h / counts[label], _RECALLS)].mean()
                     for p, h in zip(precision.T, hits.T)
                 ]
             )

@@ -75,6 +75,7 @@ def measure(predictor: Predictor, dataset: Dataset) -> Report:
     ]
     each = {name: x | counts["classes"].get(name, {}) for name, x in report.pop("classes").items()}
     report |= {"matched_by": kinds[-1].name, **counts, "classes": each}
+    report["resampled"] = totals[kinds[-1]].map50
     return report | {"cases": cases, "error_name": "false and missed objects"}
 
 

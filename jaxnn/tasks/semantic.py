@@ -166,11 +166,12 @@ def _miou(predictor: Predictor, dataset: Dataset) -> Report:
     numbers = class_numbers(predictor, dataset) if dataset.names else np.arange(count)
     own = dict(zip(numbers.tolist(), dataset.names))
     names = [own.get(n) or pictures.caption(n, labels) for n in range(count)]
-    table, cases = np.zeros((count, count), int), []
+    table, cases, areas = np.zeros((count, count), int), [], []
     for example in dataset.examples:
         maps = partial(_maps, predictor, numbers, count, *example)
         _, truth, guess = maps()
         table += (pairs := metrics.confusion(truth[truth >= 0], guess[truth >= 0], count))
+        areas.append(np.stack([pairs.diagonal(), pairs.sum(0) + pairs.sum(1) - pairs.diagonal()]))
         error = 1 - pairs.trace() / pairs.sum() if pairs.any() else 0
         there, given = (_shares(pairs.sum(axis), names) for axis in (1, 0))
         cases.append(Case(error, there, given, views=partial(_views, maps, names)))
@@ -189,6 +190,7 @@ def _miou(predictor: Predictor, dataset: Dataset) -> Report:
             "counts": table[np.ix_(used, used)].tolist(),
         },
         "cases": cases,
+        "resampled": metrics.ratio(*np.stack(areas, 1)),
         "error_name": "share of wrong pixels",
     }
 

@@ -45,6 +45,9 @@ class Figure(NamedTuple):
     title: str
     format: str = "{:.3f}"
     lower_is_better: bool = False
+    point: float | None = 0.01
+    """The unit of `max_drop`. That limits the last figure with a unit, for which `measure` also
+    gives a `metrics.Resampled` under "resampled"."""
 
     def merit(self, value: float) -> float:
         """Higher is better. A rate of errors becomes one of successes."""

@@ -31,6 +31,7 @@ from jaxnn.tasks.cases import Case
 from jaxnn.tasks.finetuning import classes
 from jaxnn.tasks.finetuning.augmentation import recolored
 from jaxnn.tasks.finetuning.plan import OWN_LOSS, Defaults, Objective, Plan, Settings, fixed_size
+from jaxnn.tasks.metrics import ratio
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import UNIT, Preprocessing
 from jaxnn.tasks.readings import ctc
@@ -140,13 +141,18 @@ def edit_distance(one: str, other: str) -> int:
 
 
 def _cer(predictor: Predictor, dataset: Dataset) -> Report:
-    errors, cases = 0, []
+    errors, cases = [], []
     for path, truth in dataset.examples:
         found = predictor(image.load(path))
-        errors += (edits := edit_distance(unicodedata.normalize("NFC", found.text.strip()), truth))
-        cases.append(Case(edits / max(len(truth), 1), truth, found.text, found.scores[0]))
-    rate = errors / max(sum(len(case.truth) for case in cases), 1)
-    return {"cer": rate, "cases": cases, "error_name": "edits for each character"}
+        errors.append(edit_distance(unicodedata.normalize("NFC", found.text.strip()), truth))
+        cases.append(Case(errors[-1] / max(len(truth), 1), truth, found.text, found.scores[0]))
+    lengths = [len(case.truth) for case in cases]
+    return {
+        "cer": sum(errors) / max(sum(lengths), 1),
+        "cases": cases,
+        "resampled": ratio(errors, lengths),
+        "error_name": "edits for each character",
+    }
 
 
 def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan:

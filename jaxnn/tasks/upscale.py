@@ -19,6 +19,7 @@ from jaxnn.tasks import shades
 from jaxnn.tasks.cases import Case, View
 from jaxnn.tasks.description import describe
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings
+from jaxnn.tasks.metrics import ratio
 from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.preprocessing import Preprocessing
 from jaxnn.tasks.readings import plain
@@ -101,7 +102,12 @@ def _psnr(predictor: Predictor, dataset: Dataset) -> Report:
         )
         for path, value in zip(paths, values)
     ]
-    return {"psnr": float(np.mean(values)), "cases": cases, "error_name": "RMS error in shades"}
+    return {
+        "psnr": float(np.mean(values)),
+        "cases": cases,
+        "resampled": ratio(values),
+        "error_name": "RMS error in shades",
+    }
 
 
 def _restored(predictor: Predictor, path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +147,7 @@ register(
         report=lambda found, sheet: {"saved": sheet.save("out.png", found.image)},
         dataset=datasets.photos,
         measure=_psnr,
-        figures={"psnr": Figure("PSNR", "{:.2f} dB")},
+        figures={"psnr": Figure("PSNR", "{:.2f} dB", point=1)},
         planners={None: _plan},
     )
 )

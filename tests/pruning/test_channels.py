@@ -67,7 +67,7 @@ def randomly_pruned(net, shapes):
     graph, weights = unpack(net)
     known = trace(graph, shapes)
     found = channels.dependencies(graph, known.shapes)
-    budget, worth = Budget(found, known.flops, known.shapes), np.random.default_rng(0).random
+    budget, worth = Budget(graph, found, known.flops, known.shapes), np.random.default_rng(0).random
     share = 0.8 * sum(budget.least().values()) + 0.2
     kept = budget.choose(np.ones(found.count, bool), worth(found.count), share)
     zeroed = dict(weights)

@@ -163,7 +163,7 @@ def test_the_api_page_has_every_public_name():
 
 
 def test_the_command_line_page_has_every_command():
-    names = {f"jaxnn {command.callback.__name__}" for command in app.registered_commands}
+    names = {f"jaxnn {command.name}" for command in app.registered_commands}
     assert names - code_in("command-line.md") == set()
 
 

@@ -7,16 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import typer
 
-from jaxnn.cli import process
-from jaxnn.cli.inspect import Shapes, summary_at
-from jaxnn.cli.options import Model, Size
+from jaxnn.cli import arguments, process
+from jaxnn.cli.models import summary_at
 from jaxnn.errors import Error, located, printable, warn
 from jaxnn.files import load
 from jaxnn.inspection.runtimes import Runtime
@@ -27,26 +25,16 @@ from jaxnn.net import Net, unpack
 Feeds = dict[str, np.ndarray]
 
 
-def bench(
-    model: Model,
-    size: Size = None,
-    shape: Shapes = None,
-    batch_size: Annotated[int, typer.Option(min=1, help="For the throughput.")] = 16,
-    bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
-    random_weights: Annotated[
-        bool, typer.Option("--random-weights", help="For a .param that has no .bin.")
-    ] = False,
-) -> None:
-    """Measure a model's latency, throughput and compile time, beside its runtime if installed."""
-    process.use_a_device_for_each_core(batch_size)
+def bench(args: arguments.Bench) -> None:
+    process.use_a_device_for_each_core(args.batch_size)
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile time.
-    net = load(model, seed=0 if random_weights else None)
+    net = load(args.model, seed=0 if args.random_weights else None)
     graph = net.graph
-    shapes = tuple(summary_at(graph, size, shape).inputs.values())
+    shapes = tuple(summary_at(graph, args.size, args.shape).inputs.values())
     with located(graph.source):
         feeds, _ = random_feeds(replace(graph, input_shapes=shapes), seed=0)
-    batch = {name: np.stack([x] * batch_size) for name, x in feeds.items()}
-    dtype, device = jnp.bfloat16 if bf16 else None, jax.devices()[0]
+    batch = {name: np.stack([x] * args.batch_size) for name, x in feeds.items()}
+    dtype, device = jnp.bfloat16 if args.bf16 else None, jax.devices()[0]
     print(f"{printable(device.device_kind)}, {process.cores()} cores, jax {jax.__version__}")
     for name, x in feeds.items():
         print(f"input {printable(name)} {x.shape}", flush=True)
@@ -60,15 +48,16 @@ def bench(
     with TemporaryDirectory() as folder, ThreadPoolExecutor(process.cores()) as pool:
         try:
             kind.require()
-            one, each = in_runtime(net, feeds, Path(folder), bf16)
-            contenders[kind.name] = one, lambda: list(pool.map(each, range(batch_size)))
+            one, each = in_runtime(net, feeds, Path(folder), args.bf16)
+            contenders[kind.name] = one, lambda: list(pool.map(each, range(args.batch_size)))
         except Error as error:
             warn(f"is measured alone: {error}")
         latency, throughput = (race({k: v[i] for k, v in contenders.items()}) for i in (0, 1))
-    print(f"\n{'':8}{'one input, ms':>16}{f'inputs/s, batch {batch_size}':>20}{'compiling, s':>15}")
+    rates = f"inputs/s, batch {args.batch_size}"
+    print(f"\n{'':8}{'one input, ms':>16}{rates:>20}{'compiling, s':>15}")
     for name in contenders:
         # The runtime goes through a batch in whichever way is faster.
-        rate = max(batch_size / throughput[name], 0 if name == "jaxnn" else 1 / latency[name])
+        rate = max(args.batch_size / throughput[name], 0 if name == "jaxnn" else 1 / latency[name])
         waited = f"{compiling:15.1f}" if name == "jaxnn" else ""
         print(f"{name:8}{latency[name] * 1e3:16.3f}{rate:20.1f}{waited}")
 

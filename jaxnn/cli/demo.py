@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from flax import nnx
 
+from jaxnn.cli import arguments
 from jaxnn.files import load, save
 from jaxnn.net import Net
 from jaxnn.training.fit import fit
@@ -17,8 +18,7 @@ TUNING, STEPS, SHOWN = 500, 300, 5
 _INK = np.array(list(" .:+#"))
 
 
-def demo() -> None:
-    """Run a small embedded model, watch it fail on new data, fine-tune it and save it."""
+def demo(_: arguments.Demo) -> None:
     with np.load(FILES / "held_out.npz") as data:
         images, labels = data["pixels"] / np.float32(16), data["labels"].astype(int)
     shifted = np.roll(images, (2, 2), axis=(2, 3))

@@ -6,10 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
 
 import filelock
-import typer
 from platformdirs import user_cache_path
 
 from jaxnn import formats
@@ -18,8 +16,6 @@ from jaxnn.errors import Error, located
 from jaxnn.files import files_of
 from jaxnn.loaders.atomic import check_local
 from jaxnn.net import Net
-
-Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 
 
 @contextmanager

@@ -1,28 +1,12 @@
 """`jaxnn finetune`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import jax.numpy as jnp
-import typer
 
-from jaxnn.cli.destination import Output, destination
-from jaxnn.cli.options import (
-    Anchors,
-    Bgr,
-    FrontEnd,
-    LabelsFile,
-    Mean,
-    Model,
-    Norm,
-    SampleRate,
-    Size,
-    Task,
-    Val,
-    described,
-)
+from jaxnn.cli import arguments
+from jaxnn.cli.destination import destination
+from jaxnn.cli.models import described
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed, checkpoints_of, introduce, save
+from jaxnn.cli.training import checkpoints_of, introduce, save
 from jaxnn.data.datasets.files import reading_once
 from jaxnn.errors import located, require, warn
 from jaxnn.files import contents, load
@@ -34,64 +18,40 @@ _LARGEST_DEFAULT_BATCH = 32
 
 
 @reading_once()
-def finetune(
-    model: Model,
-    data: Annotated[
-        Path,
-        typer.Argument(
-            help="Class folders of photos or recordings; a data.yaml, Pascal VOC or COCO's JSON; "
-            "images/ with masks/; or photos, for an upscaler."
-        ),
-    ],
-    output: Output,
-    val: Val = None,
-    in_float: Annotated[bool, typer.Option("--float", help="Dequantise the model first.")] = False,
-    epochs: Annotated[
-        int | None,
-        typer.Option(min=1, help="By default 5 for a classifier, and 10 or 20 for a detector."),
-    ] = None,
-    size: Size = None,
-    mean: Mean = None,
-    norm: Norm = None,
-    bgr: Bgr = False,
-    task: Task = None,
-    labels: LabelsFile = None,
-    anchors: Anchors = None,
-    sample_rate: SampleRate = None,
-    front_end: FrontEnd = None,
-    freeze: Annotated[
-        list[str] | None,
-        typer.Option(help="A pattern of layer names, or before:BLOB. It can be repeated."),
-    ] = None,
-    rate: Rate = None,
-    batch_size: BatchSize = None,
-    mirror: Mirror = None,
-    seed: Seed = 0,
-    bf16: Annotated[bool, typer.Option("--bf16", help="Compute in bfloat16.")] = False,
-) -> None:
-    """Train a model on your own data. If it is stopped, the same command resumes it."""
-    use_a_device_for_each_core(batch_size or _LARGEST_DEFAULT_BATCH)
+def finetune(args: arguments.Finetune) -> None:
+    use_a_device_for_each_core(args.batch_size or _LARGEST_DEFAULT_BATCH)
     silence_orbax()
-    net = described(load(model), mean, norm, bgr, task, labels, anchors, sample_rate, front_end)
+    net = described(load(args.model), args)
     require(
-        in_float or not (bf16 and net.graph.is_quantized),
-        f"{model}: is quantised, so --bf16 needs --float",
+        args.in_float or not (args.bf16 and net.graph.is_quantized),
+        f"{args.model}: is quantised, so --bf16 needs --float",
     )
-    dtype = jnp.dtype(jnp.bfloat16) if bf16 else None
-    settings = Settings(val, epochs, freeze, rate, batch_size, mirror, seed, dtype)
-    with destination(net, output):
-        predictor = trainable(net.dequantized() if in_float else net, size, data, settings)
+    dtype = jnp.dtype(jnp.bfloat16) if args.bf16 else None
+    settings = Settings(
+        args.val,
+        args.epochs,
+        args.freeze,
+        args.rate,
+        args.batch_size,
+        args.mirror,
+        args.seed,
+        dtype,
+    )
+    with destination(net, args.output):
+        predictor = trainable(
+            net.dequantized() if args.in_float else net, args.size, args.data, settings
+        )
         print(f"input: {predictor.preprocessing}\ntask: {predictor.reading()}", flush=True)
-        plan = plan_for(predictor, data, settings)
-        with located(output):
-            contents(plan.net, output)  # What cannot be saved is refused before the training.
+        plan = plan_for(predictor, args.data, settings)
+        with located(args.output):
+            contents(plan.net, args.output)  # What cannot be saved is refused before the training.
         introduce(plan)
-        size = None if plan.preprocessing.size else size  # The new net declares its own.
+        size = None if plan.preprocessing.size else args.size  # The new net declares its own.
         before = measure(predictor_for(plan.net, size), plan.validation)
         print(headline(before, "before"), flush=True)
-        with checkpoints_of(output) as checkpoints:
-            saved = save(plan.train(settings, checkpoints), output)
-        after = measure(predictor_for(load(output), size), plan.validation)
+        with checkpoints_of(args.output) as checkpoints:
+            saved = save(plan.train(settings, checkpoints), args.output)
+        after = measure(predictor_for(load(args.output), size), plan.validation)
         print(f"{headline(after, 'after')}, from the saved file\nsaved {saved}")
         if score(after) < score(before):
             warn("the model has become worse on the validation data: try a lower --rate")

@@ -1,11 +1,13 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
+import gc
 import logging
 import math
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
@@ -13,10 +15,26 @@ from joblib import cpu_count
 from platformdirs import user_cache_path
 
 from jaxnn.cli.flags import with_flags
+from jaxnn.errors import Error
 
 CACHE_BYTES = 2**30
 PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
 _COMPILING = "/jax/core/compile/"
+
+
+@contextmanager
+def set_up() -> Iterator[None]:
+    """What every command runs within."""
+    gc.freeze()  # Tracing makes the collector run often, and it need not visit what was imported.
+    keep_compiled_programs()
+    try:
+        with CompileNotice(), Notes():
+            yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        detail = f" ({error})" if str(error) else ""
+        raise Error(f"out of memory: try a smaller --size or --batch-size{detail}") from None
 
 
 def cores() -> int:

@@ -5,32 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
-from jaxnn.cli import training
+from jaxnn.cli import arguments, training
 from jaxnn.cli.bench import in_runtime
-from jaxnn.cli.destination import Output, destination
+from jaxnn.cli.destination import destination
 from jaxnn.cli.flags import with_flags
-from jaxnn.cli.options import (
-    Anchors,
-    Bgr,
-    FrontEnd,
-    LabelsFile,
-    Mean,
-    Model,
-    Norm,
-    SampleRate,
-    Size,
-    Task,
-    Val,
-    described,
-)
+from jaxnn.cli.models import described
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
 from jaxnn.cli.samples import Augmented, Samples, for_inputs, output_error, samples_and_dataset
-from jaxnn.cli.training import BatchSize, Mirror, Rate, Seed
 from jaxnn.core import calling
 from jaxnn.data.datasets.files import reading_once
 from jaxnn.errors import Error, located, require, warn
@@ -49,70 +34,46 @@ _REPORT_SAMPLES = 16
 
 
 @reading_once()
-def prune(
-    model: Model,
-    data: Annotated[
-        Path,
-        typer.Argument(
-            help="A dataset with the model's classes, any photos or sounds, or .npy or .npz inputs."
-        ),
-    ],
-    output: Output,
-    flops: Annotated[float, typer.Option(help="The share of the FLOPs to keep.")] = 0.5,
-    val: Val = None,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="By default, as in finetune, or else 600 steps.")
-    ] = None,
-    size: Size = None,
-    mean: Mean = None,
-    norm: Norm = None,
-    bgr: Bgr = False,
-    task: Task = None,
-    labels: LabelsFile = None,
-    anchors: Anchors = None,
-    sample_rate: SampleRate = None,
-    front_end: FrontEnd = None,
-    rate: Rate = None,
-    batch_size: BatchSize = None,
-    mirror: Mirror = None,
-    seed: Seed = 0,
-) -> None:
-    """Remove channels from a model, and win its accuracy back. The same command resumes it."""
-    library.check_share(flops)
-    use_a_device_for_each_core(batch_size or distillation.BATCH_SIZE)
+def prune(args: arguments.Prune) -> None:
+    library.check_share(args.flops)
+    use_a_device_for_each_core(args.batch_size or distillation.BATCH_SIZE)
     silence_orbax()
-    net = described(load(model), mean, norm, bgr, task, labels, anchors, sample_rate, front_end)
-    settings = Settings(val, epochs, None, rate, batch_size, mirror, seed)
-    with destination(net, output), training.checkpoints_of(output) as checkpoints:
-        teacher = library.prepared(net := for_inputs(net, size, [data], val))
-        with located(output):
-            contents(teacher, output)  # What cannot be saved is refused before the work.
-        samples, validation = samples_and_dataset(predictor_for(teacher, size), [data], val)
-        if plan := validation and _plan(Predictor(teacher, size=size), data, settings):
+    net = described(load(args.model), args)
+    settings = Settings(
+        args.val, args.epochs, None, args.rate, args.batch_size, args.mirror, args.seed
+    )
+    with destination(net, args.output), training.checkpoints_of(args.output) as checkpoints:
+        teacher = library.prepared(net := for_inputs(net, args.size, [args.data], args.val))
+        with located(args.output):
+            contents(teacher, args.output)  # What cannot be saved is refused before the work.
+        samples, validation = samples_and_dataset(
+            predictor_for(teacher, args.size), [args.data], args.val
+        )
+        if plan := validation and _plan(Predictor(teacher, size=args.size), args.data, settings):
             validation = plan.validation
             samples = replace(samples, paths=[path for path, _ in plan.training.examples])
         elif how := samples.preprocessing:
-            require(how.size, f"{model}: {how.NEEDS_SIZE}")
+            require(how.size, f"{args.model}: {how.NEEDS_SIZE}")
 
         print(
             f"ranking the channels on {min(len(samples), library.MOST_SAMPLES)} samples", flush=True
         )
-        chosen = np.random.default_rng(seed).permutation(len(samples)).tolist()
-        small = library.prune(teacher, (samples[index] for index in chosen), flops=flops)
+        chosen = np.random.default_rng(args.seed).permutation(len(samples)).tolist()
+        small = library.prune(teacher, (samples[index] for index in chosen), flops=args.flops)
         if plan:
-            own = students_plan(small, plan, size, data, settings)
+            own = students_plan(small, plan, args.size, args.data, settings)
             training.introduce(own)
             small = own.train(settings, checkpoints)
         else:
             small = _distilled(small, teacher, samples, settings, checkpoints)
-        saved = training.save(small, output)
+        saved = training.save(small, args.output)
 
-    pair, shown = (net, load(output)), distillation.held_out(len(samples))[:_REPORT_SAMPLES]
+    pair, shown = (net, load(args.output)), distillation.held_out(len(samples))[:_REPORT_SAMPLES]
     # In another format, the saved file takes the samples in another layout.
     small = pair[1] if pair[1].graph.dialect == net.graph.dialect else small
     rows = [("", "before", "after"), *_costs(net, small, samples[0])]
     if validation:
-        before, after = (figures(measure(predictor_for(x, size), validation)) for x in pair)
+        before, after = (figures(measure(predictor_for(x, args.size), validation)) for x in pair)
         rows += [(title, before[title], after[title]) for title in before]
     else:
         error = output_error(small, teacher, [samples[index] for index in shown])

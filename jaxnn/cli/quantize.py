@@ -2,28 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from jaxnn import formats, int8
-from jaxnn.cli.destination import Output, check_table, destination
-from jaxnn.cli.options import (
-    Anchors,
-    Bgr,
-    FrontEnd,
-    LabelsFile,
-    Mean,
-    Model,
-    Norm,
-    SampleRate,
-    Size,
-    Task,
-    Val,
-    described,
-)
+from jaxnn.cli import arguments
+from jaxnn.cli.destination import check_table, destination
+from jaxnn.cli.models import described
 from jaxnn.cli.process import use_a_device_for_each_core
 from jaxnn.cli.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.convert.retracing import with_preprocessing
@@ -36,104 +20,68 @@ from jaxnn.files import files_of, load, save
 from jaxnn.net import Net
 from jaxnn.quantization import quantize as library
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
-from jaxnn.training.distillation import BATCH_SIZE, STEPS, held_out
-
-Method = StrEnum("Method", ["auto", "minmax", "percentile", "kl"])
-Scheme = StrEnum("Scheme", ["int8", "dynamic", "weights"])
-IoType = StrEnum("IoType", ["float32", "int8", "uint8"])
+from jaxnn.training.distillation import BATCH_SIZE, held_out
 
 _REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
 
 
 @reading_once()
-def quantize(
-    model: Model,
-    output: Output,
-    images: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            help="A dataset, photos or recordings like those in use, or .npy or .npz inputs."
-        ),
-    ] = None,
-    method: Annotated[Method, typer.Option(help="How much of each range to cover.")] = Method[
-        "auto"
-    ],
-    scheme: Annotated[
-        Scheme, typer.Option(help="For TFLite: all in int8, dynamic range, or only the weights.")
-    ] = Scheme["int8"],
-    io_type: Annotated[
-        IoType, typer.Option(help="For TFLite: the type of the inputs and outputs.")
-    ] = IoType["float32"],
-    keep_float: Annotated[
-        list[str] | None, typer.Option(help="A pattern of layer names. It can be repeated.")
-    ] = None,
-    distill: Annotated[
-        bool, typer.Option("--distill", help="Then tune it toward the float model's outputs.")
-    ] = False,
-    steps: Annotated[int, typer.Option(min=1, help="How long --distill trains.")] = STEPS,
-    table: Annotated[
-        Path | None, typer.Option(help="A table of ncnn2table's, to use instead of calibrating.")
-    ] = None,
-    save_table: Annotated[Path | None, typer.Option(help="Also write the scales here.")] = None,
-    size: Size = None,
-    mean: Mean = None,
-    norm: Norm = None,
-    bgr: Bgr = False,
-    task: Task = None,
-    labels: LabelsFile = None,
-    anchors: Anchors = None,
-    sample_rate: SampleRate = None,
-    front_end: FrontEnd = None,
-    val: Val = None,
-) -> None:
-    """Make an int8 model, and list the layers that lose most."""
-    use_a_device_for_each_core(BATCH_SIZE if distill else 1)
-    net = described(load(model), mean, norm, bgr, task, labels, anchors, sample_rate, front_end)
-    options: Any = {"method": method.value, "keep_float": keep_float or (), "table": table}
-    options |= {"scheme": scheme.value, "io_type": io_type.value}
-    with located(model):
+def quantize(args: arguments.Quantize) -> None:
+    use_a_device_for_each_core(BATCH_SIZE if args.distill else 1)
+    net = described(load(args.model), args)
+    options: Any = {
+        "method": args.method.value,
+        "keep_float": args.keep_float or (),
+        "table": args.table,
+    }
+    options |= {"scheme": args.scheme.value, "io_type": args.io_type.value}
+    with located(args.model):
         library.checked_options(graph := net.graph, **options)
-        if save_table:
-            library.checked_options(graph, **options | {"table": save_table})
-    with located(output):
-        if formats.by_name(output) != graph.dialect:
+        if args.save_table:
+            library.checked_options(graph, **options | {"table": args.save_table})
+    with located(args.output):
+        if formats.by_name(args.output) != graph.dialect:
             suffix = graph.dialect.suffixes[0]
             raise Error(f"int8 keeps the format, so the name must end in {suffix}")
-    if not images and (distill or not (table or scheme != "int8")):
-        raise Error(f"give some images, as in `jaxnn quantize MODEL photos/ -o OUT{output.suffix}`")
-    if save_table:
-        check_table(net, output, save_table)
-    with destination(net, output):
-        net = for_inputs(net, size, images, val) if images else net
-        predictor = predictor_for(net, size)
+    if not args.images and (args.distill or not (args.table or args.scheme != "int8")):
+        raise Error(
+            f"give some images, as in `jaxnn quantize MODEL photos/ -o OUT{args.output.suffix}`"
+        )
+    if args.save_table:
+        check_table(net, args.output, args.save_table)
+    with destination(net, args.output):
+        net = for_inputs(net, args.size, args.images, args.val) if args.images else net
+        predictor = predictor_for(net, args.size)
         samples, validation = (
-            samples_and_dataset(predictor, images, val) if images else (None, None)
+            samples_and_dataset(predictor, args.images, args.val) if args.images else (None, None)
         )
         if validation:
             print(headline(measure(predictor, validation), "before"), flush=True)
-        if samples and samples.preprocessing and io_type == "uint8":
+        if samples and samples.preprocessing and args.io_type == "uint8":
             net, samples = _for_bytes(net, samples)
-        result = library.quantize(net, None if table else samples, **options)
-        print(_counts(result.graph, scheme), flush=True)
+        result = library.quantize(net, None if args.table else samples, **options)
+        print(_counts(result.graph, args.scheme), flush=True)
         if samples:
             # Distilling holds out every eighth, so these also show what it does for other images.
             indices = held_out(len(samples))[:_REPORT_SAMPLES]
             shown = replace(samples, paths=[samples.paths[index] for index in indices])
             _list_losses(result, shown)
-            if distill:
+            if args.distill:
                 print(f"output error: {output_error(result, net, shown):.2%}", flush=True)
-                result = int8.distill(result, net, samples, steps=steps)
-        save(result, output)
-        if save_table:
-            int8.save_table(result, save_table)
-        saved = predictor_for(load(output), size)
+                result = int8.distill(result, net, samples, steps=args.steps)
+        save(result, args.output)
+        if args.save_table:
+            int8.save_table(result, args.save_table)
+        saved = predictor_for(load(args.output), args.size)
         if samples:
             fed = replace(shown, preprocessing=shown.preprocessing and saved.preprocessing)
             error = output_error(saved.net, net, shown, fed)
-            print(f"output error{' after distilling' * distill}: {error:.2%}, from the saved file")
+            when = " after distilling" * args.distill
+            print(f"output error{when}: {error:.2%}, from the saved file")
         if validation:
             print(f"{headline(measure(saved, validation), 'after')}, from the saved file")
-        print(f"saved {', '.join(map(printable, filter(None, [*files_of(output), save_table])))}")
+        written = filter(None, [*files_of(args.output), args.save_table])
+        print(f"saved {', '.join(map(printable, written))}")
 
 
 def _for_bytes(net: Net, samples: Samples) -> tuple[Net, Samples]:

@@ -3,32 +3,18 @@
 import json
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import typer
 from PIL import Image
 
-from jaxnn.cli import ahead, frames, samples
+from jaxnn.cli import ahead, arguments, frames, samples
 from jaxnn.cli.flags import with_flags
-from jaxnn.cli.options import (
-    Anchors,
-    Bgr,
-    FrontEnd,
-    LabelsFile,
-    Mean,
-    Model,
-    Norm,
-    SampleRate,
-    Signature,
-    Size,
-    Task,
-    described,
-    entry_point,
-)
+from jaxnn.cli.models import described, entry_point
 from jaxnn.core import Names, Shape
 from jaxnn.data import videos
 from jaxnn.errors import Error, located, note, printable, warn
@@ -39,55 +25,17 @@ from jaxnn.tasks.prediction import Predictor
 from jaxnn.tasks.task import TASKS, Report, Sheet, listed
 
 
-def run(
-    model: Model,
-    inputs: Annotated[
-        list[Path],
-        typer.Argument(
-            help="Photos, videos, sounds, folders, .npy arrays, or .npz files by input."
-        ),
-    ],
-    size: Size = None,
-    mean: Mean = None,
-    norm: Norm = None,
-    bgr: Bgr = False,
-    labels: LabelsFile = None,
-    anchors: Anchors = None,
-    task: Task = None,
-    signature: Signature = None,
-    sample_rate: SampleRate = None,
-    front_end: FrontEnd = None,
-    top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
-    threshold: Annotated[float | None, typer.Option(help="The lowest score of a box.")] = None,
-    recognizer: Annotated[
-        Path | None,
-        typer.Option(help="A model that reads the text in each box. --labels is its dictionary."),
-    ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for what is saved.")
-    ] = Path("jaxnn-output"),
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print a JSON list, for scripts.")
-    ] = False,
-) -> None:
-    """Run a model: show its top classes, draw what it finds, or save its output image."""
-    net = described(
-        entry_point(model, signature),
-        mean,
-        norm,
-        bgr,
-        task,
-        None if recognizer else labels,
-        anchors,
-        sample_rate,
-        front_end,
-    )
-    paths = list(samples.expanded(inputs, *videos.SUFFIXES))
-    if recognizer:
-        reader = described(entry_point(recognizer, None), None, None, False, labels=labels)
-        runner = _Runner(TextReader(net, reader, size=size, threshold=threshold), top, output)
+def run(args: arguments.Run) -> None:
+    net = entry_point(args.model, args.signature)
+    net = described(net, replace(args, labels=None) if args.recognizer else args)
+    paths = list(samples.expanded(args.inputs, *videos.SUFFIXES))
+    options: Any = {"size": args.size, "threshold": args.threshold}
+    if args.recognizer:
+        reader = entry_point(args.recognizer, None)
+        reader = described(reader, arguments.Described(labels=args.labels))
+        runner = _Runner(TextReader(net, reader, **options), args.top, args.output)
     else:
-        runner = _Runner(Predictor(net, size=size, threshold=threshold), top, output)
+        runner = _Runner(Predictor(net, **options), args.top, args.output)
     if runner.predictor.kind in map(kind_of, paths):
         print(f"input: {runner.predictor.preprocessing}", file=sys.stderr)
     reports = []
@@ -95,11 +43,11 @@ def run(
     for path, data in ahead.prepared(files, runner.own_size, runner.predictor.reading):
         report, lines = runner.of_file(path, data)
         reports.append({"input": str(path)} | report)
-        if lines and not as_json:
+        if lines and not args.as_json:
             print(printable(path), *map(printable, lines), sep="\n  ")
         if "error" in report:
             print(f"error: {report['error']}", file=sys.stderr)
-    if as_json:
+    if args.as_json:
         print(json.dumps(reports, indent=2))
     raise typer.Exit(any("error" in report for report in reports))
 

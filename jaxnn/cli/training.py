@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from jaxnn.cli.flags import with_flags
 from jaxnn.data.labels import format_labels
@@ -16,14 +13,6 @@ from jaxnn.loaders.atomic import write_together
 from jaxnn.net import Net
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Plan
 from jaxnn.training.checkpoints import Checkpoints
-
-Rate = Annotated[float | None, typer.Option(min=0, help="The relative size of a step.")]
-BatchSize = Annotated[int | None, typer.Option(min=1)]
-Mirror = Annotated[
-    bool | None,
-    typer.Option(help="Mirror photos at random. By default, only where that changes no class."),
-]
-Seed = Annotated[int, typer.Option(min=0)]
 
 
 @contextmanager

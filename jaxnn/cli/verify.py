@@ -3,24 +3,14 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import typer
 
 from jaxnn import image
-from jaxnn.cli.options import (
-    Bgr,
-    FrontEnd,
-    Mean,
-    Model,
-    Norm,
-    SampleRate,
-    Signature,
-    Size,
-    described,
-    entry_point,
-)
+from jaxnn.cli import arguments
+from jaxnn.cli.models import described, entry_point
 from jaxnn.data import arrays, sounds
 from jaxnn.errors import Error
 from jaxnn.inspection.verification import verify as library
@@ -29,58 +19,26 @@ from jaxnn.tasks.listening import Listening, takes_sound
 from jaxnn.tasks.preprocessing import Preprocessing
 
 
-def verify(
-    model: Model,
-    input: Annotated[
-        Path | None,
-        typer.Argument(help="A photo, a .wav, a .npy, or a .npz by input. Else random."),
-    ] = None,
-    against: Annotated[
-        Path | None,
-        typer.Option(help="Another model, or a .npz of activations, in place of the runtime."),
-    ] = None,
-    fp16: Annotated[
-        bool, typer.Option("--fp16", help="Find what overflows or loses most in half precision.")
-    ] = False,
-    tolerance: Annotated[
-        float, typer.Option(min=0, help="As a fraction of a blob's largest magnitude.")
-    ] = library.TOLERANCE,
-    size: Size = None,
-    mean: Mean = None,
-    norm: Norm = None,
-    bgr: Bgr = False,
-    signature: Signature = None,
-    sample_rate: SampleRate = None,
-    front_end: FrontEnd = None,
-    seed: Annotated[int, typer.Option(min=0, help="For the random input.")] = 0,
-    every_blob: Annotated[bool, typer.Option("--all", help="List every blob.")] = False,
-) -> None:
-    """Compare every blob with the model's own runtime, and name the first that differs."""
+def verify(args: arguments.Verify) -> None:
+    path, against, seed = args.input, args.against, args.seed
     inputs: list[Any] = []
-    for_photos = bool(size or mean or norm or bgr)
-    net = described(
-        entry_point(model, signature), mean, norm, bgr, sample_rate=sample_rate, front_end=front_end
-    )
-    if input and (arrays.holds_arrays(input) or sounds.holds_sound(input)):
+    for_photos = bool(args.size or args.mean or args.norm or args.bgr)
+    net = described(entry_point(args.model, args.signature), args)
+    if path and (arrays.holds_arrays(path) or sounds.holds_sound(path)):
         if for_photos:
             raise Error("arrays go in as they are: --size, --mean, --norm and --bgr are for photos")
-        inputs = [_sound(net, input) if sounds.holds_sound(input) else arrays.read_arrays(input)]
-    elif input:
-        photo, preprocessing = (
-            image.load(input),
-            Preprocessing.of(net, size),
-        )
-        print(f"input: {preprocessing}", file=sys.stderr)
-        inputs = [
-            preprocessing.normalize(image.resize(photo, preprocessing.size or photo.shape[:2]))
-        ]
+        inputs = [_sound(net, path) if sounds.holds_sound(path) else arrays.read_arrays(path)]
+    elif path:
+        photo, how = image.load(path), Preprocessing.of(net, args.size)
+        print(f"input: {how}", file=sys.stderr)
+        inputs = [how.normalize(image.resize(photo, how.size or photo.shape[:2]))]
     elif for_photos:
         if against and arrays.holds_arrays(against):
             raise Error("activations need the input that they came from, not a random one")
-        inputs = [_random_photo(Preprocessing.of(net, size), seed)]
-    options: Any = {"against": against, "fp16": fp16, "tolerance": tolerance, "seed": seed}
-    report = library.compare(net, inputs, as_loaded=True, **options)
-    print(report.text(every_blob=every_blob))
+        inputs = [_random_photo(Preprocessing.of(net, args.size), seed)]
+    options: Any = {"fp16": args.fp16, "tolerance": args.tolerance, "seed": seed}
+    report = library.compare(net, inputs, as_loaded=True, against=against, **options)
+    print(report.text(every_blob=args.every_blob))
     raise typer.Exit(not report.passed)
 
 

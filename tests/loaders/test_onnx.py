@@ -45,7 +45,7 @@ def saved(model, path):
 
 
 def test_importing_jaxnn_does_not_import_onnx():
-    program = "import sys, jaxnn.cli; sys.exit('onnx' in sys.modules)"
+    program = "import sys, jaxnn.cli.run; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

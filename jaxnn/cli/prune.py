@@ -1,6 +1,5 @@
 """`jaxnn prune`."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxnn.cli import arguments, training
-from jaxnn.cli.bench import in_runtime
 from jaxnn.cli.destination import destination
-from jaxnn.cli.flags import with_flags
 from jaxnn.cli.models import described
 from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
-from jaxnn.cli.samples import Augmented, Samples, for_inputs, output_error, samples_and_dataset
-from jaxnn.core import calling
 from jaxnn.data.datasets.files import reading_once
 from jaxnn.errors import Error, located, require, warn
 from jaxnn.files import contents, load
@@ -25,9 +20,11 @@ from jaxnn.inspection.timing import race
 from jaxnn.net import Net
 from jaxnn.pruning import prune as library
 from jaxnn.tasks.evaluation import figures, measure, predictor_for
-from jaxnn.tasks.finetuning import students_plan, teachers_plan
-from jaxnn.tasks.finetuning.plan import Plan, Settings, digest
+from jaxnn.tasks.finetuning import recovery, students_plan
+from jaxnn.tasks.finetuning.plan import Settings
 from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.runtime import caller, whole_feeds
+from jaxnn.tasks.samples import for_inputs, output_error, samples_and_dataset
 from jaxnn.training import distillation
 
 _REPORT_SAMPLES = 16
@@ -49,7 +46,8 @@ def prune(args: arguments.Prune) -> None:
         samples, validation = samples_and_dataset(
             predictor_for(teacher, args.size), [args.data], args.val
         )
-        if plan := validation and _plan(Predictor(teacher, size=args.size), args.data, settings):
+        predictor = Predictor(teacher, size=args.size)
+        if plan := validation and recovery.labelled_plan(predictor, args.data, settings):
             validation = plan.validation
             samples = replace(samples, paths=[path for path, _ in plan.training.examples])
         elif how := samples.preprocessing:
@@ -65,7 +63,7 @@ def prune(args: arguments.Prune) -> None:
             training.introduce(own)
             small = own.train(settings, checkpoints)
         else:
-            small = _distilled(small, teacher, samples, settings, checkpoints)
+            small = recovery.distilled(small, teacher, samples, settings, checkpoints)
         saved = training.save(small, args.output)
 
     pair, shown = (net, load(args.output)), distillation.held_out(len(samples))[:_REPORT_SAMPLES]
@@ -81,33 +79,9 @@ def prune(args: arguments.Prune) -> None:
     print(f"\n{tables.as_text(rows, right=(1, 2))}\n\nsaved {saved}")
 
 
-def _plan(predictor: Predictor, data: Path, settings: Settings) -> Plan | None:
-    """For the task's own loss, if jaxnn has that and the dataset has the model's classes."""
-    try:
-        return teachers_plan(predictor, data, settings)
-    except Error as error:
-        print(f"the labels are not trained on: {with_flags(error)}", file=sys.stderr)
-        return None
-
-
-def _distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, folder: Path) -> Net:
-    size = settings.batch_size or distillation.BATCH_SIZE
-    steps = settings.epochs * -(-len(samples) // size) if settings.epochs else distillation.STEPS
-    options: Any = {"steps": steps, "batch_size": size, "seed": settings.seed}
-    options["rate"] = settings.rate or distillation.RATE
-    mirror = settings.mirror is not False  # The teacher sees the same mirrored photo.
-    pool = Augmented(samples.paths, samples.preprocessing, samples.reading, mirror)
-    print(f"distilling from the original on {len(pool)} samples, for {steps} steps", flush=True)
-    run = folder / digest(repr((options, pool)), net)
-    return distillation.distill(net, teacher, pool, **options, checkpoints=run)
-
-
 def _costs(before: Net, after: Net, sample: Any) -> Sequence[tuple[str, ...]]:
-    graph = before.graph
-    given: Any = next(calling.each(graph, [sample]))
-    shapes = {name: graph.dialect.whole_shape(graph, name, x.shape) for name, x in given.items()}
-    feeds = {name: np.reshape(x, shapes[name]) for name, x in given.items()}
-    summaries = [net.summary(*map(shapes.get, net.inputs)) for net in (before, after)]
+    graph, feeds = before.graph, whole_feeds(before.graph, sample)
+    summaries = [net.summary(*(feeds[n].shape for n in net.inputs)) for net in (before, after)]
     rows = [
         ("parameters", *(f"{each.parameters:,}" for each in summaries)),
         ("MFLOPs", *(f"{(each.flops or 0) / 1e6:,.1f}" for each in summaries)),
@@ -115,8 +89,7 @@ def _costs(before: Net, after: Net, sample: Any) -> Sequence[tuple[str, ...]]:
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
         try:
             runs = {
-                x: in_runtime(net, feeds, Path(x), False)[0]
-                for net, x in [(before, first), (after, second)]
+                x: caller(net, feeds, Path(x))() for net, x in [(before, first), (after, second)]
             }
         except Error as error:
             warn(f"its time is not measured: {error}")

@@ -3,13 +3,13 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Job, Shape
+from jaxnn.core import Graph, Job, Shape, calling
 from jaxnn.net import Net, unpack
 
 
@@ -37,3 +37,27 @@ def in_runtime(net: Net) -> Callable[[Any], list[np.ndarray]]:
         return [y[0] if not is_whole and y.shape[:1] == batch else y for y in real]
 
     return run
+
+
+def whole_feeds(graph: Graph, sample: Any) -> dict[str, np.ndarray]:
+    """A sample in the shapes that the runtime takes."""
+    given: Any = next(calling.each(graph, [sample]))
+    whole = graph.dialect.whole_shape
+    return {name: np.reshape(x, whole(graph, name, x.shape)) for name, x in given.items()}
+
+
+def caller(net: Net, feeds: dict[str, np.ndarray], folder: Path) -> Callable[..., Callable]:
+    """For timing: from a runtime's options to a call with those feeds, by default on all cores."""
+    from joblib import cpu_count  # It is slow to import, and `jaxnn run` has no use for it.
+
+    graph, weights = unpack(net.cut(net.outputs, net.inputs))
+    job = graph.dialect.job((graph, weights), graph.outputs, folder, as_loaded=False)
+    arrays = {job.keys[name]: graph.tensor(name).quantize(x) for name, x in feeds.items()}
+    names = [job.keys[name] for name in graph.outputs]
+
+    def opened(threads: int = 0, bf16: bool = False) -> Callable[[], Any]:
+        runtime = graph.dialect.runtime(*job.files, threads=threads or cpu_count(), bf16=bf16)
+        runtime(arrays, names)
+        return partial(runtime, arrays, names)
+
+    return opened

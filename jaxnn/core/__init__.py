@@ -7,6 +7,7 @@ from jaxnn.core.dialect import (
     Files,
     Int8Rule,
     Job,
+    Memory,
     Peepholes,
     QuantizationOptions,
     Quantizer,

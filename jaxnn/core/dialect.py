@@ -34,6 +34,17 @@ class Job(NamedTuple):
     """Those with which the runtime computes as its reference kernels do."""
 
 
+class Memory(NamedTuple):
+    """The RAM that a model needs to run, besides its weights."""
+
+    bytes: int | None
+    """It is None if a shape is not known."""
+    name: str
+    """What the figure is: "TFLite Micro arena" or "peak of live blobs"."""
+    lacking: tuple[str, ...] = ()
+    """The operators that TFLite Micro has no kernel for, such as "CONV_2D of uint8"."""
+
+
 class QuantizationOptions(NamedTuple):
     """The arguments of `jaxnn.quantize`, with the layers that its patterns name."""
 
@@ -301,6 +312,10 @@ class Dialect(Generic[G]):
     def shape_hints(self, graph: G) -> dict[str, Shape]:
         """The shapes of blobs that the file records, but that nothing enforces."""
         return {}
+
+    def memory(self, graph: G, shapes: Mapping[str, Shape]) -> Memory | None:
+        """For a format with a runtime whose plan of memory is known."""
+        return None
 
     def comparable(
         self, node: Node, ours: np.ndarray, theirs: np.ndarray, blobs: Arrays

@@ -6,6 +6,7 @@ from jaxnn.core import Graph, Shape
 from jaxnn.errors import Error, located
 from jaxnn.inspection.summary.tracing import trace
 from jaxnn.net import Net, derive, live_layers, unpack
+from jaxnn.passes.memory import reordered
 from jaxnn.passes.optimize import simplified
 
 
@@ -14,7 +15,8 @@ def optimize(net: Net) -> Net:
 
     It folds BatchNorm, Scale, Bias, padding and constant arithmetic into their neighbours, fuses
     activations, and removes dead and idle layers and pairs of transposes. Quantised layers stay,
-    and so do those of `with_trainable` and, in training mode, BatchNorm.
+    and so do those of `with_trainable` and, in training mode, BatchNorm. It then reorders the
+    layers, quantised or not, if that lowers the RAM that `net.summary()` reports.
 
     >>> tidy = jaxnn.optimize(net)
     >>> tidy.outputs, bool(jnp.allclose(tidy(x), net(x)))
@@ -31,6 +33,7 @@ def optimize(net: Net) -> Net:
     # Each entry point's result has its siblings' weights as they were, so only its own count.
     pairs = zip((main, *others), arrays)
     own = {n.name: each[n.name] for entry, each in pairs for n in entry.nodes if n.name in each}
+    main = reordered(main, trace(main, ()).shapes)
     return derive(net, replace(main, siblings=tuple(others)), own)
 
 

@@ -26,6 +26,7 @@ from jaxnn.data import front_ends
 from jaxnn.formats import declared
 from jaxnn.formats.tflite import calling, forms, layout, peepholes, preparation, state
 from jaxnn.formats.tflite.emitter import TfliteEmitter
+from jaxnn.formats.tflite.micro import arena
 from jaxnn.formats.tflite.quantizer import TfliteQuantizer, types
 from jaxnn.formats.tflite.runtime import LiteRT
 from jaxnn.loaders import tflite
@@ -66,6 +67,7 @@ class TfliteDialect(Dialect[Graph]):
     propagate_types = staticmethod(types.propagate_types)
     needs_state = staticmethod(state.needs_state)
     with_state = staticmethod(state.with_state)
+    memory = staticmethod(arena.arena)
 
     def hint(self, graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
         shapes = (str(graph.tensors[name].shape) for name in feeds if name in graph.tensors)

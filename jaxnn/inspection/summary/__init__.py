@@ -7,6 +7,7 @@ from jaxnn.core import Graph, Node, Role, signatures
 from jaxnn.inspection import tables
 from jaxnn.inspection.summary import tracing
 from jaxnn.inspection.summary.report import LayerSummary, Summary, WeightSummary, overview
+from jaxnn.passes.memory import memory
 
 
 def summarize(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> Summary:
@@ -22,7 +23,7 @@ def summarize(graph: Graph, shapes: Sequence[Sequence[int] | None]) -> Summary:
         )
         for node in graph.nodes
     )
-    return _summary(graph, tuple(layers), trace.shapes)
+    return replace(_summary(graph, tuple(layers), trace.shapes), memory=memory(graph, trace.shapes))
 
 
 def overview_html(graph: Graph) -> str:

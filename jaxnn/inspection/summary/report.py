@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxnn.core import Shape
+from jaxnn.core import Memory, Shape
 from jaxnn.inspection import tables
 
 _HEADER = "Type", "Input", "Output", "Parameters", "Storage", "FLOPs", "Layer -> blobs"
 _NUMBERS = 3, 5
 _UNKNOWN = "?"
+_NOT_TRACED = Memory(None, "")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Summary:
 
     Attributes:
         inputs: The shape of each input blob, by name. Likewise `outputs`.
+        memory: The RAM that the model needs besides its weights. It has `bytes`, a `name` for that
+            figure, and as `lacking` the operators that TFLite Micro has no kernel for.
     """
 
     source: str
@@ -64,6 +67,7 @@ class Summary:
     layers: tuple[LayerSummary, ...]
     signatures: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    memory: Memory = _NOT_TRACED
 
     @property
     def parameters(self) -> int:
@@ -84,7 +88,8 @@ class Summary:
             | {"weights": [dict(vars(weight)) for weight in layer.weights]}
             for layer in self.layers
         ]
-        return vars(self) | {"layers": layers, "parameters": self.parameters, "flops": self.flops}
+        totals = {"parameters": self.parameters, "flops": self.flops}
+        return vars(self) | totals | {"layers": layers, "memory": self.memory._asdict()}
 
     def __repr__(self) -> str:
         rows = [_HEADER, *map(_row, self.layers)]
@@ -125,6 +130,10 @@ def _totals(summary: Summary) -> Iterator[tables.Row]:
         amount = f"at least {amount}" if known else "unknown"
     missing = [name for name, shape in summary.inputs.items() if shape is None]
     yield "FLOPs", f"{amount}, without a shape for {_some(missing, 6)}" if missing else amount
+    size, name, lacking = summary.memory
+    yield "RAM", "unknown" if size is None else f"{size:,} bytes ({name})"
+    if lacking:
+        yield "Lacking", f"TFLite Micro has no {_some(lacking, 12, '; ')}"
     problems: dict[tuple[str, str], list[str]] = {}
     for layer in summary.layers:
         if layer.problem:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxnn.core import Graph
 from jaxnn.loaders.tflite import schema
+from jaxnn.ops.tflite.control_flow import Literal
 from jaxnn.ops.tflite.declaration import Operator
 
 Named = tuple[tuple[bytes, bytes], ...]
@@ -36,14 +37,37 @@ class ModelOrigin:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     """The blobs that the metadata describes."""
+    tensors: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The keys of the subgraph's tensors, in the file's order."""
+    layers: int = field(default=0, compare=False)
+    """How many it was read with."""
+
+
+NEW_MODEL = ModelOrigin(b"Written by jaxnn", b"main", (), ())
+PLAN = b"OfflineMemoryAllocation"
+"""The metadata that tell TFLite Micro where to put each tensor, by its index."""
+
+
+def of(graph: Graph) -> ModelOrigin:
+    return graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
 
 
 def position(graph: Graph) -> int:
     """Among the subgraphs of its file."""
-    return graph.origin.subgraph if isinstance(graph.origin, ModelOrigin) else 0
+    return of(graph).subgraph
 
 
-NEW_MODEL = ModelOrigin(b"Written by jaxnn", b"main", (), ())
+def blobs(graph: Graph) -> list[str]:
+    """Those that have a tensor of their own, in the file's order, and then the new ones.
+
+    Saving keeps that order, since TFLite Micro's plan of memory depends on it.
+    """
+    places = {name: index for index, name in enumerate(of(graph).tensors)}
+    computed = (n for node in graph.nodes if not isinstance(node.op, Literal) for n in node.outputs)
+    names = (name for name in (*graph.inputs, *computed) if not graph.tensor(name).variable)
+    return sorted(names, key=lambda name: places.get(name, len(places)))
+
+
 _OPTION_TABLES = {
     "POOL_2D": "Pool2D",
     "^REDUCE_(?!WINDOW)|^SUM|MEAN": "Reducer",

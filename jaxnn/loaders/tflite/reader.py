@@ -7,7 +7,7 @@ from jaxnn.core import Graph, NetWeights, Signature, Tensor, map_nodes, ties
 from jaxnn.errors import Error, Limit, require
 from jaxnn.loaders.tflite import archives, metadata, sharing
 from jaxnn.loaders.tflite.contents import Contents
-from jaxnn.loaders.tflite.origin import ModelOrigin
+from jaxnn.loaders.tflite.origin import ModelOrigin, of
 from jaxnn.loaders.tflite.schema import children
 from jaxnn.loaders.tflite.sharing import Uses
 from jaxnn.loaders.tflite.subgraph import Handles, Subgraph, SubgraphReader
@@ -41,11 +41,9 @@ class Reader:
                         use._replace(scope=(prefix, *use.scope)),
                         spec,
                     )
-            name = self._contents.subgraphs[index].Name() or b""
             graph = _prefixed(graph, prefix) if prefix else graph
-            own_origin = replace(
-                origin, name=name, subgraph=index, inputs=graph.inputs, outputs=graph.outputs
-            )
+            shared = {name: getattr(origin, name) for name in ("description", "metadata", "files")}
+            own_origin = replace(of(graph), **shared, inputs=graph.inputs, outputs=graph.outputs)
             entries.append(replace(graph, signatures=named, origin=own_origin))
         Limit.LAYERS.check(sum(len(entry.nodes) for entry in entries))
         first, *others = entries

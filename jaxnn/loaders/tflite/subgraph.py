@@ -84,6 +84,7 @@ class SubgraphReader:
             require(tensors[index].source is Source.STORED, "has an output that nothing computes")
             self._literal(index)
         read = {name for node in self._nodes for name in node.inputs}
+        origin = ModelOrigin(b"", self._table.Name() or b"", (), (), self._index)
         graph = replace(
             empty,
             nodes=tuple(self._nodes),
@@ -94,7 +95,7 @@ class SubgraphReader:
                 (tensors.keys[i], tensors[i]) for i in inputs if tensors.keys[i] not in read
             ),
             state=self._variables.state,
-            origin=ModelOrigin(b"", self._table.Name() or b"", (), (), self._index),
+            origin=replace(origin, tensors=tuple(tensors.keys), layers=len(self._nodes)),
         )
         return Subgraph(graph, self._uses, self._size)
 

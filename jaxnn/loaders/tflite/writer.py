@@ -15,13 +15,8 @@ from jaxnn.core.signatures import current, file_ends
 from jaxnn.errors import Error, Limit
 from jaxnn.loaders.rounding import Rounding
 from jaxnn.loaders.tflite import archives, describing, schema, versions
-from jaxnn.loaders.tflite.origin import (
-    NEW_MODEL,
-    ModelOrigin,
-    OperatorOrigin,
-    new_operator,
-    position,
-)
+from jaxnn.loaders.tflite import origin as origins
+from jaxnn.loaders.tflite.origin import OperatorOrigin, new_operator, position
 from jaxnn.loaders.tflite.schema import Slots, Table, Vector
 from jaxnn.loaders.tflite.tensors import BLOCKWISE, packed
 from jaxnn.ops.tflite.control_flow import Calling, Literal
@@ -59,12 +54,10 @@ class Writer:
             for each in entry.signatures if entry.origin else [_NEW_SIGNATURE]:
                 signatures.append((each.position, writer.signature(each, index)))
         first = entries[0]
-        origin = first.origin if isinstance(first.origin, ModelOrigin) else NEW_MODEL
-        described = dict((origin := describing.updated(origin, first, shapes[0])).metadata)
-        # It places tensors by their old indices. Without it, TFLite Micro makes a plan of its own.
-        if described.pop(b"OfflineMemoryAllocation", None) and any(
-            n.op.unsupported for n in first.nodes
-        ):
+        origin = describing.updated(origins.of(first), first, shapes[0])
+        described = dict(origin.metadata)
+        # It has the old indices of tensors. Without it, TFLite Micro makes a plan of its own.
+        if described.pop(origins.PLAN, None) and any(n.op.unsupported for n in first.nodes):
             raise Error("would lose the plan of memory that the model was compiled with")
         if self.has_new_versions:  # It is only a note, which would now be wrong.
             described.pop(b"min_runtime_version", None)
@@ -112,11 +105,13 @@ class SubgraphWriter:
         self._tensors: list[Table] = []
         self._operators: list[Table] = []
         self._blobs: dict[str, int] = {}
+        self._constants: dict[Tensor, int] = {}
 
     def table(self, weights: NetWeights) -> Table:
         graph, (inputs, outputs) = self._graph, file_ends(self._graph)
-        origin = graph.origin if isinstance(graph.origin, ModelOrigin) else NEW_MODEL
-        fields = {"name": origin.name, "inputs": tuple(map(self._blob, inputs))}
+        for name in origins.blobs(graph):
+            self._blob(name)
+        fields = {"name": origins.of(graph).name, "inputs": tuple(map(self._blob, inputs))}
         for node in graph.nodes:
             if not isinstance(node.op, Unassigned):
                 self._node(node, weights.get(node.name, {}))
@@ -177,6 +172,12 @@ class SubgraphWriter:
             )
         return self._blobs[name]
 
+    def _constant(self, tensor: Tensor) -> int:
+        if tensor not in self._constants:
+            data = packed(tensor.values, tensor) if tensor.is_numeric else tensor.data
+            self._constants[tensor] = self._tensor(tensor, data)
+        return self._constants[tensor]
+
     def _weight(self, layer: str, tensor: Tensor, values: np.ndarray) -> int:
         if tensor.quantized:
             stored = (
@@ -222,8 +223,7 @@ class SubgraphWriter:
                 )
                 inputs.append(self._weight(node.name, tensor, values))
             elif tensor.source is Source.STORED:
-                data = packed(tensor.values, tensor) if tensor.is_numeric else tensor.data
-                inputs.append(self._tensor(tensor, data))
+                inputs.append(self._constant(tensor))
             elif tensor.source is not Source.COMPUTED:
                 inputs.append(self._tensor(tensor))
             elif not tensor.variable:

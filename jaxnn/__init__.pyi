@@ -13,6 +13,8 @@ from .net import Net
 from .pruning.optimize import optimize
 from .pruning.prune import prune
 from .quantization.quantize import quantize
+from .shrinking.result import Shrinking
+from .shrinking.shrink import shrink
 from .training.distillation import distill
 from .training.fit import fit
 from .training.history import History
@@ -26,6 +28,7 @@ __all__ = [
     "Error",
     "History",
     "Net",
+    "Shrinking",
     "Verification",
     "distill",
     "errors",
@@ -44,6 +47,7 @@ __all__ = [
     "register_layer",
     "relative_adam",
     "save",
+    "shrink",
     "soft_nms",
     "summarize",
     "tasks",

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxnn.errors import Error, require
+from jaxnn.shrinking.limits import Limits
 
 # A test holds these to the library's, which cannot be imported without JAX.
 TASKS = "arrays, classify, detect, pose, segment, obb, embed, semantic, text, image"
@@ -28,6 +29,7 @@ Scheme = StrEnum("Scheme", ["int8", "dynamic", "weights"])
 IoType = StrEnum("IoType", ["float32", "int8", "uint8"])
 
 _describing = partial(typer.Option, rich_help_panel="What the model's file may not say")
+_limit = partial(typer.Option, rich_help_panel="The budget")
 
 Model = Annotated[Path, typer.Argument(help="A model file, or a folder that holds one.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
@@ -316,6 +318,43 @@ class Quantize(Described):
 
 
 @dataclass(kw_only=True)
+class Shrink(Described):
+    """Find the best file within a budget, by all other methods. The same command resumes it."""
+
+    model: Model
+    data: Annotated[
+        Path,
+        typer.Argument(
+            help="A dataset with the model's classes, any photos or sounds, or .npy or .npz inputs."
+        ),
+    ]
+    output: Output
+    max_bytes: Annotated[str | None, _limit(help="The file's size, such as 300K or 0.3M.")] = None
+    max_ms: Annotated[
+        float | None, _limit(help="The time for one input, in the runtime on this machine.")
+    ] = None
+    max_ram: Annotated[
+        str | None, _limit(help="TFLite Micro's arena, or else the peak of live blobs.")
+    ] = None
+    max_drop: Annotated[
+        float | None, _limit(help="The points of the metric to lose: 1 is 1%, 0.01 mAP50 or 1 dB.")
+    ] = None
+    minutes: Annotated[float | None, typer.Option(help="Stop searching after so long.")] = None
+    keep_size: Annotated[bool, typer.Option("--keep-size", help="Try no smaller input.")] = False
+    io_type: Annotated[
+        IoType | None, typer.Option(help="For TFLite. By default, that of the model's input.")
+    ] = None
+    epochs: Annotated[int | None, typer.Option(min=1, help="Of each training.")] = None
+    val: Val = None
+    seed: Annotated[int, typer.Option(min=0)] = 0
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, for scripts.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Limits.of(self.max_bytes, self.max_ms, self.max_ram, self.max_drop)
+
+
+@dataclass(kw_only=True)
 class Bench:
     """Measure a model's latency, throughput and compile time, beside its runtime if installed."""
 
@@ -329,7 +368,7 @@ class Bench:
     ] = False
 
 
-COMMANDS = Demo, Inspect, Run, Eval, Verify, Convert, Finetune, Prune, Quantize, Bench
+COMMANDS = Demo, Inspect, Run, Eval, Verify, Convert, Finetune, Prune, Quantize, Shrink, Bench
 """Each is carried out by the function of its name, in the file of that name."""
 
 

@@ -15,10 +15,10 @@ _MOST_CLASSES = 24
 
 def chart(content: Chart) -> Element:
     lines = [np.nan_to_num(np.array(each, float)) for each in content.lines.values()]
-    xs, ys = (_ticks(np.append(each, content.span)) for each in np.hstack(lines))
+    xs, ys = (ticks(np.append(each, content.span)) for each in np.hstack(lines))
 
-    def placed(values: object, ticks: np.ndarray, *ends: int) -> np.ndarray:
-        return np.interp(np.array(values), ticks[[0, -1]], ends).round().astype(int)
+    def placed(values: object, marks: np.ndarray, *ends: int) -> np.ndarray:
+        return np.interp(np.array(values), marks[[0, -1]], ends).round().astype(int)
 
     def parts() -> Iterator[Element]:
         for tick, x in zip(xs, placed(xs, xs, _LEFT, _RIGHT)):
@@ -43,10 +43,10 @@ def chart(content: Chart) -> Element:
     return tag("figure", tag("figcaption", content.title), plot, tag("ul", keys, class_="legend"))
 
 
-def _ticks(values: np.ndarray) -> np.ndarray:
+def ticks(values: np.ndarray) -> np.ndarray:
     """Round numbers that span the values.
 
-    >>> _ticks(np.array([-3, 14])).tolist()
+    >>> ticks(np.array([-3, 14])).tolist()
     [-5.0, 0.0, 5.0, 10.0, 15.0]
     """
     low, high = values.min().round(5), values.max().round(5)

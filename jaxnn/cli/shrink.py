@@ -1,0 +1,39 @@
+"""`jaxnn shrink`."""
+
+import json
+from pathlib import Path
+
+from jaxnn.cli import arguments
+from jaxnn.cli.destination import destination
+from jaxnn.cli.models import described
+from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
+from jaxnn.errors import printable
+from jaxnn.files import files_of, load
+from jaxnn.loaders.atomic import write_together
+from jaxnn.shrinking import shrink as library
+from jaxnn.shrinking.result import Shrinking
+from jaxnn.shrinking.verdict import NoFitError
+from jaxnn.training.distillation import BATCH_SIZE
+
+
+def shrink(args: arguments.Shrink) -> None:
+    use_a_device_for_each_core(BATCH_SIZE)
+    silence_orbax()
+    net, plot = described(load(args.model), args), Path(f"{args.output}.shrink.svg")
+    names = "max_bytes max_ms max_ram max_drop val size keep_size io_type epochs minutes seed"
+    options = {name: getattr(args, name) for name in names.split()}
+    with destination(net, args.output):
+        try:
+            checkpoints = f"{args.output}.checkpoints"
+            result = library.shrink(net, args.data, args.output, checkpoints=checkpoints, **options)
+        except NoFitError as error:
+            print(_text(error.result, args))
+            raise
+        write_together({plot: [result.plot().encode()]})
+    print(_text(result, args))
+    if not args.as_json:
+        print(f"saved {', '.join(map(printable, [*files_of(args.output), plot]))}")
+
+
+def _text(result: Shrinking, args: arguments.Shrink) -> str:
+    return json.dumps(result.as_json(), indent=2) if args.as_json else f"\n{result}"

@@ -1,0 +1,1 @@
+"""A search among the other passes for the best file within a budget."""

@@ -23,7 +23,7 @@ from jaxnn.tasks.evaluation import figures, measure, predictor_for
 from jaxnn.tasks.finetuning import recovery, students_plan
 from jaxnn.tasks.finetuning.plan import Settings
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.runtime import caller, whole_feeds
+from jaxnn.tasks.runtime import caller, summary_for, whole_feeds
 from jaxnn.tasks.samples import for_inputs, output_error, samples_and_dataset
 from jaxnn.training import distillation
 
@@ -81,7 +81,7 @@ def prune(args: arguments.Prune) -> None:
 
 def _costs(before: Net, after: Net, sample: Any) -> Sequence[tuple[str, ...]]:
     graph, feeds = before.graph, whole_feeds(before.graph, sample)
-    summaries = [net.summary(*(feeds[n].shape for n in net.inputs)) for net in (before, after)]
+    summaries = [summary_for(net, feeds) for net in (before, after)]
     rows = [
         ("parameters", *(f"{each.parameters:,}" for each in summaries)),
         ("MFLOPs", *(f"{(each.flops or 0) / 1e6:,.1f}" for each in summaries)),

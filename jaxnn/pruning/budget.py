@@ -45,12 +45,14 @@ class Budget:
         uses[-1, FIXED] = 1
         kinds, self._family = np.unique(uses, axis=1, return_inverse=True)
         self._sizes = np.bincount(self._family)
-        self._ladders = [
-            [size]
-            if column[-1]
-            else _ladder(size, (column * size != uses.sum(1))[column > 0].any())
-            for size, column in zip(self._sizes.tolist(), kinds.T)
-        ]
+        is_part = ((kinds * self._sizes != uses.sum(1)[:, None]) & (kinds > 0)).any(0)
+        self._ladders = {
+            pack: [
+                [size] if is_fixed else _ladder(size, part, pack)
+                for size, is_fixed, part in zip(self._sizes.tolist(), kinds[-1], is_part)
+            ]
+            for pack in (_PACK, _FEWEST)
+        }
         # A layer's FLOPs are in proportion to what is left of its kernel's inputs and outputs.
         kernels = [
             found.flows[n].slices.get("weight", {}) if n in found.flows else {} for n in self.layers
@@ -61,7 +63,7 @@ class Budget:
         elements = np.array([math.prod(shapes[name]) for name, _ in blobs])
         by_blob = elements[:, None] * self._shares([x.ids for _, x in blobs])
         self._elements, self._live = by_blob.sum(0), _live(graph, dict(zip(found.blobs, by_blob)))
-        self._smallest = np.array([ladder[0] for ladder in self._ladders])
+        self._smallest = np.array([ladder[0] for ladder in self._ladders[_PACK]])
 
     def _shares(self, axes: Sequence[Ids]) -> np.ndarray:
         """For each axis, the part of it that one group of each family makes up."""
@@ -92,9 +94,12 @@ class Budget:
         return dict(zip(self.layers, self._flops * self._left(self._smallest) / self._flops.sum()))
 
     def choose(
-        self, kept: np.ndarray, worth: np.ndarray, share: float, measure: Measure = "flops"
+        self, kept: np.ndarray, worth: np.ndarray, share: float, measure: Measure, *, packed: bool
     ) -> np.ndarray:
-        """Removes more groups, always those that lose least for what they save."""
+        """Removes more groups, always those that lose least for what they save.
+
+        Unless time counts, the channels need not be `packed`, and so go in finer steps.
+        """
         order = [g for g in np.argsort(-worth, kind="stable") if kept[g]]
         ranked = [[g for g in order if self._family[g] == f] for f in range(len(self._sizes))]
         sizes = np.array(list(map(len, ranked)))
@@ -102,7 +107,7 @@ class Budget:
         while self._amount(sizes, measure) > max(share * whole, least) + 1e-9 * whole:
             steps = [
                 (family, max(lower))
-                for family, ladder in enumerate(self._ladders)
+                for family, ladder in enumerate(self._ladders[_PACK if packed else _FEWEST])
                 if (lower := [n for n in ladder if n < sizes[family]])
             ]
             trials = np.tile(sizes, (len(steps), 1))
@@ -127,7 +132,7 @@ def _live(graph: Graph, blobs: Mapping[str, np.ndarray]) -> np.ndarray:
     return changes.cumsum(0)
 
 
-def _ladder(size: int, is_part: bool) -> list[int]:
+def _ladder(size: int, is_part: bool, pack: int = _PACK) -> list[int]:
     """The sizes that a family may have. A part of a blob leaves the blob's packing as it was.
 
     >>> _ladder(40, is_part=False), _ladder(22, is_part=True)
@@ -136,4 +141,4 @@ def _ladder(size: int, is_part: bool) -> list[int]:
     if is_part and size % _FEWEST:
         return sorted({size, *range(size, _FEWEST - 1, -_PACK // 2)})
     least = _PACK // 2 if size > _PACK // 2 else min(size, _FEWEST)
-    return sorted({least, *range(_PACK, size, _PACK), size})
+    return sorted({least, *(n for n in range(pack, size, pack) if n > least), size})

@@ -121,7 +121,8 @@ class Pruner:
         for step in range(_ROUNDS):
             worth = self._worth(masked, step)
             for measure, share in shares.items():
-                kept = self.budget.choose(kept, worth, share ** ((step + 1) / _ROUNDS), measure)
+                now = share ** ((step + 1) / _ROUNDS)
+                kept = self.budget.choose(kept, worth, now, measure, packed="flops" in shares)
             for layer, summed in self._sums.items():
                 if not (stays := kept[found.groups[summed.ids]]).all():
                     masked[layer] = reconstruction.compensated(
@@ -132,7 +133,7 @@ class Pruner:
     def smallest(self) -> Model:
         """Without any ranking, and so of no use but for its size."""
         every = np.ones(self.found.count, bool)
-        kept = self.budget.choose(every, np.ones(len(every)), 0)
+        kept = self.budget.choose(every, np.ones(len(every)), 0, "flops", packed=True)
         return _as_stored(*channels.without(self._graph, self._weights, self.found, kept))
 
 

@@ -101,9 +101,11 @@ class Search:
 
     def _sketched(self, recipe: Recipe, finish: Finish) -> Costs | None:
         deadline.check()
+        if known := [x for x in self.candidates.values() if x.recipe == (*recipe, finish)]:
+            return known[0].costs
         try:
             note(f"sizing up: {name((*recipe, finish))}")
-            return self._shop.sketch(recipe, finish)
+            return self._shop.sketch(recipe, finish, timed=bool(self._limits.ms))
         except Error as error:
             note(f"{name((*recipe, finish))} is left out: {error}")
             return None

@@ -1,5 +1,6 @@
 """`jaxnn.shrink`."""
 
+import hashlib
 import math
 import os
 import platform
@@ -32,7 +33,7 @@ from jaxnn.shrinking.workshop import Workshop
 from jaxnn.tasks.evaluation import predictor_for
 from jaxnn.tasks.finetuning.classes import declaring
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Settings, digest
-from jaxnn.tasks.runtime import whole_feeds
+from jaxnn.tasks.runtime import summary_for, whole_feeds
 from jaxnn.tasks.samples import Samples, for_inputs, samples_and_dataset
 from jaxnn.training import deadline
 
@@ -136,14 +137,14 @@ def _workshop(
     with suppress(Error), quietly():  # The search says why, when it comes to pruning.
         floats = prepared(net)
     io_type = _io_type(net, floats, io_type)
-    feeds = whole_feeds(net.graph, samples[0])
-    flops = net.summary(*(x.shape for x in map(feeds.get, net.inputs) if x is not None)).flops or 0
+    flops = summary_for(net, whole_feeds(net.graph, samples[0])).flops or 0
     parts = examples.parted(net, floats, samples, validation, data, settings, flops)
     judge = Judge(net, parts)
+    with located(output):  # What cannot be saved is refused before the work.
+        stored = hashlib.sha256(b"".join(contents(net, output, strict=True)[output])).digest()
     about = (
         (ledger.VERSION, platform.node(), judge.in_runtime, output.name, io_type),
-        (replace(settings, val=None), net.metadata, net.input_shapes, net.graph.nodes),
-        parts.fingerprint(),
+        (stored, net.metadata, replace(settings, val=None), parts.fingerprint()),
     )
     folder = root / (_PREFIX + digest(repr(about), net))
     return Workshop(net, data, parts, judge, settings, io_type, flops, folder, output.name)
@@ -163,7 +164,6 @@ def _source(
             net = derive(net, *in_format_of(output, *unpack(net)))
             note(f"the source is converted to {net.graph.dialect} first")
             samples, validation = samples_and_dataset(predictor_for(net, None), [data], val)
-        contents(net, output, strict=True)  # What cannot be saved is refused before the work.
     return net, samples, validation
 
 
@@ -181,7 +181,7 @@ def _method(shop: Workshop) -> Iterator[str]:
     graph, parts = shop.source.graph, shop.examples
     runtime, memory = graph.dialect.runtime.name, shop.source.summary().memory.name
     if shop.costs(()).ms:
-        yield f"Times are for one input in {runtime}, on this machine's {cpu_count()} cores."
+        yield f"Times are for one input in {runtime}, on this machine, with up to {cpu_count()} cores."
     yield f"RAM is the {memory}, in bytes."
     metric = "metric" if parts.has_labels else "agreement with the source"
     yield (

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -48,7 +48,7 @@ from jaxnn.tasks.finetuning.classes import declaring
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Settings, digest
 from jaxnn.tasks.finetuning.recovery import distilled
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.runtime import caller, whole_feeds
+from jaxnn.tasks.runtime import caller, summary_for, whole_feeds
 from jaxnn.tasks.samples import Samples
 from jaxnn.training import deadline
 
@@ -58,8 +58,8 @@ _CALIBRATION, _ROUGH, _LOSSES, _VALIDATION = 256, 2, 8, 1000
 """How many samples each takes."""
 _FEWEST_SEEN, _MOST_SEEN, _FLOPS = 5000, 60_000, 1e13
 """By default, a training sees no more examples than take so many FLOPs in the source."""
-_EPOCHS = 10
-"""Of distilling without labels."""
+_ROUNDS, _EPOCHS = 3, 10
+"""Of timing, and of distilling without labels."""
 
 
 @dataclass
@@ -240,20 +240,24 @@ class Workshop:
 
         return self.ledger.get(("content", recipe), hashed)
 
-    def costs(self, recipe: Recipe) -> Costs:
-        def measured() -> Costs:
+    def costs(self, recipe: Recipe, *, timed: bool = True) -> Costs:
+        @cache
+        def opened() -> tuple[Net, dict[str, np.ndarray]]:
             net = load(self.saved(recipe))
-            feeds = whole_feeds(net.graph, self._samples(recipe, 1)[0])
-            memory = net.summary(*(np.shape(feeds.get(x)) or None for x in net.inputs)).memory
-            size = sum(file.stat().st_size for file in self.files(recipe))
-            return Costs(size, _milliseconds(net, feeds), memory.bytes, memory.lacking)
+            return net, whole_feeds(net.graph, self._samples(recipe, 1)[0])
 
-        size, ms, ram, lacking = self.ledger.get(("costs", self.content(recipe)), measured)
+        def sizes() -> tuple[Any, ...]:
+            memory = summary_for(*opened()).memory
+            return sum(x.stat().st_size for x in self.files(recipe)), memory.bytes, memory.lacking
+
+        content = self.content(recipe)
+        size, ram, lacking = self.ledger.get(("sizes", content), sizes)
+        ms = self.ledger.get(("ms", content), lambda: _milliseconds(*opened())) if timed else None
         return Costs(size, ms, ram, tuple(lacking))
 
-    def sketch(self, recipe: Recipe, finish: Finish) -> Costs:
+    def sketch(self, recipe: Recipe, finish: Finish, *, timed: bool) -> Costs:
         """The costs that a net will have once it is trained and finished."""
-        costs = self.costs(sketched := (*recipe, recipes.rough(finish)))
+        costs = self.costs(sketched := (*recipe, recipes.rough(finish)), timed=timed)
         if isinstance(finish, Quantized):
             shutil.rmtree(self.folder / f"file-{digest(repr(sketched))}", ignore_errors=True)
         return costs
@@ -275,11 +279,13 @@ def _ends_in_training(recipe: Recipe) -> bool:
 
 
 def _milliseconds(net: Net, feeds: dict[str, np.ndarray]) -> float | None:
+    """One core is the faster for a small net, and on a busy machine."""
     if not net.graph.dialect.runtime.installed():
         return None
     with TemporaryDirectory() as folder:
         try:
-            return 1e3 * race({"": caller(net, feeds, Path(folder))()})[""]
+            opened = caller(net, feeds, Path(folder))
+            return 1e3 * min(race({"one core": opened(1), "all": opened()}, _ROUNDS).values())
         except Error as error:
             note(f"a time is not measured: {error}")
             return None

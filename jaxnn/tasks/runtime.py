@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxnn.core import Graph, Job, Shape, calling
+from jaxnn.inspection.summary.report import Summary
 from jaxnn.net import Net, unpack
 
 
@@ -44,6 +45,10 @@ def whole_feeds(graph: Graph, sample: Any) -> dict[str, np.ndarray]:
     given: Any = next(calling.each(graph, [sample]))
     whole = graph.dialect.whole_shape
     return {name: np.reshape(x, whole(graph, name, x.shape)) for name, x in given.items()}
+
+
+def summary_for(net: Net, feeds: dict[str, np.ndarray]) -> Summary:
+    return net.summary(*(feeds[name].shape if name in feeds else None for name in net.inputs))
 
 
 def caller(net: Net, feeds: dict[str, np.ndarray], folder: Path) -> Callable[..., Callable]:

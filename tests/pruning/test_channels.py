@@ -69,7 +69,9 @@ def randomly_pruned(net, shapes):
     found = channels.dependencies(graph, known.shapes)
     budget, worth = Budget(graph, found, known.flops, known.shapes), np.random.default_rng(0).random
     share = 0.8 * sum(budget.least().values()) + 0.2
-    kept = budget.choose(np.ones(found.count, bool), worth(found.count), share)
+    kept = budget.choose(
+        np.ones(found.count, bool), worth(found.count), share, "flops", packed=True
+    )
     zeroed = dict(weights)
     for layer, flow in found.flows.items():
         if flow.summed:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import compress
@@ -14,13 +15,14 @@ import numpy as np
 
 from jaxnn.errors import Error, located
 from jaxnn.loaders.atomic import check_local
-from jaxnn.training import devices
 from jaxnn.training.history import History
 
 Tree = TypeVar("Tree")
 
-VERSION = 1
+VERSION = 2
 """Version 1 has `arrays`, a list, and `about`: the version, each array's path, and the history.
+In version 2 the list holds only the bytes of all arrays, and `about` has their `types`: Orbax takes
+some milliseconds for each array, and compiles a program for each shape on several devices.
 
 A list, since Orbax would take layer names for numbers or for file names. A checkpoint may lack the
 arrays `started_at_zero` of `relative_adam`, which are then false, and those of a file's other entry
@@ -59,9 +61,12 @@ class Checkpoints:
     def save(self, tree: Any, history: History) -> None:
         import orbax.checkpoint as ocp  # It takes a second, so only when it is needed.
 
+        arrays = [np.asarray(_numbers(x)) for x in jax.tree.leaves(tree)]
         about = {"version": VERSION, "arrays": _described(tree), "history": asdict(history)}
+        about["types"] = [(x.dtype.name, x.shape) for x in arrays]
+        joined = np.concatenate([x.ravel().view(np.uint8) for x in arrays])
         items = ocp.args.Composite(
-            arrays=ocp.args.StandardSave(jax.tree.leaves(tree)), about=ocp.args.JsonSave(about)
+            arrays=ocp.args.StandardSave([joined]), about=ocp.args.JsonSave(about)
         )
         path = self._folder / str(len(history.epochs))
         with located(path):
@@ -75,12 +80,11 @@ class Checkpoints:
                 for earlier in self._saved()[:-1]:
                     _delete(earlier)
 
-    def restore(self, tree: Tree, history: History) -> tuple[Tree, History]:
-        """What was saved or, if nothing was, the arguments."""
-        import orbax.checkpoint as ocp
-
+    def restore(self, tree: Tree) -> tuple[Tree, History] | None:
+        """What was saved, if anything was, in the form of the tree."""
         if not (saved := self._saved()):
-            return tree, history
+            return None
+        import orbax.checkpoint as ocp
 
         def read(item: str, how: Any) -> Any:
             try:
@@ -91,14 +95,19 @@ class Checkpoints:
 
         with located(saved[-1]):
             about = read("about", ocp.args.JsonRestore())
-            if about.get("version") != VERSION:
+            if about.get("version") not in (1, VERSION):
                 raise Error(f"has format version {about.get('version')}, which needs a newer jaxnn")
-            like, structure = jax.tree.flatten(devices.replicated(tree))
+            like, structure = jax.tree.flatten(tree)
             paths = set(about["arrays"])
             present = [path in paths or not _OPTIONAL.search(path) for path in _described(tree)]
             if about["arrays"] != list(compress(_described(tree), present)):
                 raise Error("is from a run with another model, optimiser or frozen layers")
-            stored = iter(read("arrays", ocp.args.StandardRestore(list(compress(like, present)))))
+            wanted = list(compress(like, present))
+            if about["version"] == 1:
+                stored = iter(read("arrays", ocp.args.StandardRestore(wanted)))
+            else:
+                (joined,) = read("arrays", ocp.args.StandardRestore())
+                stored = map(_like, wanted, _parts(joined, about["types"]))
         absent = (np.False_ if x.dtype == bool else x for x in like)
         arrays = [next(stored) if is_present else x for is_present, x in zip(present, absent)]
         return jax.tree.unflatten(structure, arrays), History(**about["history"])
@@ -110,6 +119,26 @@ class Checkpoints:
                 _delete(path)
         with suppress(OSError):
             self._folder.rmdir()
+
+
+def _is_key(x: Any) -> bool:
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _numbers(x: Any) -> Any:
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _like(x: Any, numbers: np.ndarray) -> Any:
+    if _is_key(x):
+        return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(x))
+    return numbers.astype(x.dtype)
+
+
+def _parts(joined: np.ndarray, types: list[Any]) -> Iterator[np.ndarray]:
+    for dtype, shape in types:
+        yield (part := np.ndarray(shape, dtype, joined))
+        joined = joined[part.nbytes :]
 
 
 def _delete(epoch: Path) -> None:

@@ -21,9 +21,19 @@ def replicated(tree: Tree) -> Tree:
     return jax.device_put(tree, _sharding(), may_alias=False)
 
 
+def jit(function: Callable[..., Any], options: dict[str, Any], **more: Any) -> Any:
+    """With compiler options. Every device gets all of the results."""
+    return jax.jit(function, out_shardings=_sharding(), compiler_options=options, **more)
+
+
+def one_copy(tree: Tree) -> Tree:
+    """Of replicated arrays, which it keeps alive on only one device."""
+    return jax.tree.map(lambda x: x.addressable_data(0), tree)
+
+
 def local(tree: Tree) -> Tree:
     """Ordinary arrays of this process, from replicated ones."""
-    return jax.tree.map(lambda x: _uncommitted(x.addressable_data(0)), tree)
+    return jax.tree.map(_uncommitted, one_copy(tree))
 
 
 def _uncommitted(x: jax.Array) -> jax.Array:

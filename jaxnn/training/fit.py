@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,12 +15,12 @@ from jax.typing import DTypeLike
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.net import Net, is_measuring, set_dtype
-from jaxnn.training import devices
+from jaxnn.training import deadline, devices
 from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.history import History
 from jaxnn.training.optimizer import relative_adam
 from jaxnn.training.progress import Display
-from jaxnn.training.steps import Loss, State, Steps
+from jaxnn.training.steps import Loss, Steps
 
 
 def fit(
@@ -83,27 +82,25 @@ def fit(
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
     steps = Steps(structure, loss, optimizer, chunked)
-    jit = partial(jax.jit, compiler_options=cpu.training_options())
-    step, evaluate = jit(steps.train, donate_argnames="optimizer_state"), jit(steps.evaluate)
-
-    state, history = State(trained, rest, optimizer.init(trained)), History()
-    best: tuple[Any, ...] = state[:2]
+    state, history = steps.start(trained, rest), History()
+    best: Any = devices.one_copy(state[:2])
     if store := checkpoints is not None and Checkpoints(checkpoints):
         store.check_room(epochs)
-        (state, best), history = store.restore((state, best), history)
-    state = devices.replicated(state)
-    best = devices.replicated(best) if history.epochs else state[:2]
-    good: tuple[Any, ...] = state[:2]  # The model keeps these if the run is interrupted.
+        if saved := store.restore((state, state[:2])):
+            (state, best), history = devices.replicated(saved[0]), saved[1]
+            del saved
+    good = devices.one_copy(state[:2])  # The model keeps these if the run is interrupted.
     try:
         with Display(epochs, enabled=progress) as display:
             for epoch in range(len(history.epochs), epochs):
                 if validation is None:
-                    best = ()  # It would hold another copy of the weights on each device.
+                    best = ()  # It would hold another copy of the weights.
                 source = batches(epoch) if callable(batches) else batches
                 display.start(epoch, len(source) if isinstance(source, Sized) else None)
                 means = _Means()
                 for batch in source:
-                    following, metrics, is_finite = step(*state, devices.sharded(batch))
+                    deadline.check()
+                    following, metrics, is_finite = steps.train(state, devices.sharded(batch))
                     history.losses.append(means.add(metrics, batch)["loss"])
                     if not math.isfinite(history.losses[-1]):
                         raise Error(
@@ -111,22 +108,19 @@ def fit(
                             "the model keeps the last weights with a finite one: lower the "
                             "learning rate, and check the batch and its preprocessing"
                         )
-                    good, state = state[:2], following
-                    if not is_finite:
-                        raise Error(
-                            f"the gradient is not finite at step {len(history.losses)}, so the "
-                            "model keeps the weights from before it: lower the learning rate, and "
-                            "look in the loss for a norm, a root or a logarithm of 0"
-                        )
+                    good, state = devices.one_copy(state[:2]), following
+                    if not is_finite:  # An optimiser may have skipped the step.
+                        _check_step(good[0], state.trained, len(history.losses))
                     display.advance(means.result())
                 report = means.result()
+                _check_step(good[0], state.trained, len(history.losses))
                 if validation is not None:
                     means = _Means()
                     for batch in validation:
-                        means.add(evaluate(state, devices.sharded(batch)), batch)
+                        means.add(steps.evaluate(*state[:2], devices.sharded(batch)), batch)
                     report |= {f"val_{name}": value for name, value in means.result().items()}
                 if history.add(report, maximize) or validation is None:
-                    best = state[:2]
+                    best = devices.one_copy(state[:2])
                 display.finish(report)
                 if store:
                     store.save((state, best), history)
@@ -134,6 +128,16 @@ def fit(
     finally:
         nnx.update(model, *devices.local(good))
     return history
+
+
+def _check_step(before: nnx.State, after: nnx.State, step: int) -> None:
+    pairs = zip(*jax.device_get([jax.tree.leaves(before), jax.tree.leaves(after)]))
+    if not all((np.isfinite(new) | (new == old)).all() for old, new in pairs):
+        raise Error(
+            f"the gradient is not finite at step {step}, so the model keeps the weights from "
+            "before it: lower the learning rate, and look in the loss for a norm, a root or a "
+            "logarithm of 0"
+        )
 
 
 class _Means:

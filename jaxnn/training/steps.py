@@ -1,7 +1,7 @@
 """One step of training, and one of validation."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from threading import Thread
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jaxnn.errors import Error
 from jaxnn.layers import cpu
 from jaxnn.layers.cpu.xla import chunk_size
 from jaxnn.training import devices
+from jaxnn.training.optimizer import root_mean_squares
 
 Metrics = dict[str, Array]
 Loss = Callable[[Any, Any], Array | tuple[Array, Mapping[str, Array]]]
@@ -29,27 +30,58 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-@dataclass(frozen=True, eq=False)
 class Steps:
-    structure: nnx.GraphDef
-    loss: Loss
-    optimizer: optax.GradientTransformation
-    chunked: bool
+    """A step is two programs, so that the new weights can overwrite the gradients."""
 
-    def train(
-        self, trained: nnx.State, rest: nnx.State, optimizer_state: optax.OptState, batch: Any
-    ) -> tuple[State, Metrics, Array]:
-        """The next state, the metrics before the step, and whether the step is finite."""
+    def __init__(
+        self,
+        structure: nnx.GraphDef,
+        loss: Loss,
+        optimizer: optax.GradientTransformation,
+        chunked: bool,
+    ) -> None:
+        self.structure, self.loss, self.optimizer = structure, loss, optimizer
+        self.chunked, options = chunked, cpu.training_options()
+        self.evaluate = devices.jit(self._evaluate, options)
+        self._differentiate = devices.jit(self._of_batch, options)
+        self._update = devices.jit(self._updated, options, donate_argnums=(0, 1))
+        self._compiling: Thread | None = None
+
+    def start(self, trained: nnx.State, rest: nnx.State) -> State:
+        trained, rest = devices.replicated((trained, rest))
+        once = cpu.xla.quick_options() if cpu.in_use() else {}
+        return State(trained, rest, devices.jit(self.optimizer.init, once)(trained))
+
+    def train(self, state: State, batch: Any) -> tuple[State, Metrics, Array]:
+        """The next state, the metrics before the step, and whether its gradient is finite."""
+        trained, rest, optimizer_state = state
+        if not self._compiling:  # Tracing the gradient leaves the other cores idle.
+            lowered = self._update.lower(optimizer_state, trained, trained)
+            self._compiling = Thread(target=lowered.compile)
+            self._compiling.start()
+        changed, (gradients, metrics) = self._differentiate(trained, rest, batch)
+        self._compiling.join()
+        optimizer_state, trained, is_finite = self._update(optimizer_state, gradients, trained)
+        rest = jax.tree.map(lambda old, new: old if new is None else new, rest, changed)
+        return State(trained, rest, optimizer_state), metrics, is_finite
+
+    def _of_batch(self, trained: nnx.State, rest: nnx.State, batch: Any) -> tuple[nnx.State, Any]:
+        """What has not changed is None: a program would copy it."""
         compute = (
             devices.on_each_part(self._accumulated, batch) if self.chunked else self._gradients
         )
-        rest, (gradients, metrics) = compute(trained, rest, batch)
-        updates, optimizer_state = self.optimizer.update(gradients, optimizer_state, trained)
-        state = State(optax.apply_updates(trained, updates), rest, optimizer_state)
-        return state, metrics, jnp.isfinite(optax.tree.sum(updates))
+        following, results = compute(trained, rest, batch)
+        return jax.tree.map(lambda old, new: None if new is old else new, rest, following), results
 
-    def evaluate(self, state: State, batch: Any) -> Metrics:
-        model = nnx.merge(self.structure, state.trained, state.rest, copy=True)
+    def _updated(
+        self, state: optax.OptState, gradients: nnx.State, trained: nnx.State
+    ) -> tuple[optax.OptState, Any, Array]:
+        updates, state = self.optimizer.update(gradients, state, trained)
+        is_finite = jnp.isfinite(root_mean_squares(gradients)).all()
+        return state, optax.apply_updates(trained, updates), is_finite
+
+    def _evaluate(self, trained: nnx.State, rest: nnx.State, batch: Any) -> Metrics:
+        model = nnx.merge(self.structure, trained, rest, copy=True)
         model.eval()
         return self._measure(model, batch)
 

@@ -114,7 +114,7 @@ def test_a_selection_freezes_through_flax_without_a_backward_pass_and_through_op
     assert changed(model, net) == {("123", "weight"), ("123", "bias")}
 
 
-def test_a_net_trains_within_a_module_that_has_state_of_its_own(net):
+def test_a_net_trains_within_a_module_that_has_state_of_its_own(net, tmp_path):
     class Probe(nnx.Module):
         def __init__(self, rngs):
             self.body, self.head = net.cut("pool"), nnx.Linear(4, 2, rngs=rngs)
@@ -123,14 +123,16 @@ def test_a_net_trains_within_a_module_that_has_state_of_its_own(net):
         def __call__(self, xs):
             return self.head(self.drop(self.norm(jax.vmap(self.body)(xs))))
 
-    probe = Probe(nnx.Rngs(0))
+    def squares(model, batch):
+        return jnp.square(model(batch[0])).mean()
+
+    probe, resumed = Probe(nnx.Rngs(0)), Probe(nnx.Rngs(1))
     frozen = probe.body.select(before="norm")
-    jaxnn.fit(
-        probe, BATCHES, lambda m, b: jnp.square(m(b[0])).mean(), validation=BATCHES, frozen=frozen
-    )
+    jaxnn.fit(probe, BATCHES, squares, validation=BATCHES, frozen=frozen, checkpoints=tmp_path)
     assert changed(probe.body, net) == {("fire/dw", "weight")}
     assert probe.norm.mean[...].any()
-    assert probe(BATCHES[0][0]).shape == (4, 2)
+    jaxnn.fit(resumed, BATCHES, squares, frozen=frozen, checkpoints=tmp_path)
+    np.testing.assert_array_equal(probe(BATCHES[0][0]), resumed(BATCHES[0][0]))
 
 
 def test_a_loss_that_is_not_finite_stops_with_the_last_good_weights(net):
@@ -174,8 +176,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(net, tmp_path):
     with pytest.raises(jaxnn.Error, match="another model"):
         jaxnn.fit(net.replace_head(2), BATCHES, loss, **settings)
     about = tmp_path / "run" / "3" / "about" / "metadata"
-    about.write_text(json.dumps(json.loads(about.read_text()) | {"version": 2}))
-    with pytest.raises(jaxnn.Error, match="format version 2"):
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"version": 3}))
+    with pytest.raises(jaxnn.Error, match="format version 3"):
         jaxnn.fit(whole, BATCHES, loss, **settings)
     about.write_text("{")
     with pytest.raises(jaxnn.Error, match="is damaged"):
@@ -224,6 +226,11 @@ def test_a_gradient_that_is_not_finite_at_the_last_step_is_an_error(net):
     model = net.without_softmax()
     with pytest.raises(jaxnn.Error, match="the gradient is not finite at step 2"):
         jaxnn.fit(model, [(*BATCHES[0], 1.0), (*BATCHES[1], 0.0)], norm_at_zero, optax.sgd(0.1))
+    np.testing.assert_array_equal(flat(model), flat(before))
+    with pytest.raises(jaxnn.Error, match="not finite at step 1"):
+        jaxnn.fit(model, BATCHES[:1], loss, optax.sgd(np.inf))
+    np.testing.assert_array_equal(flat(model), flat(before))
+    jaxnn.fit(model, [(*BATCHES[1], 0.0)], norm_at_zero, optax.apply_if_finite(optax.sgd(0.1), 1))
     np.testing.assert_array_equal(flat(model), flat(before))
 
 

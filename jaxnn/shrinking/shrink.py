@@ -181,7 +181,8 @@ def _method(shop: Workshop) -> Iterator[str]:
     graph, parts = shop.source.graph, shop.examples
     runtime, memory = graph.dialect.runtime.name, shop.source.summary().memory.name
     if shop.costs(()).ms:
-        yield f"Times are for one input in {runtime}, on this machine, with up to {cpu_count()} cores."
+        cores = cpu_count()
+        yield f"Times are for one input in {runtime} on this machine, with up to {cores} cores."
     yield f"RAM is the {memory}, in bytes."
     metric = "metric" if parts.has_labels else "agreement with the source"
     yield (

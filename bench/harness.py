@@ -124,8 +124,10 @@ def agreement(got: Any, expected: Any) -> float:
     return found
 
 
-def tabulate(names: Iterable[str], measure: Callable[[str], dict[str, float]]) -> None:
-    """Prints a row of figures for each model, and the geometric mean of each ratio."""
+def tabulate(
+    names: Iterable[str], measure: Callable[[str], dict[str, float]]
+) -> list[dict[str, float]]:
+    """Prints and returns a row of figures for each model, and prints each ratio's mean."""
     print(machine())
     rows: list[dict[str, float]] = []
 
@@ -141,3 +143,8 @@ def tabulate(names: Iterable[str], measure: Callable[[str], dict[str, float]]) -
         jax.clear_caches()
     means = (statistics.geometric_mean(row[key] or np.nan for row in rows) for key in rows[0])
     show("geometric mean", (f"{x:.2f}" * ("ratio" in key) for key, x in zip(rows[0], means)))
+    return rows
+
+
+def mean_ratio(rows: Iterable[dict[str, float]]) -> float:
+    return statistics.geometric_mean(row["ratio"] for row in rows)

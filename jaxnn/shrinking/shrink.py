@@ -81,8 +81,8 @@ def shrink(
         Error: No candidate fits. Its `result` has those that were tried.
 
     >>> described = jaxnn.tasks.describe(net, norm=1 / 255)
-    >>> jaxnn.shrink(described, "digits", "small.param", max_bytes="20K").chosen.name
-    'fp16'
+    >>> jaxnn.shrink(described, "digits", "small.param", max_bytes="70K").chosen.name
+    'int8'
     """
     end = time.monotonic() + 60 * (positive("minutes", minutes) or math.inf)
     limits, output = Limits.of(max_bytes, max_ms, max_ram, max_drop), Path(output)

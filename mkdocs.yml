@@ -23,6 +23,7 @@ nav:
       - poses-and-masks.md
       - fine-tuning.md
   - Make it smaller:
+      - shrinking.md
       - pruning.md
       - quantisation.md
   - Write it for a runtime:

@@ -9,7 +9,6 @@ from jaxnn.cli import arguments
 from jaxnn.cli.destination import check_table, destination
 from jaxnn.cli.models import described
 from jaxnn.cli.process import use_a_device_for_each_core
-from jaxnn.cli.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
 from jaxnn.core.forms import Convert
@@ -20,6 +19,7 @@ from jaxnn.files import files_of, load, save
 from jaxnn.net import Net
 from jaxnn.quantization import quantize as library
 from jaxnn.tasks.evaluation import headline, measure, predictor_for
+from jaxnn.tasks.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.training.distillation import BATCH_SIZE, held_out
 
 _REPORT_SAMPLES, _REPORT_LAYERS = 8, 8

@@ -6,9 +6,12 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxnn.core import Feeds, Graph, NetWeights, calling, state
-from jaxnn.core.execution import execute
+from jaxnn.core import Feeds, Graph, NetWeights, state
+from jaxnn.core.execution import Value
+from jaxnn.core.stepping import Blobs, Stepper
 from jaxnn.errors import located
+from jaxnn.layers.integer.int8 import LARGEST
+from jaxnn.passes.logits import up_to_logits
 from jaxnn.quantization import effects
 from jaxnn.quantization.histograms import RULES, Histogram
 
@@ -19,8 +22,8 @@ _LOW_SHARES = 0.6, 0.35, 0.2
 """It also tries to clip the negative side alone, which an activation may make irrelevant."""
 _FEWEST, _MOST, _ELEMENTS = 8, 64, 2**27
 """It measures on as many samples as have so many elements in their blobs."""
-_MOST_SHAPES = 3
-"""Each compiles anew."""
+_DIRECTIONS = 32
+"""The backward passes that it takes, or two for each of fewer samples of a large net."""
 
 
 def activation_ranges(
@@ -33,25 +36,27 @@ def activation_ranges(
     symmetric: bool,
 ) -> dict[str, tuple[float, float]]:
     """The least and the greatest value of each. The two include 0."""
-    histograms, kept = {name: Histogram() for name in blobs}, _Reservoir()
-    names = [*histograms, *graph.outputs]  # With the outputs, every layer checks the shapes.
-    run = jax.jit(partial(execute, graph, names=names))
-    weights = jax.device_put(weights)
-    for index, feeds in enumerate(samples):
-        with located(f"sample {index}"), calling.explained(graph, feeds, names):
-            for (name, histogram), values in zip(histograms.items(), arrays := run(weights, feeds)):
-                with located(f"blob {name!r}"):
-                    histogram.add(np.asarray(values))
-        if method == "auto":
-            kept.add(feeds, sum(x.size for x in arrays))
+    histograms, kept = {name: Histogram() for name in blobs}, Reservoir()
+    stepper = Stepper(graph, weights, blobs)
+
+    def count(name: str, x: Value) -> Value:
+        if name in histograms:
+            with located(f"blob {name!r}"):
+                histograms[name].add(np.asarray(x.data))
+        return x
+
+    for index, start in enumerate(stepper.starts(samples)):
+        with located(f"sample {index}"):
+            stepper.forward(start, count)
+        kept.add(start, sum(h.size for h in histograms.values()) // (index + 1))
     rules = list(RULES) if method == "auto" else [method]
     options = {name: _candidates(h, rules, symmetric) for name, h in histograms.items()}
     chosen = dict.fromkeys(options, 0)
     if method == "auto" and options:
-        chosen = effects.best(
-            graph, weights, kept.samples, options, len(rules), symmetric=symmetric
-        )
-    return {name: tuple(ranges[chosen[name]].tolist()) for name, ranges in options.items()}
+        directions = min(2 * kept.room, _DIRECTIONS)
+        to_logits = Stepper(up_to_logits(graph), weights)
+        chosen = effects.best(to_logits, kept.samples, options, len(rules), directions)
+    return {name: tuple(ranges[chosen[name], :2].tolist()) for name, ranges in options.items()}
 
 
 def streamed(graph: Graph, weights: NetWeights, samples: Iterable[Feeds]) -> Iterator[Feeds]:
@@ -66,29 +71,28 @@ def streamed(graph: Graph, weights: NetWeights, samples: Iterable[Feeds]) -> Ite
 
 
 def _candidates(histogram: Histogram, rules: Sequence[str], symmetric: bool) -> np.ndarray:
-    """A row for each range, and those of the rules first."""
+    """A row for each range, with its ends and its step. Those of the rules come first."""
     reaches = np.append([histogram.reach(rule) for rule in rules], histogram.largest * _SHARES)
-    ranges = np.stack([-reaches, reaches], 1)
-    if symmetric:
-        return ranges
-    low, high = histogram.low, histogram.high
-    return np.vstack([ranges.clip(low, high), [(low * share, high) for share in _LOW_SHARES]])
+    ranges, low, high = np.stack([-reaches, reaches], 1), histogram.low, histogram.high
+    if not symmetric:
+        ranges = np.vstack([ranges.clip(low, high), [(low * share, high) for share in _LOW_SHARES]])
+    steps = np.diff(ranges).clip(1e-20) / (2 * LARGEST if symmetric else 255)
+    return np.hstack([ranges, steps])
 
 
-class _Reservoir:
+class Reservoir:
     """An even choice among samples that go by once."""
 
     def __init__(self) -> None:
-        self.samples: list[Feeds] = []
-        self._rng, self._seen, self._shapes = np.random.default_rng(0), 0, set[str]()
+        self.samples: list[Blobs] = []
+        self.room = _MOST
+        self._rng, self._seen = np.random.default_rng(0), 0
 
-    def add(self, feeds: Feeds, elements: int) -> None:
-        shapes = self._shapes | {repr(jax.tree.map(np.shape, feeds))}
-        if len(shapes) > _MOST_SHAPES:
-            return
-        self._shapes, self._seen = shapes, self._seen + 1
-        copy = jax.tree.map(np.array, feeds)  # A loader may reuse its buffer.
-        if len(self.samples) < np.clip(_ELEMENTS // max(elements, 1), _FEWEST, _MOST):
-            self.samples.append(copy)
+    def add(self, start: Blobs, elements: int) -> None:
+        """`elements` is how many its blobs have in all."""
+        self.room = int(np.clip(_ELEMENTS // max(elements, 1), _FEWEST, _MOST))
+        self._seen += 1
+        if len(self.samples) < self.room:
+            self.samples.append(start)
         elif (place := self._rng.integers(self._seen)) < len(self.samples):
-            self.samples[place] = copy
+            self.samples[place] = start

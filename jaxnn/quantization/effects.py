@@ -2,146 +2,125 @@
 
 One backward pass from a random direction among the outputs gives the gradient at every blob, and
 with it the first-order effect of every range. The net is then run with the best ranges, and with
-those of each plain rule, so that the result is never worse than a rule's on these samples.
+those of each plain rule, and the best of those is taken.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core import Builder, Feeds, Graph, Layout, NetWeights, Op, Weights
-from jaxnn.core.execution import execute
-from jaxnn.layers.integer.int8 import LARGEST
-from jaxnn.passes.logits import up_to_logits
+from jaxnn.core.execution import Value
+from jaxnn.core.stepping import Blobs, Stepper
 
-_LEAST_DIRECTIONS = 32
-
-
-def _rounded(x: Array, limits: Array, symmetric: bool) -> tuple[Array, Array]:
-    """The values clipped to a range, and then also rounded to its steps."""
-    step = jnp.maximum(limits[1] - limits[0], 1e-20) / (2 * LARGEST if symmetric else 255)
-    clipped = jnp.clip(x, limits[0], limits[1])
-    return clipped, jnp.round(clipped / step) * step
+_FAR_BEHIND = 1.5
+_BLOCK = 128, 256
+"""Blobs of all shapes are measured in parts of this one, so that it is compiled once."""
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _watched(symmetric: bool, x: Array, ranges: Array, meter: Array) -> Array:
-    """It is `x`. The "gradient" of `meter` is the squared effect of each of the ranges."""
-    return x
+def _rounded(x: Array, low: Any, high: Any, step: Any) -> Array:
+    return jnp.round(jnp.clip(x, low, high) * (1 / step)) * step
 
 
-def _effects(symmetric: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Any, ...]:
-    x, ranges = saved
-
-    def effect(limits: Array) -> Array:
-        # Errors of rounding are as good as independent, while those of clipping add up.
-        clipped, rounded = _rounded(x, limits, symmetric)
-        return ((gradient * (rounded - clipped)) ** 2).sum() + (gradient * (clipped - x)).sum() ** 2
-
-    return gradient, None, jax.lax.map(effect, ranges)
+_round = jax.jit(_rounded)
 
 
-_watched.defvjp(lambda _, x, ranges, meter: (x, (x, ranges)), _effects)
+def rounded(x: Value, low: Any, high: Any, step: Any) -> Value:
+    return replace(x, data=_round(x.data, *map(np.float32, (low, high, step))))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Probe(Op):
-    needs: ClassVar[Layout | None] = None
+@jax.jit
+def _sums(x: Array, gradient: Array, ranges: Array) -> Array:
+    low, high, step = ranges.T[..., None]
 
-    symmetric: bool
+    def add(sums: Any, rows: Any) -> Any:
+        (x, gradient), clipped = rows, jnp.clip(rows[0], low, high)
+        rounding = gradient * (_rounded(x, low, high, step) - clipped)
+        return (sums[0] + rounding**2, sums[1] + gradient * (clipped - x)), None
 
-    def __call__(self, weights: Weights, x: Array) -> Array:
-        if "meter" in weights:
-            return _watched(self.symmetric, x, weights["ranges"], weights["meter"])
-        return jnp.where(weights["on"], _rounded(x, weights["range"], self.symmetric)[1], x)
+    zeros = jnp.zeros((len(ranges), x.shape[1]), x.dtype)
+    return jnp.stack(jax.lax.scan(add, (zeros, zeros), (x, gradient))[0]).sum(-1)
 
 
-def _with_probes(graph: Graph, blobs: Sequence[str], probe: _Probe) -> tuple[Graph, dict[str, str]]:
-    """Also the name of the probe after each of the blobs that the graph has."""
-    builder, probes, wanted = Builder(graph), {}, set(blobs)
+def _effects(x: Array, gradient: Array, ranges: np.ndarray) -> np.ndarray:
+    """Squared. Errors of rounding are as good as independent, while those of clipping add up."""
 
-    def after(names: Sequence[str]) -> None:
-        for name in (name for name in names if name in wanted and name not in probes):
-            (probes[name],) = builder.add(probe, name)
+    def blocks(x: Any) -> list[np.ndarray]:
+        whole, rest = np.split(np.asarray(x, np.float32).ravel(), [x.size - x.size % size])
+        return [*whole.reshape(-1, *_BLOCK), np.pad(rest, (0, size - len(rest))).reshape(_BLOCK)]
 
-    for node in graph.nodes:
-        after(node.inputs)
-        builder.append(node.renamed(probes))
-    after(graph.outputs)
-    outputs = (probes.get(name, name) for name in graph.outputs if graph.tensor(name).is_real)
-    types = tuple((name, graph.tensors[name]) for name in graph.inputs if name in graph.tensors)
-    return builder.finish(outputs=tuple(outputs), input_types=types)[0], probes
+    size, on_device = _BLOCK[0] * _BLOCK[1], jax.device_put(np.float32(ranges))
+    rounding, clipping = np.sum(
+        [*map(partial(_sums, ranges=on_device), blocks(x), blocks(gradient))], 0
+    )
+    return rounding + clipping**2
+
+
+def real_outputs(stepper: Stepper, blobs: Blobs) -> dict[str, np.ndarray]:
+    ys = {name: np.asarray(blobs[name].data) for name in stepper.graph.outputs}
+    return {name: y for name, y in ys.items() if y.dtype.kind == "f" and y.size}
+
+
+def spreads(stepper: Stepper, samples: Sequence[Blobs]) -> dict[str, float]:
+    """The deviation of each real output, on some of the samples."""
+    found = [real_outputs(stepper, stepper.forward(start)) for start in samples[::4]]
+    joined = {name: np.concatenate([ys[name].ravel() for ys in found]) for name in found[0]}
+    return {name: y.std(dtype=float) or abs(y).max() or 1.0 for name, y in joined.items()}
+
+
+def direction(
+    outputs: Mapping[str, np.ndarray], spreads: Mapping[str, Any], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Random signs v, so that (v . e)**2 averages to the outputs' means of (e / spread)**2."""
+    return {
+        name: np.where(rng.integers(2, size=y.shape, dtype=bool), *np.float32([1, -1]))
+        / np.float32(spreads[name] * y.size**0.5)
+        for name, y in outputs.items()
+    }
 
 
 def best(
-    graph: Graph,
-    weights: NetWeights,
-    samples: Sequence[Feeds],
+    stepper: Stepper,
+    samples: Sequence[Blobs],
     options: Mapping[str, np.ndarray],
     rules: int,
-    *,
-    symmetric: bool,
+    directions: int,
 ) -> dict[str, int]:
-    """The row to take of each blob's ranges, the first `rules` of which are the plain rules'."""
-    graph, probes = _with_probes(up_to_logits(graph), list(options), _Probe(symmetric=symmetric))
-    unmeasured = dict.fromkeys(options, 0)
-    if not (graph.outputs and probes):
-        return unmeasured
-    ranges = {probe: options[name].astype(np.float32) for name, probe in probes.items()}
+    """The row to take of each blob's ranges, the first `rules` of which are the plain rules'.
 
-    def outputs(weights: NetWeights, probed: NetWeights, feeds: Feeds) -> list[Array]:
-        return execute(graph, {**weights, **probed}, feeds, graph.outputs)
+    A row has the least value, the greatest and the step.
+    """
+    sizes, rng = spreads(stepper, samples), np.random.default_rng(0)
+    if not sizes:
+        return dict.fromkeys(options, 0)
+    totals, exact = {name: np.zeros(len(r)) for name, r in options.items()}, []
+    for start in samples:
+        exact.append(real_outputs(stepper, blobs := stepper.forward(start, keep=True)))
+        for _ in range(-(-directions // len(samples))):
+            for name, gradient in stepper.backward(blobs, direction(exact[-1], sizes, rng)):
+                if name in options:
+                    effects = _effects(blobs[name].data, gradient, options[name])
+                    totals[name] += np.nan_to_num(effects)
+    plans = [dict.fromkeys(options, row) for row in range(rules)]
+    plans.append({name: int(x.argmin()) for name, x in totals.items()})
 
-    simulate = jax.jit(outputs)
+    def simulated(rows: Mapping[str, int], name: str, x: Value) -> Value:
+        return rounded(x, *options[name][rows[name]]) if name in options else x
 
-    def settings(rows: Mapping[str, int], *, on: bool = True) -> Any:
-        return jax.device_put(
-            {p: {"range": r[rows[p]], "on": np.float32(on)} for p, r in ranges.items()}
-        )
-
-    plans = [dict.fromkeys(ranges, row) for row in range(rules)]
-    plain = settings(plans[0], on=False)
-    moments = np.mean(
-        [
-            [(y.mean(), (y**2).mean()) for y in map(np.float64, simulate(weights, plain, x))]
-            for x in samples
-        ],
-        0,
-    )
-    variances = np.maximum(moments[:, 1] - moments[:, 0] ** 2, 1e-12)
-
-    @jax.jit
-    def measure(weights: NetWeights, feeds: Feeds, key: Array) -> dict[str, Array]:
-        def projected(meters: Mapping[str, Array]) -> Array:
-            ys = outputs(
-                weights,
-                {p: {"ranges": jnp.asarray(r), "meter": meters[p]} for p, r in ranges.items()},
-                feeds,
+    errors = dict.fromkeys(range(len(plans)), 0.0)
+    for count, (start, wanted) in enumerate(zip(samples, exact), 1):
+        for plan in errors if len(errors) > 1 else ():
+            ys = real_outputs(stepper, stepper.forward(start, partial(simulated, plans[plan])))
+            error = sum(
+                np.mean((y - wanted[name]) ** 2) / sizes[name] ** 2 for name, y in ys.items()
             )
-            y = jnp.concatenate(
-                [y.ravel() / (v * y.size) ** 0.5 for y, v in zip(ys, variances.tolist())]
-            )
-            return y @ jax.random.rademacher(key, y.shape, y.dtype)
-
-        return jax.grad(projected)({p: jnp.zeros(len(r)) for p, r in ranges.items()})
-
-    draws = range(max(len(samples), _LEAST_DIRECTIONS))
-    found = [
-        jax.device_get(measure(weights, samples[n % len(samples)], jax.random.key(n)))
-        for n in draws
-    ]
-    plans.append({p: int(np.argmin(np.nansum([each[p] for each in found], 0))) for p in ranges})
-    errors, rounding = np.zeros(len(plans)), list(map(settings, plans))
-    for feeds in samples:
-        exact = jax.device_get(simulate(weights, plain, feeds))
-        for index, each in enumerate(rounding):
-            pairs = zip(jax.device_get(simulate(weights, each, feeds)), exact, variances)
-            errors[index] += sum(np.mean((y - wanted) ** 2) / v for y, wanted, v in pairs)
-    plan = plans[int(np.nan_to_num(errors, nan=np.inf).argmin())]
-    return unmeasured | {name: plan[probe] for name, probe in probes.items()}
+            errors[plan] += np.nan_to_num(error, nan=np.inf)
+        if count >= len(samples) / 4:  # A rule that is far behind by now will not catch up.
+            most = _FAR_BEHIND * min(errors.values())
+            errors = {plan: x for plan, x in errors.items() if x <= most or plan == rules}
+    return plans[min(errors, key=errors.__getitem__)]

@@ -1,5 +1,6 @@
 """A blob's values over many samples, and the rules that choose a range from those alone."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,8 @@ from jaxnn.errors import Error
 from jaxnn.layers.integer.int8 import LARGEST
 
 _BINS = 2048
+_FIRST_COUNTED, _LEAST_COUNTED = 2**17, 2**14
+"""Of a larger blob, only about so many values are counted, fewer for each further sample."""
 _COVERED = 0.9999
 _KL_FLOOR = 1e-4
 """Added to each bin, as in ncnn2table, so that empty ones do not decide."""
@@ -26,15 +29,19 @@ class Histogram:
     def __init__(self) -> None:
         self.largest, self._top, self._counts = 0.0, 0.0, np.zeros(4 * _BINS)
         self.low = self.high = 0.0
+        self.size = self._samples = 0
 
     def add(self, values: np.ndarray) -> None:
-        sizes = abs(values[values != 0]).astype(float)
-        check_finite(largest := sizes.max(initial=0))
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        check_finite(largest := max(-low, high))
+        self.low, self.high = min(self.low, low), max(self.high, high)
         self.largest = max(self.largest, largest)
-        self.low, self.high = (
-            float(values.min(initial=self.low)),
-            float(values.max(initial=self.high)),
-        )
+        self.size, self._samples = self.size + values.size, self._samples + 1
+        stride = values.size // max(_FIRST_COUNTED // self._samples, _LEAST_COUNTED) or 1
+        while math.gcd(stride, values.size) > 1:  # It must not stay within some of the channels.
+            stride += 1
+        counted = values.ravel()[self._samples % stride :: stride]
+        sizes = abs(counted[counted != 0]).astype(float)
         self._top = self._top or largest
         while self._top < largest:
             merged = self._counts[::2] + self._counts[1::2]
@@ -42,7 +49,8 @@ class Histogram:
         if largest:
             bins = (sizes * (len(self._counts) / self._top)).astype(np.intp)
             last = len(self._counts) - 1
-            self._counts += np.bincount(bins.clip(max=last), minlength=last + 1)
+            self._counts += stride * np.bincount(bins.clip(max=last), minlength=last + 1)
+            self._counts[int(largest / self._top * last)] += stride > 1  # The rest may all be 0.
 
     def reach(self, rule: str) -> float:
         """The largest magnitude to cover."""

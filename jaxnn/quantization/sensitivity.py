@@ -1,30 +1,17 @@
 """Which layers of an int8 net lose most."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxnn.core import (
-    Builder,
-    Feeds,
-    Layout,
-    Model,
-    NetWeights,
-    Node,
-    Op,
-    Weights,
-    calling,
-    rewrite,
-)
-from jaxnn.core.execution import execute
+from jaxnn.core import Layout, Op, Tensor, Weights, calling, stepping
+from jaxnn.core.execution import Value
 from jaxnn.errors import located
 from jaxnn.net import Net, unpack
 from jaxnn.passes.logits import up_to_logits
+from jaxnn.quantization import effects
 from jaxnn.quantization.quantize import check_int8
 
 _PROBES = 4
@@ -41,14 +28,14 @@ class LayerLoss(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Gate(Op):
-    """A float blob, plus a part of the error of its int8 twin. Also the energies of both."""
+class Rounding(Op):
+    """For `Quantizer.separate`: the float layer, with weights that are rounded already.
 
-    needs: ClassVar[Layout | None] = None
+    Unlike an integer layer, which has its scales compiled in, it needs no program of its own.
+    """
 
-    def __call__(self, weights: Weights, exact: Array, rounded: Array) -> tuple[Array, Array]:
-        error = lax.stop_gradient(rounded - exact)
-        return exact + weights["part"] * error, jnp.stack([(error**2).sum(), (exact**2).sum()])
+    inputs: tuple[Tensor | None, ...]
+    result: Tensor | None
 
 
 def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[LayerLoss]:
@@ -65,60 +52,56 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     check_int8(net.graph)
     int8, weights = unpack(net)
     with located(int8.source):
-        (graph, arrays), gates = _with_twins(
-            *int8.dialect.quantizer.separate(up_to_logits(int8), weights)
-        )
-    names = [*graph.outputs, *(energies for _, energies in gates.values())]
-
-    @jax.jit
-    def measure(arrays: NetWeights, feeds: Feeds, key: Array) -> tuple[Array, Array]:
-        def run(parts: Array) -> tuple[Array, Array]:
-            opened = {gate: {"part": part} for (gate, _), part in zip(gates.values(), parts)}
-            blobs = execute(graph, {**arrays, **opened}, feeds, names)
-            ys, energies = blobs[: len(graph.outputs)], blobs[len(graph.outputs) :]
-            ys = [y.astype(jnp.float32) for y in ys]
-            spreads = [lax.stop_gradient(y.std() if y.size > 1 else abs(y).sum()) for y in ys]
-            scaled = [
-                y.ravel() / (s * (y.size * len(ys)) ** 0.5 + 1e-12) for y, s in zip(ys, spreads)
-            ]
-            return jnp.concatenate(scaled), jnp.stack(energies)
-
-        # For random signs v, the mean of (v . J e)**2 is the squared norm of J e.
-        y, pullback, energies = jax.vjp(run, jnp.zeros(len(gates)), has_aux=True)
-        (effects,) = lax.map(pullback, jax.random.rademacher(key, (_PROBES, len(y)), y.dtype))
-        return (effects**2).mean(0), energies
-
-    results = []
-    with located(graph.source):
-        for index, feeds in enumerate(calling.each(graph, samples)):
-            with calling.explained(graph, feeds, names):
-                results.append(measure(arrays, feeds, jax.random.key(seed + index)))
-    effects, energies = (np.mean(each, 0) for each in zip(*results))
-    own = np.sqrt(energies[:, 0] / np.maximum(energies[:, 1], 1e-30))
-    losses = map(LayerLoss, gates, own.tolist(), np.sqrt(effects).tolist())
+        (graph, rounded), floats = int8.dialect.quantizer.separate(up_to_logits(int8), weights)
+        stepper, rng = stepping.Stepper(*floats), np.random.default_rng(seed)
+        twins = {
+            node.name: node.op
+            for node in graph.nodes
+            if isinstance(node.op, Rounding) or graph.dialect.quantizer.rounds(node.op)
+            if graph.int8_blobs.isdisjoint(node.inputs + node.outputs)
+        }
+        nodes = [node for node in stepper.nodes if node.name in twins]
+        sums = {node.outputs[0]: np.zeros(3) for node in nodes}
+        for count, start in enumerate(stepper.starts(calling.each(int8, samples)), 1):  # noqa: B007
+            blobs, errors = stepper.forward(start, keep=True), {}
+            for name, inputs, blob in ((n.name, n.inputs, n.outputs[0]) for n in nodes):
+                xs, y = [blobs[x] for x in inputs], blobs[blob]
+                twin = _twin(twins[name], stepper.ops[name], rounded.get(name, {}), xs)
+                errors[blob] = error = _flat(twin.to(y.layout)) - (exact := _flat(y.data))
+                sums[blob][:2] += _dot(error, error), _dot(exact, exact)
+            ys = effects.real_outputs(stepper, blobs)
+            sizes = {name: y.std() if y.size > 1 else abs(y).sum() for name, y in ys.items()}
+            spreads = {name: size * len(ys) ** 0.5 + 1e-12 for name, size in sizes.items()}
+            for _ in range(_PROBES):
+                for blob, gradient in stepper.backward(blobs, effects.direction(ys, spreads, rng)):
+                    if blob in errors:
+                        sums[blob][2] += _dot(_flat(gradient), errors[blob]) ** 2 / _PROBES
+    losses = (
+        LayerLoss(node.name, (error / max(exact, 1e-30)) ** 0.5, (effect / count) ** 0.5)
+        for node in nodes
+        for error, exact, effect in [sums[node.outputs[0]].tolist()]
+    )
     return sorted(losses, key=lambda loss: -loss.output_error)
 
 
-def _with_twins(int8: Model, floats: Model) -> tuple[Model, dict[str, tuple[str, str]]]:
-    """The float graph, with each layer's int8 form beside it and a gate after the two.
+def _flat(x: Any) -> np.ndarray:
+    return np.asarray(x).ravel()
 
-    Also, for each such layer, the names of its gate and of the gate's energies.
-    """
-    (graph, weights), gates = int8, {}
-    twins = {node.name: node for node in graph.nodes if graph.dialect.quantizer.rounds(node.op)}
 
-    def gated(builder: Builder, node: Node) -> Node:
-        twin, fresh = twins.get(node.name), builder.names.fresh
-        if not twin or not graph.int8_blobs.isdisjoint(twin.inputs + twin.outputs):
-            return node
-        exact = node.renamed(outputs={node.outputs[0]: fresh("exact")})
-        twin = replace(twin, name=fresh("twin"), inputs=node.inputs, outputs=(fresh("rounded"),))
-        builder.append(exact)
-        builder.append(twin)
-        builder.weights[twin.name] = weights.get(node.name, {})
-        gate, energies = gates[node.name] = fresh("gate"), fresh("energies")
-        blobs = (exact.outputs[0], twin.outputs[0]), (node.outputs[0], energies)
-        return Node(gate, _Gate(num_outputs=2), *blobs)
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    """BLAS would leave its threads spinning beside XLA's."""
+    return float(np.einsum("i,i", a, b))
 
-    twinned, arrays = rewrite(*floats, gated)
-    return (twinned, jax.device_put(arrays)), gates
+
+def _twin(op: Op, in_floats: Op, weights: Weights, inputs: Sequence[Value]) -> Value:
+    if not isinstance(op, Rounding):
+        return stepping.layer(op, weights, inputs)[0]
+    xs = list(map(_rounded, inputs, op.inputs))
+    return _rounded(stepping.layer(in_floats, weights, xs)[0], op.result)
+
+
+def _rounded(x: Value, t: Tensor | None) -> Value:
+    if not (t and t.quantized):
+        return x
+    x = Value.of(x.to(Layout.FILE)) if np.ndim(t.scale) else x
+    return effects.rounded(x, *map(t.real, t.limits()), t.scale)

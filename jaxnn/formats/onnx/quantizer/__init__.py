@@ -20,7 +20,7 @@ class OnnxQuantizer(Quantizer[Graph]):
     def is_quantized(self, op: Op) -> bool:
         """Also a float operator that the runtime fuses with the DequantizeLinears before it."""
         if not isinstance(op, Operator):
-            return isinstance(op, ranges.Rounding)
+            return False
         reals = [t for t in op.computed if t.is_real]
         gives_reals = any(t and t.is_real for t in op.results)  # A Shape reads no values.
         is_fused = reals and gives_reals and all(t.dequantized for t in reals)

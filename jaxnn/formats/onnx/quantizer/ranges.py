@@ -2,20 +2,21 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxnn.core import Feeds, Graph, Model, NetWeights, Node, Op, Tensor, Weights, map_nodes
-from jaxnn.core.execution import apply, execute
+from jaxnn.core import Builder, Feeds, Graph, Model, NetWeights, Node, Tensor, map_nodes, rewrite
+from jaxnn.core.execution import execute
 from jaxnn.errors import Error, located
 from jaxnn.formats.onnx.quantizer.floats import dequantize, encoding, with_identities
 from jaxnn.ops.onnx.operands import Stored
 from jaxnn.passes.dataflow import features
 from jaxnn.quantization.histograms import check_finite
 from jaxnn.quantization.planning import covering
+from jaxnn.quantization.sensitivity import Rounding
 
 
 def calibrate_head(
@@ -56,22 +57,6 @@ def calibrate_head(
     return map_nodes(graph, reencoded), weights
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rounding(Op):
-    """An operator that rounds its own inputs and result, as the layers around it do in the file."""
-
-    casts_inputs = False
-
-    inner: Op
-    inputs: tuple[Tensor | None, ...]
-    result: Tensor | None
-
-    def __call__(self, weights: Weights, *xs: Any) -> Any:
-        xs = tuple(t.fake_quantize(x) if t else x for t, x in zip(self.inputs, xs))
-        y: Any = apply(self.inner, weights, xs)[0]
-        return self.result.fake_quantize(y) if self.result else y
-
-
 def separate(graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
     (floats, arrays), known = dequantize(graph, weights), dict[str, Tensor]()
     for node in graph.nodes:
@@ -80,7 +65,7 @@ def separate(graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
                 known[node.outputs[0]] = encoding(node.op)
     originals, quantizer = {node.name: node for node in graph.nodes}, graph.dialect.quantizer
 
-    def twin(node: Node) -> Node:
+    def twin(builder: Builder, node: Node) -> Node:
         old = originals.get(node.name)
         if not old or old.op.kind != node.op.kind or len(node.outputs) > 1:
             return node
@@ -88,6 +73,9 @@ def separate(graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
             return node
         after = (known.get(each.outputs[0]) for each in graph.consumers[old.outputs[0]])
         inputs = tuple(map(known.get, old.inputs))
-        return replace(node, op=Rounding(inner=old.op, inputs=inputs, result=next(after, None)))
+        op: Any = old.op
+        own = arrays.get(node.name, {})
+        builder.weights[node.name] = {key: op.rounded(key, np.asarray(x)) for key, x in own.items()}
+        return replace(node, op=Rounding(inputs=inputs, result=next(after, None)))
 
-    return (map_nodes(floats, twin), arrays), (floats, arrays)
+    return rewrite(floats, arrays, twin), (floats, arrays)

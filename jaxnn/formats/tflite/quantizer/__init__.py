@@ -1,6 +1,6 @@
 """TFLite's quantisation, in which each tensor has a scale and a zero point."""
 
-from jaxnn.core import Graph, Model, NetWeights, Op, QuantizationOptions, Quantizer
+from jaxnn.core import Graph, Op, QuantizationOptions, Quantizer
 from jaxnn.errors import require
 from jaxnn.formats.tflite.quantizer import conversion, pixels, ranges, specification, types
 from jaxnn.ops.tflite import Operator
@@ -10,6 +10,8 @@ class TfliteQuantizer(Quantizer[Graph]):
     dequantize = staticmethod(types.dequantize)
     calibrate_head = staticmethod(ranges.calibrate_head)
     needs_baking = staticmethod(pixels.needs_baking)
+    separate = staticmethod(types.separate)
+    float_op = staticmethod(types.plain_op)
     rule = staticmethod(specification.rule)
     quantize = staticmethod(conversion.quantize)
 
@@ -24,9 +26,6 @@ class TfliteQuantizer(Quantizer[Graph]):
     def can_keep_float(self, op: Op) -> bool:
         return True
 
-    def float_op(self, op: Op) -> Op:
-        return types.float_op(op, name=b"", sample=b"")
-
     def check_options(self, options: QuantizationOptions) -> None:
         require(not options.table, "is a TFLite model, and tables of scales are for ncnn only")
         is_full = options.scheme == "int8"
@@ -34,7 +33,3 @@ class TfliteQuantizer(Quantizer[Graph]):
             is_full or options.io_type == "float32",
             "has integer inputs only with the scheme 'int8'",
         )
-
-    def separate(self, graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
-        """An integer operator rounds real inputs itself."""
-        return (graph, weights), types.dequantize(graph, weights)

@@ -6,13 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.core import Graph, Model, NetWeights, Node, Source, Tensor, forms, map_nodes
+from jaxnn.core import (
+    Builder,
+    Graph,
+    Model,
+    NetWeights,
+    Node,
+    Source,
+    Tensor,
+    forms,
+    map_nodes,
+    rewrite,
+)
 from jaxnn.errors import Error
 from jaxnn.ops.tflite.control_flow import Calling
 from jaxnn.ops.tflite.custom import Opaque
 from jaxnn.ops.tflite.declaration import Activation, Fused, Operator
 from jaxnn.ops.tflite.linear import Filter
 from jaxnn.passes.bypass import bypass
+from jaxnn.quantization.sensitivity import Rounding
 
 
 def propagate_types(graph: Graph, changed: Mapping[str, Tensor] = {}) -> Graph:
@@ -66,6 +78,15 @@ def float_op(op: Any, **changes: Any) -> Operator:
     return replace(op, operands=operands, results=results, intermediates=())
 
 
+def plain_op(op: Any) -> Operator:
+    """In floats, and without what the file noted of its tensors, so that like layers are equal."""
+    op = float_op(op, name=b"", sample=b"", symmetric=False, axis=0)
+    for index in op.stored:
+        data = b"" if op.kernel_axes or op.ins[index].dequantized else op.ins[index].data
+        op = op.with_operand(index, dtype="float32", dequantized=False, data=data)
+    return op
+
+
 def dequantize(graph: Graph, weights: NetWeights) -> Model:
     """Every operator in floats, and without those that only converted between types."""
     for node in graph.nodes:
@@ -82,3 +103,20 @@ def dequantize(graph: Graph, weights: NetWeights) -> Model:
         graph, lambda n: replace(n, op=float_op(n.op)), siblings=siblings, input_types=unread
     )
     return propagate_types(floats), weights
+
+
+def separate(graph: Graph, weights: NetWeights) -> tuple[Model, Model]:
+    def twin(builder: Builder, node: Node) -> Node:
+        op: Any = node.op
+        if not graph.dialect.quantizer.rounds(op):
+            return node
+        stored = {key: t for key, t in op.stored_types.items() if t.quantized and t.bits <= 16}
+        if not (op.is_integer or all(t.dequantized for t in stored.values())):
+            return node  # It finds the range of its input by itself.
+        own = {key: np.asarray(x) for key, x in weights.get(node.name, {}).items()}
+        builder.weights[node.name] = own | {
+            k: t.real(t.centered(own[k])) for k, t in stored.items()
+        }
+        return replace(node, op=Rounding(inputs=tuple(op.computed), result=op.out))
+
+    return rewrite(graph, weights, twin), dequantize(graph, weights)

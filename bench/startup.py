@@ -1,8 +1,11 @@
-"""From `load` to the first result, and how compiling grows with the depth, in fresh processes."""
+"""Whole commands beside importing JAX, and the time to a first result, in fresh processes."""
 
 import os
+import statistics
+import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -10,13 +13,60 @@ from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
-from harness import corpus, in_fresh_process, machine, with_random_weights
+from harness import COMMAND, corpus, in_fresh_process, machine, with_random_weights
 from PIL import Image
 
 import jaxnn
 from jaxnn.cli import main
 
 BLOCKS = 15, 150
+ROUNDS = 3
+RUNS = (
+    "ncnn/squeezenet_v1_1/model.param images/cat.jpg --mean=104,117,123 --bgr",
+    "ncnn/yolox_nano/model.param images/traffic.jpg",
+    "tflite/mobilenet_v1_025_uint8.tflite images/cat.jpg",
+    "tflite/ssd_mobilenet_v1_uint8.tflite images/traffic.jpg",
+    "onnx/mnist_cntk.onnx images/cameraman.png --norm=1",
+    "onnx/yolox_nano.onnx images/traffic.jpg",
+)
+
+
+def help_and_mistakes() -> float:
+    """The slowest of the answers that need no model, over `import jax`."""
+    lines = "--help", "quantize --help", "run model.param", "run model.param cat.jpg --top=0"
+    with TemporaryDirectory() as folder:
+        return max(_ratios("import jax", {line: line.split() for line in lines}, folder))
+
+
+def second_run() -> float:
+    """`jaxnn run` on one photo once it has run before, over `import jax, flax.nnx`.
+
+    It is the geometric mean of a classifier and a detector of each format.
+    """
+    with TemporaryDirectory() as folder:
+        commands = {line: ["run", *line.split(), "--json", "-o", folder] for line in RUNS}
+        return statistics.geometric_mean(_ratios("import jax, flax.nnx", commands, folder))
+
+
+def _ratios(peer: str, commands: dict[str, list[str]], folder: str) -> list[float]:
+    """By each one's best round. A first round fills the caches, and gives the expected output."""
+    environment = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONDONTWRITEBYTECODE": ""}
+    environment["PYTHONPATH"] = str(Path(jaxnn.__file__).parents[1])
+    contenders = {peer: [sys.executable, "-c", peer]}
+    contenders |= {name: [*COMMAND, *arguments] for name, arguments in commands.items()}
+    seconds, outputs = defaultdict[str, list[float]](list), dict[str, bytes]()
+    for name, line in [*contenders.items()] * (1 + ROUNDS):
+        start = time.perf_counter()
+        done = subprocess.run(line, cwd=corpus(), env=environment, capture_output=True)
+        seconds[name].append(time.perf_counter() - start)
+        # Typer's status for a mistake in the arguments is 2.
+        if done.returncode not in (0, 2) or outputs.setdefault(name, done.stdout) != done.stdout:
+            raise SystemExit(f"{name} failed, or gave another answer: {done.stderr.decode()}")
+    best = {name: min(each[1:]) for name, each in seconds.items()}
+    print(f"{'first, s':>8}{'again, s':>10}{'ratio':>7}")
+    for name, each in best.items():
+        print(f"{seconds[name][0]:8.2f}{each:10.2f}{each / best[peer]:7.2f}  {name}")
+    return [best[name] / best[peer] for name in commands]
 
 
 def in_python(path: Path) -> None:
@@ -71,13 +121,13 @@ def timed(job: Callable[[Path], None], path: Path) -> float:
 
 if __name__ == "__main__":
     print(machine())
+    print(f"help and mistakes: {help_and_mistakes():.2f}\na second run: {second_run():.2f}")
     with TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         model = with_random_weights("mobilenet_v2", folder)
         jobs = {
             "mobilenet_v2, compile()": (in_python, model),
             "mobilenet_v2, jaxnn run": (as_a_command, model),
-            "mobilenet_v2, jaxnn run again": (as_a_command, model),
             "20 sizes, jaxnn run": (on_many_sizes, write_sizes(Path(folder, "sizes"))),
             **{f"{5 * n} layers": (in_python, deep(Path(folder, f"{n}.param"), n)) for n in BLOCKS},
         }

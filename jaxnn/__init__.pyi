@@ -4,12 +4,12 @@ from .convert.from_jax import from_jax
 from .core import Batch
 from .errors import Error
 from .files import load, save, summarize
-from .formats import register_layer
 from .inspection.verification.report import Verification
 from .inspection.verification.verify import verify
 from .layers.multiclass import Detections, multiclass_nms
 from .layers.nms import nms, soft_nms, weighted_nms
 from .net import Net
+from .ops.ncnn.custom import register_layer
 from .pruning.optimize import optimize
 from .pruning.prune import prune
 from .quantization.quantize import quantize

@@ -87,7 +87,7 @@ def _read_weights(graph: Graph, given: Path | None) -> Model:
     path, beside = graph.dialect.files(Path(graph.source))
     if given or (beside != path and beside.exists()):
         with located(given or beside):
-            identify.check_weights(given or beside, graph.dialect)
+            identify.check_weights(given or beside, graph.dialect, is_given=bool(given))
     return graph.dialect.read_weights(graph, given)
 
 

@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import io
 import sys
 import warnings
@@ -11,14 +12,19 @@ from jaxnn.cli.arguments import COMMANDS
 from jaxnn.cli.flags import with_flags
 from jaxnn.errors import Error
 
+_OBJECTS_PER_COLLECTION = 100_000
+"""Importing and tracing make many objects, of which few are garbage in cycles."""
+
 
 def _carry_out(args: object) -> None:
     """Only now is JAX imported, with as much of the library as this command needs."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from jaxnn.cli import process
 
     name = type(args).__name__.lower()
     command = getattr(import_module(f"jaxnn.cli.{name}"), name)
-    with process.set_up():
+    gc.freeze()  # Later collections need not visit what was imported.
+    with process.set_up(keeps_traces=name in ("run", "eval")):
         command(args)
 
 

@@ -1,13 +1,12 @@
 """Compiling for the next photos' sizes on other cores, while one photo runs."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
-
-from jaxnn.cli.process import cores
 
 File = TypeVar("File")
 
@@ -19,7 +18,7 @@ def prepared(
     files: Iterable[File], size_of: Callable[[File], Any], prepare: Callable[[Any], object]
 ) -> Iterator[File]:
     """The files in their order, each once `prepare` has run for its size, if it has one."""
-    with ThreadPoolExecutor(threads := min(cores(), _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(threads := min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         job_for = cache(lambda size: pool.submit(prepare, size))
         started = ((file, job_for(size) if (size := size_of(file)) else None) for file in files)
         waiting = deque(islice(started, threads))

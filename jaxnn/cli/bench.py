@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,12 +18,9 @@ from jaxnn.cli import arguments, process
 from jaxnn.cli.models import summary_at
 from jaxnn.errors import Error, located, printable, warn
 from jaxnn.files import load
-from jaxnn.inspection.runtimes import Runtime
 from jaxnn.inspection.timing import race
 from jaxnn.inspection.verification.inputs import random_feeds
-from jaxnn.net import Net, unpack
-
-Feeds = dict[str, np.ndarray]
+from jaxnn.tasks.runtime import caller
 
 
 def bench(args: arguments.Bench) -> None:
@@ -48,7 +46,7 @@ def bench(args: arguments.Bench) -> None:
     with TemporaryDirectory() as folder, ThreadPoolExecutor(process.cores()) as pool:
         try:
             kind.require()
-            one, each = in_runtime(net, feeds, Path(folder), args.bf16)
+            one, each = _in_runtime(partial(caller(net, feeds, Path(folder)), bf16=args.bf16))
             contenders[kind.name] = one, lambda: list(pool.map(each, range(args.batch_size)))
         except Error as error:
             warn(f"is measured alone: {error}")
@@ -62,23 +60,12 @@ def bench(args: arguments.Bench) -> None:
         print(f"{name:8}{latency[name] * 1e3:16.3f}{rate:20.1f}{waited}")
 
 
-def in_runtime(
-    net: Net, feeds: Feeds, folder: Path, bf16: bool
-) -> tuple[Callable[[], Any], Callable[[int], Any]]:
+def _in_runtime(opened: Callable[..., Any]) -> tuple[Callable[[], Any], Callable[[int], Any]]:
     """A run on all cores, and a run on one that any thread may start."""
-    graph, weights = unpack(net.cut(net.outputs, net.inputs))
-    job = graph.dialect.job((graph, weights), graph.outputs, folder, as_loaded=False)
-    arrays = {job.keys[name]: graph.tensor(name).quantize(x) for name, x in feeds.items()}
-    arguments = arrays, [job.keys[name] for name in graph.outputs]
-
-    def opened(threads: int) -> Runtime:
-        return graph.dialect.runtime(*job.files, threads=threads, bf16=bf16)
-
-    whole, own = opened(process.cores()), threading.local()
-    whole(*arguments)
+    own = threading.local()
 
     def on_one_core(_: int) -> Any:
-        own.runtime = getattr(own, "runtime", None) or opened(1)
-        return own.runtime(*arguments)
+        own.run = getattr(own, "run", None) or opened(1)
+        return own.run()
 
-    return lambda: whole(*arguments), on_one_core
+    return opened(), on_one_core

@@ -4,7 +4,10 @@ import re
 
 from jaxnn.errors import printable
 
-_NAMES = "against|anchors|front_end|labels|mean|norm|sample_rate|size|task"
+_NAMES = (
+    "against|anchors|epochs|front_end|io_type|labels|max_bytes|max_drop|max_ms|max_ram|mean|"
+    "minutes|norm|sample_rate|size|task|val"
+)
 _ARGUMENT = re.compile(rf"`(?:describe\()?({_NAMES})=[(\[]?([\w/,.+ -]*)\W*?`")
 
 

@@ -1,21 +1,21 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
-import gc
 import logging
 import math
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
-from joblib import cpu_count
 from platformdirs import user_cache_path
 
 from jaxnn.cli.flags import with_flags
+from jaxnn.core import disk_cache
 from jaxnn.errors import Error
+from jaxnn.ops.custom import DEFINITIONS
 
 CACHE_BYTES = 2**30
 PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
@@ -23,12 +23,11 @@ _COMPILING = "/jax/core/compile/"
 
 
 @contextmanager
-def set_up() -> Iterator[None]:
+def set_up(*, keeps_traces: bool) -> Iterator[None]:
     """What every command runs within."""
-    gc.freeze()  # Tracing makes the collector run often, and it need not visit what was imported.
     keep_compiled_programs()
     try:
-        with CompileNotice(), Notes():
+        with CompileNotice(), Notes(), keeping_traces() if keeps_traces else nullcontext():
             yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
@@ -39,6 +38,8 @@ def set_up() -> Iterator[None]:
 
 def cores() -> int:
     """Those that the process may use, within its affinity and its container's quota."""
+    from joblib import cpu_count  # It is slow to import, and `jaxnn run` has no use for it.
+
     return cpu_count()
 
 
@@ -49,6 +50,13 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxnn") / "programs"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def keeping_traces() -> AbstractContextManager[None]:
+    """For the commands that only run a model. The key would miss a custom layer's code."""
+    if DEFINITIONS or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        return nullcontext()
+    return disk_cache.in_folder(user_cache_path("jaxnn") / "traces", CACHE_BYTES)
 
 
 def use_a_device_for_each_core(batch_size: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import typer
 from PIL import Image
 
-from jaxnn.cli import ahead, arguments, frames, samples
+from jaxnn.cli import ahead, arguments, frames
 from jaxnn.cli.flags import with_flags
 from jaxnn.cli.models import described, entry_point
 from jaxnn.core import Names, Shape
@@ -22,13 +22,14 @@ from jaxnn.tasks.description import fitted_labels
 from jaxnn.tasks.inputs import PHOTO, kind_of
 from jaxnn.tasks.pages import TextReader
 from jaxnn.tasks.prediction import Predictor
+from jaxnn.tasks.samples import expanded
 from jaxnn.tasks.task import TASKS, Report, Sheet, listed
 
 
 def run(args: arguments.Run) -> None:
     net = entry_point(args.model, args.signature)
     net = described(net, replace(args, labels=None) if args.recognizer else args)
-    paths = list(samples.expanded(args.inputs, *videos.SUFFIXES))
+    paths = list(expanded(args.inputs, *videos.SUFFIXES))
     options: Any = {"size": args.size, "threshold": args.threshold}
     if args.recognizer:
         reader = entry_point(args.recognizer, None)
@@ -118,7 +119,7 @@ def _save(stem: Path, ending: str, result: Any) -> str:
     with located(path := Path(f"{stem}.{ending}")):
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(result, np.ndarray):
-            Image.fromarray(result).save(path)
+            Image.fromarray(result).save(path, compress_level=1)  # It takes a third of the time.
         else:
             np.savez(path, *result)
     return str(path)

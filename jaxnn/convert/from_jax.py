@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import jax
 
+from jaxnn import formats
 from jaxnn.convert import symbolic
 from jaxnn.convert.trace import FreeSizeError, Trace, traced
 from jaxnn.convert.tracing.emitter import InexpressibleError
 from jaxnn.core import Dialect, Graph, Model
 from jaxnn.errors import Error, located, quoted, require
-from jaxnn.formats import DIALECTS
 from jaxnn.net import Net
 
 
@@ -39,7 +39,7 @@ def from_jax(
     >>> [layer.type for layer in net.summary().layers]
     ['Input', 'InnerProduct', 'Softmax']
     """
-    dialects = {dialect.name: dialect for dialect in DIALECTS}
+    dialects = {dialect.name: dialect for dialect in formats.dialects()}
     if format not in dialects:
         raise Error(f"the format must be one of {quoted(dialects)}, not {format!r}")
 
@@ -55,7 +55,7 @@ def from_jax(
                 advice = "give it as a number or, for strided layers, as a multiple such as '32*h'"
                 raise Error(f"{error}: {advice}") from None
             except InexpressibleError as error:
-                others = [each for each in DIALECTS if each.name != format]
+                others = [each for each in dialects.values() if each.name != format]
                 raise Error(_with_alternatives(error, function, examples, others)) from None
 
     if isinstance(function, Mapping):

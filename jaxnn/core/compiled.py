@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
-from jaxnn.core import calling, staging
+from jaxnn.core import calling, disk_cache, staging
 from jaxnn.core.execution import execute, in_float32, infer_shapes
 from jaxnn.core.graph import Graph
 from jaxnn.core.op import Batch, Feeds
@@ -121,7 +121,9 @@ class Compiled:
         abstract = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
         ]
-        return partial(jax.jit(run).lower(leaves, abstract).compile(options()), leaves)
+        settings = self._blobs, self._batched, self._dtype, self._bfloat16
+        closure = self._graph, settings, known, str(structure), str(layout), shapes
+        return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:
         """Checks the input shapes, and prepares the weights for them."""
@@ -133,7 +135,8 @@ class Compiled:
             feeds,
         )
         with calling.explained(self._graph, sample, self._blobs):
-            shapes = infer_shapes(self._graph, sample, self._blobs)
+            key = self._graph, repr(sample), self._blobs
+            shapes = disk_cache.cached(lambda: infer_shapes(self._graph, sample, self._blobs), key)
         with jax.ensure_compile_time_eval(), cpu.bfloat16_products(enabled=self._bfloat16):
             # Winograd's transforms lose too much in half precision.
             return self._prepare(None if self._half else shapes)

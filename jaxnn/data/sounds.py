@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import soundfile
 
 from jaxnn.errors import Error, located, require
@@ -165,11 +166,9 @@ def resampled(sound: Sound | Recording, rate: int) -> Blocks:
     if rate == sound.rate:
         yield from sound.blocks()
         return
-    from scipy.signal import resample_poly  # It takes a second, so only when it is needed.
-
     up, down = Fraction(rate, sound.rate).as_integer_ratio()
     # In units of `down` samples, which become `up` samples.
     margin, step = _TAPS // min(up, down) + 1, _BLOCK // max(up, down) + 1
     zeros = [np.zeros(margin * down, np.float32)]
     for x in windows(chain(zeros, sound.blocks(), zeros), (step + 2 * margin) * down, step * down):
-        yield resample_poly(x, up, down)[margin * up : -margin * up]
+        yield scipy.signal.resample_poly(x, up, down)[margin * up : -margin * up]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from jaxnn.data.datasets.dataset import Dataset, classes_of
 from jaxnn.errors import Error, note, quoted
@@ -110,7 +110,9 @@ def _measured(predictor: Predictor, dataset: Dataset, at_best: bool) -> np.ndarr
     table = metrics.confusion(truths, guesses, max(len(names), guesses.max(initial=0) + 1))
     counts = table.sum(1, keepdims=True)
     rates, variances = table / counts.clip(1), table / counts.clip(1) ** 2
-    own, best = linear_sum_assignment(rates + 1e-9 * np.eye(len(table)), maximize=True)
+    own, best = scipy.optimize.linear_sum_assignment(
+        rates + 1e-9 * np.eye(len(table)), maximize=True
+    )
     is_clear = _stands_out(rates[:, best], variances[:, best], counts[:, 0] > 0)
     gain = rates[own, best].sum() - rates.trace()
     if at_best:

@@ -14,10 +14,11 @@ import numpy as np
 from flax import nnx
 
 from jaxnn.core import Shape
+from jaxnn.core.disk_cache import cached
 from jaxnn.data.sounds import Recording, Sound
 from jaxnn.errors import Error, located, require
 from jaxnn.image import Placement
-from jaxnn.net import Net, is_measuring
+from jaxnn.net import Net, dtype_of, is_measuring, unpack
 from jaxnn.tasks import inputs, recognition, scaling, shades, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings import anchors, posenet
@@ -95,6 +96,10 @@ class Predictor:
 
     def photo_preprocessing(self) -> Preprocessing:
         """If it is not known, it gives pixels from 0 to 1, which overflow no model."""
+        key = unpack(self.net), self._graph.metadata, dtype_of(self.net), self.size, self.runtime
+        return cached(self._from_layers, key)
+
+    def _from_layers(self) -> Preprocessing:
         how = self._as_upscaler() or Preprocessing.of(self.net, self.size or self._usual_size())
         if how.is_known:
             return how
@@ -223,7 +228,11 @@ class Predictor:
     def shapes(self, how: Preprocessing, size: Shape) -> list[Shape]:
         """Those of the outputs, for a photo of that size."""
         x = jax.eval_shape(how.normalize, jax.ShapeDtypeStruct((*size, 3), np.uint8))
-        return [y.shape for y in jax.tree.leaves(jax.eval_shape(self.net, x))]
+        return cached(
+            lambda: [y.shape for y in jax.tree.leaves(jax.eval_shape(self.net, x))],
+            self._graph,
+            repr(x),
+        )
 
     def photo_reading(self, how: Preprocessing, size: Shape) -> Reading:
         """By what the model gives for a blank photo."""

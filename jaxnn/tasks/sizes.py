@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxnn.core import Shape
+from jaxnn.core import Shape, disk_cache
 from jaxnn.core.programs import Recent
 from jaxnn.layers import cpu
 from jaxnn.layers.cpu import xla
-from jaxnn.net import Net
+from jaxnn.net import Net, dtype_of
 
 QUICK_ELEMENTS = 2**21
 """On so much input, a quick program loses about the time that it saved in compiling."""
@@ -30,9 +31,16 @@ class QuickAtFirst:
         self._elements[x.shape] += x.size
         if self._elements[x.shape] > QUICK_ELEMENTS:
             return self._compiled(x)
+        program = self._programs.get((x.shape, x.dtype), lambda: self._quick_program(x))
+        return program(x)
+
+    def _quick_program(self, x: Any) -> Callable[[Any], Any]:
+        weights, structure = jax.tree.flatten(net := self._net)
         options = cpu.compiler_options() | xla.quick_options()
-        program = self._programs.get(
-            x.shape, lambda: jax.jit(lambda net, x: net(x), compiler_options=options)
-        )
+
+        def run(weights: list[Any], x: Any) -> Any:
+            return structure.unflatten(weights)(x)
+
         with cpu.disabled():
-            return program(self._net, x)
+            program = disk_cache.compiled(run, (weights, x), options, net.graph, dtype_of(net))
+        return partial(program, weights)

@@ -1,10 +1,13 @@
 """From a detector's candidates to its detections."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxnn.core import disk_cache
 from jaxnn.layers.nms import nms
 from jaxnn.tasks import metrics
 from jaxnn.tasks.readings.reading import Candidates, rotations
@@ -12,7 +15,6 @@ from jaxnn.tasks.results import Chosen
 
 _FEWEST_SLOTS, _CANDIDATES_FOR_A_BOX = 4096, 13
 _WEIGHTED_OVERLAP = 0.3
-_nms = jax.jit(nms, static_argnames=("max_outputs", "iou_threshold", "score_threshold"))
 
 
 def select(
@@ -60,9 +62,17 @@ def _upright_nms(
     places = np.unique(labels, return_inverse=True)[1][:, None] * (np.ptp(boxes) + 1)
     apart = np.pad(np.float32(boxes + places), ((0, slots - len(boxes)), (0, 0)))
     padded = np.pad(np.float32(scores), (0, slots - len(boxes)))
-    options = {"max_outputs": min(most or slots, slots), "score_threshold": 0.0}
-    kept = np.asarray(_nms(apart, padded, iou_threshold=overlap, **options)[0])
+    kept = np.asarray(_nms(slots, overlap, min(most or slots, slots))(apart, padded))
     return kept[kept >= 0]
+
+
+@lru_cache
+def _nms(slots: int, overlap: float, most: int) -> Callable[..., Any]:
+    def kept(boxes: jax.Array, scores: jax.Array) -> jax.Array:
+        return nms(boxes, scores, iou_threshold=overlap, max_outputs=most, score_threshold=0.0)[0]
+
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((slots, 4), (slots,))]
+    return disk_cache.compiled(kept, arguments, {}, overlap, most)
 
 
 def _rotated_nms(

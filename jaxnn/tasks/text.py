@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy
 from jax import Array
 from PIL import Image, ImageDraw
-from scipy import sparse
 
 from jaxnn import image
 from jaxnn.core import Graph, forms
@@ -220,8 +220,8 @@ def _with_characters(
         raise Error(f"{graph.source}: its last layer cannot take new characters: {OWN_LOSS}")
     end = count - (not old[-1])
     end -= old[end - 1] == " "
-    same, means = sparse.eye_array(count).tocsc(), np.full((count, len(new)), 1 / count)
-    mixture = sparse.hstack([same[:, :end], means, same[:, end:]], "csc", np.float32)
+    same, means = scipy.sparse.eye_array(count).tocsc(), np.full((count, len(new)), 1 / count)
+    mixture = scipy.sparse.hstack([same[:, :end], means, same[:, end:]], "csc", np.float32)
     alphabet = [*old[:end], *sorted(new, key=" ".__eq__), *old[end:]]
     return classes.with_outputs(net, {layers[0]: mixture}, samples), alphabet
 

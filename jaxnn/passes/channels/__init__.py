@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from jaxnn.core import Builder, Graph, Model, NetWeights, Node, Shape, forms, rewrite
 from jaxnn.errors import Error, require
@@ -54,9 +53,10 @@ def dependencies(graph: Graph, shapes: Mapping[str, Shape]) -> Dependencies:
     for name in named_blobs(graph):
         links.hold(blobs.get(name))
     rows, columns = (np.concatenate(side) for side in zip([[FIXED]] * 2, *links.pairs))
-    edges = coo_array((np.ones(len(rows), bool), (rows, columns)), (links.count,) * 2)
+    edges = scipy.sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), (links.count,) * 2)
     # Components are numbered in the order of their first members, so that of FIXED is FIXED.
-    return Dependencies(flows, blobs, connected_components(edges, directed=False)[1], opaque)
+    _, groups = scipy.sparse.csgraph.connected_components(edges, directed=False)
+    return Dependencies(flows, blobs, groups, opaque)
 
 
 def without(graph: Graph, weights: NetWeights, found: Dependencies, kept: np.ndarray) -> Model:

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jax import Array
-from scipy.linalg import block_diag
 
 from jaxnn.core import Graph, Shape, forms
 from jaxnn.core.execution import execute
@@ -94,7 +94,7 @@ class DecodedHead(detector.Head):
         def matrix(is_first: np.ndarray) -> np.ndarray:
             before, *anchors = np.split(is_first, np.flatnonzero(is_first))
             blocks = [x for own in anchors for x in (classes, np.eye(len(own) - len(classes)))]
-            return block_diag(np.eye(len(before)), *blocks).astype(np.float32)
+            return scipy.linalg.block_diag(np.eye(len(before)), *blocks).astype(np.float32)
 
         return {layer: matrix(is_first) for layer, is_first in self._first_classes.items()}
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from jaxnn import image
 from jaxnn.errors import Error
@@ -96,7 +96,7 @@ def _follows_the_text(evidence: Evidence, steps: int, blank: int) -> bool:
 
 def probabilities(y: np.ndarray) -> np.ndarray:
     """`(steps, classes)`, from those or their logits."""
-    return y.squeeze() if are_probabilities(y) else softmax(y.squeeze(), 1)
+    return y.squeeze() if are_probabilities(y) else scipy.special.softmax(y.squeeze(), 1)
 
 
 def joined(windows: Sequence[np.ndarray], hop: int, blank: int) -> np.ndarray:

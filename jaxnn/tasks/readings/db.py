@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import ConvexHull
+import scipy
 
 from jaxnn.core import Graph
 from jaxnn.tasks.card import written
@@ -63,9 +62,9 @@ def _marks_text(evidence: Evidence) -> bool:
 
 def _decode(graph: Graph, outputs: Outputs, size: Size) -> Candidates:
     y = as_image(graph, outputs[0])[..., 0]
-    regions, _ = ndimage.label(y > _MARKED, np.ones((3, 3)))
+    regions, _ = scipy.ndimage.label(y > _MARKED, np.ones((3, 3)))
     rows = []
-    for number, window in enumerate(ndimage.find_objects(regions), 1):
+    for number, window in enumerate(scipy.ndimage.find_objects(regions), 1):
         if min(y[window].shape) <= _LEAST_SIDE:
             continue
         points = np.argwhere(regions[window] == number) + [part.start for part in window]
@@ -81,7 +80,8 @@ def _decode(graph: Graph, outputs: Outputs, size: Size) -> Candidates:
 
 def smallest_rectangle(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Its centre, its width and height, and its angle within 45° of level."""
-    hull = points[ConvexHull(points, qhull_options="QJ").vertices]  # They may be in one line.
+    # The points may be in one line.
+    hull = points[scipy.spatial.ConvexHull(points, qhull_options="QJ").vertices]
     across, down = (np.roll(hull, 1, 0) - hull).T
     angles = (np.arctan2(down, across) + np.pi / 4) % (np.pi / 2) - np.pi / 4
     turned = hull @ (turns := rotations(angles))  # One of its sides lies along an edge of the hull.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, special
+import scipy
 
 from jaxnn.net import Net
 from jaxnn.tasks.preprocessing import SIGNED
@@ -77,7 +77,7 @@ class _Decoder:
 
     def __call__(self, outputs: Outputs, _: Size) -> Candidates:
         heat, *maps = self.maps(outputs)
-        logits = heat if self.has_logits else special.logit(heat.clip(1e-6, 1 - 1e-6))
+        logits = heat if self.has_logits else scipy.special.logit(heat.clip(1e-6, 1 - 1e-6))
         cells = np.moveaxis(np.indices(heat.shape[:2]), 0, -1)[:, :, None]
         targets = cells * self.stride + _steps(maps.pop(-1 if len(maps) == 3 else 0))
         if maps:
@@ -85,7 +85,10 @@ class _Decoder:
             points, scores = _distinct(*self._from_peaks(logits, targets, *map(_steps, limbs)))
         else:
             peaks = np.unravel_index(logits.reshape(-1, _POINTS).argmax(0), logits.shape[:2])
-            places, chances = targets[*peaks, range(_POINTS)], special.expit(logits.max((0, 1)))
+            places, chances = (
+                targets[*peaks, range(_POINTS)],
+                scipy.special.expit(logits.max((0, 1))),
+            )
             points, scores = np.column_stack([places, chances])[None], chances.mean(keepdims=True)
         points = points[..., [1, 0, 2]]
         return Candidates(around(points), scores[:, None], points)
@@ -94,8 +97,8 @@ class _Decoder:
         self, logits: np.ndarray, targets: np.ndarray, outwards: np.ndarray, inwards: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The y, x and score of a person's keypoints for each peak, and which of them that is."""
-        is_peak = logits == ndimage.maximum_filter(logits, (3, 3, 1))
-        peaks = np.argwhere(is_peak & (logits >= special.logit(_LEAST_SCORE)))
+        is_peak = logits == scipy.ndimage.maximum_filter(logits, (3, 3, 1))
+        peaks = np.argwhere(is_peak & (logits >= scipy.special.logit(_LEAST_SCORE)))
         peaks = peaks[np.argsort(-logits[*peaks.T], kind="stable")]
         roots, places = peaks[:, 2], np.full((len(peaks), _POINTS, 2), np.nan)
         places[range(len(peaks)), roots] = targets[*peaks.T]
@@ -109,13 +112,13 @@ class _Decoder:
                 found = self._at(targets[:, :, end], found)
             places[due, end] = found.clip(0, edge)
         chances = np.hstack([self._at(logits[..., [n]], places[:, n]) for n in range(_POINTS)])
-        return np.dstack([places, special.expit(chances)]), roots
+        return np.dstack([places, scipy.special.expit(chances)]), roots
 
     def _at(self, y: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Coral interpolates. Coarser cells would blend people, and so the nearest is taken."""
         options: Any = {"order": int(self.stride <= _CORALS_STRIDE), "mode": "nearest"}
         planes, cells = np.moveaxis(y, -1, 0), places.T / self.stride
-        return np.column_stack([ndimage.map_coordinates(x, cells, **options) for x in planes])
+        return np.column_stack([scipy.ndimage.map_coordinates(x, cells, **options) for x in planes])
 
 
 def _steps(y: np.ndarray) -> np.ndarray:

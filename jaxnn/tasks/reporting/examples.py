@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from jaxnn.tasks.cases import Case, Chart
 from jaxnn.tasks.reporting import views
@@ -67,7 +67,7 @@ def differences(pair: Mapping[str, Cases], root: Path) -> Iterator[Element]:
         for name, sign in ((first, 1), (second, -1))
     }
     counts = list(map(len, wins.values()))
-    chance = min(2 * bdtr(min(counts), sum(counts), 0.5), 1)
+    chance = min(2 * scipy.special.bdtr(min(counts), sum(counts), 0.5), 1)
     yield tag(
         "p",
         f"Of {len(shared)} examples, {first} is better on {counts[0]} and {second} on {counts[1]}. "

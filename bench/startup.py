@@ -33,7 +33,7 @@ RUNS = (
 
 def help_and_mistakes() -> float:
     """The slowest of the answers that need no model, over `import jax`."""
-    lines = "--help", "quantize --help", "run model.param", "run model.param cat.jpg --top=0"
+    lines = "--help", "quantize --help", "run model.param", "run a b --top=0", "run a b"
     with TemporaryDirectory() as folder:
         return max(_ratios("import jax", {line: line.split() for line in lines}, folder))
 
@@ -59,8 +59,8 @@ def _ratios(peer: str, commands: dict[str, list[str]], folder: str) -> list[floa
         start = time.perf_counter()
         done = subprocess.run(line, cwd=corpus(), env=environment, capture_output=True)
         seconds[name].append(time.perf_counter() - start)
-        # Typer's status for a mistake in the arguments is 2.
-        if done.returncode not in (0, 2) or outputs.setdefault(name, done.stdout) != done.stdout:
+        has_failed = done.returncode and name in RUNS
+        if has_failed or outputs.setdefault(name, done.stdout) != done.stdout:
             raise SystemExit(f"{name} failed, or gave another answer: {done.stderr.decode()}")
     best = {name: min(each[1:]) for name, each in seconds.items()}
     print(f"{'first, s':>8}{'again, s':>10}{'ratio':>7}")

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import sys
 import warnings
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 import jaxnn
-from jaxnn.cli import main, process
+from jaxnn.cli import main, notices, process
 from tests.oracle import write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -73,7 +74,7 @@ def jaxnn_command(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, from a temporary folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "keep_compiled_programs", lambda: None)
-    monkeypatch.setattr(process, "PATIENCE_SECONDS", 600)  # A busy machine must not add a line.
+    monkeypatch.setattr(notices, "PATIENCE_SECONDS", 600)  # A busy machine must not add a line.
     jax.devices()  # Once JAX runs, a command leaves the number of devices alone.
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 
@@ -82,6 +83,7 @@ def jaxnn_command(monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as stop:
             main()
         out, err = capsys.readouterr()
+        err = re.sub(r"^loading .*\n", "", err)  # Tests look at what follows that.
         status = stop.value.code
         message = status if isinstance(status, str) else ""
         return SimpleNamespace(failed=bool(status), out=out, err=err + message)

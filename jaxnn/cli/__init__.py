@@ -5,12 +5,14 @@ import io
 import sys
 import warnings
 from importlib import import_module
+from pathlib import Path
 
 import typer
 
-from jaxnn.cli.arguments import COMMANDS
+from jaxnn.cli.arguments import COMMANDS, is_long
 from jaxnn.cli.flags import with_flags
-from jaxnn.errors import Error
+from jaxnn.errors import Error, located, printable
+from jaxnn.loaders.atomic import check_local
 
 _OBJECTS_PER_COLLECTION = 100_000
 """Importing and tracing make many objects, of which few are garbage in cycles."""
@@ -18,6 +20,10 @@ _OBJECTS_PER_COLLECTION = 100_000
 
 def _carry_out(args: object) -> None:
     """Only now is JAX imported, with as much of the library as this command needs."""
+    if model := getattr(args, "model", None):
+        _check_exists(model)
+        if is_long(args):
+            print(f"loading {printable(model)}...", file=sys.stderr, flush=True)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from jaxnn.cli import process
 
@@ -26,6 +32,13 @@ def _carry_out(args: object) -> None:
     gc.freeze()  # Later collections need not visit what was imported.
     with process.set_up(keeps_traces=name in ("run", "eval")):
         command(args)
+
+
+def _check_exists(model: Path) -> None:
+    with located(model):
+        check_local(model)
+        if not any(map(Path.is_file, model.parents)):  # It may be in a bundle.
+            model.stat()
 
 
 app = typer.Typer(

@@ -187,6 +187,10 @@ class Eval(Described):
             "--report is for one way to feed a model: drop --rank-preprocessing",
         )
 
+    @property
+    def model(self) -> Path:
+        return self.paths[0]
+
 
 @dataclass(kw_only=True)
 class Verify(Fed):
@@ -370,6 +374,13 @@ class Bench:
 
 COMMANDS = Demo, Inspect, Run, Eval, Verify, Convert, Finetune, Prune, Quantize, Shrink, Bench
 """Each is carried out by the function of its name, in the file of that name."""
+
+
+def is_long(args: object) -> bool:
+    """Whether a command usually takes more than a few seconds."""
+    if isinstance(args, Run):
+        return len(args.inputs) > 1 or args.inputs[0].is_dir()
+    return not isinstance(args, Inspect)
 
 
 def _numbers(flag: str, text: str | None, *, by_channel: bool = True) -> list[float] | None:

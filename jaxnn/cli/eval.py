@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxnn.cli import arguments
 from jaxnn.cli.flags import with_flags
 from jaxnn.cli.models import described
+from jaxnn.cli.notices import counter
 from jaxnn.errors import printable
 from jaxnn.files import load
 from jaxnn.inspection.tables import as_text
@@ -38,7 +39,11 @@ def eval(args: arguments.Eval) -> None:
                     {"model": str(model), "options": with_flags(each.as_arguments()), **found}
                 )
         else:
-            found = {"model": str(model), **evaluation.examine(predictor, dataset)}
+            with counter(f"runs, for {len(dataset.examples)} examples") as count:
+                found = {
+                    "model": str(model),
+                    **evaluation.examine(predictor.counted(count), dataset),
+                }
             reports.append(evaluation.as_data(found))
             entries += [reporting.Entry(predictor, dataset, found)] if args.report else []
     if args.as_json:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn
 
 from jaxnn.cli.flags import with_flags
+from jaxnn.cli.notices import counter
 from jaxnn.data import videos
 from jaxnn.errors import Error, located
 from jaxnn.tasks import pictures
@@ -29,27 +28,20 @@ def run_video(path: Path, show: Show, save: Save, stem: Path) -> Report:
     if not (first := next(frames, None)):
         return report
     video, results = (Path(f"{stem}.out.{ending}") for ending in ("mp4", "jsonl"))
-    console = Console(stderr=True)
-    progress = Progress(
-        SpinnerColumn(),
-        "{task.completed} frames",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
 
-    def drawn(lines: TextIO) -> Iterator[videos.Frame]:
-        for index, frame in enumerate(progress.track(itertools.chain([first], frames))):
+    def drawn(lines: TextIO, count: Callable[[], None]) -> Iterator[videos.Frame]:
+        for index, frame in enumerate(itertools.chain([first], frames)):
             found, picture = _of_frame(frame.pixels, show, partial(_numbered, save, index))
             print(json.dumps({"frame": index, "time": round(frame.time, 6)} | found), file=lines)
             report["frames"] = index + 1
+            count()
             yield frame._replace(pixels=picture)
 
     with located(results):
         results.parent.mkdir(parents=True, exist_ok=True)
         lines = results.open("w", buffering=1)
-    with lines, progress:
-        videos.write(video, drawn(lines), path)
+    with lines, counter("frames") as count:
+        videos.write(video, drawn(lines, count), path)
     return report | {"saved": str(video), "results": str(results)}
 
 

@@ -1,10 +1,7 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
 import logging
-import math
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -12,14 +9,12 @@ from typing import Any
 import jax
 from platformdirs import user_cache_path
 
-from jaxnn.cli.flags import with_flags
+from jaxnn.cli.notices import Notes, compile_notice
 from jaxnn.core import disk_cache
 from jaxnn.errors import Error
 from jaxnn.ops.custom import DEFINITIONS
 
 CACHE_BYTES = 2**30
-PATIENCE_SECONDS, _PAUSE_SECONDS = 2.0, 0.2
-_COMPILING = "/jax/core/compile/"
 
 
 @contextmanager
@@ -27,7 +22,7 @@ def set_up(*, keeps_traces: bool) -> Iterator[None]:
     """What every command runs within."""
     keep_compiled_programs()
     try:
-        with CompileNotice(), Notes(), keeping_traces() if keeps_traces else nullcontext():
+        with compile_notice(), Notes(), keeping_traces() if keeps_traces else nullcontext():
             yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
@@ -54,7 +49,8 @@ def keep_compiled_programs() -> None:
 
 def keeping_traces() -> AbstractContextManager[None]:
     """For the commands that only run a model. The key would miss a custom layer's code."""
-    if DEFINITIONS or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+    is_wanted = jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
+    if DEFINITIONS or not is_wanted or jax.default_backend() != "cpu":
         return nullcontext()
     return disk_cache.in_folder(user_cache_path("jaxnn") / "traces", CACHE_BYTES)
 
@@ -78,64 +74,3 @@ def silence_orbax() -> None:
             report(failure)
 
     sys.unraisablehook = unless_late
-
-
-class Notes(logging.Handler):
-    """Shows each of the library's notes on stderr, once."""
-
-    def __enter__(self) -> None:
-        self._logger, self._shown = logging.getLogger("jaxnn"), set[str]()
-        self._logger.setLevel(logging.INFO)
-        self._logger.addHandler(self)
-        self._logger.propagate = False  # Orbax gives the root logger a handler of its own.
-
-    def __exit__(self, *_: object) -> None:
-        self._logger.setLevel(logging.NOTSET)
-        self._logger.removeHandler(self)
-        self._logger.propagate = True
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._shown:
-            self._shown.add(message)
-            print(with_flags(message), file=sys.stderr, flush=True)
-
-
-class CompileNotice:
-    """Says on stderr that JAX is compiling, once that has taken a while."""
-
-    def __init__(self) -> None:
-        self._timer: threading.Timer | None = None
-        self._since, self._ended, self._depth = 0.0, 0.0, 0
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> None:
-        jax.monitoring.register_scalar_listener(self._start)
-        jax.monitoring.register_event_duration_secs_listener(self._end)
-
-    def __exit__(self, *_: object) -> None:
-        jax.monitoring.unregister_scalar_listener(self._start)
-        jax.monitoring.unregister_event_duration_listener(self._end)
-        if self._timer:
-            self._timer.cancel()
-
-    def _start(self, event: str, *_: Any, **__: Any) -> None:
-        with self._lock:
-            self._depth += event.startswith(_COMPILING)
-            if self._depth == 1 and event.startswith(_COMPILING):
-                now = time.monotonic()
-                if now > self._ended + _PAUSE_SECONDS:  # Tracing and compiling are one wait.
-                    self._since = now
-                if self._since < math.inf:
-                    self._timer = threading.Timer(self._since + PATIENCE_SECONDS - now, self._say)
-                    self._timer.start()
-
-    def _end(self, event: str, *_: Any, **__: Any) -> None:
-        with self._lock:
-            self._depth -= event.startswith(_COMPILING)
-            if not self._depth and self._timer and event.startswith(_COMPILING):
-                self._timer.cancel()
-                self._ended = 0.0 if "backend" in event else time.monotonic()
-
-    def _say(self) -> None:
-        self._since = math.inf
-        print("compiling...", file=sys.stderr, flush=True)

@@ -44,6 +44,8 @@ def run(args: arguments.Run) -> None:
     for path, data in ahead.prepared(files, runner.own_size, runner.predictor.reading):
         report, lines = runner.of_file(path, data)
         reports.append({"input": str(path)} | report)
+        if args.as_json and paths[1:] and sys.stderr.isatty():
+            print(f"{len(reports)}/{len(paths)}", end="\r", file=sys.stderr)
         if lines and not args.as_json:
             print(printable(path), *map(printable, lines), sep="\n  ")
         if "error" in report:

@@ -134,6 +134,17 @@ class Predictor:
         other.overlap, other._run = _OVERLAP, lambda _: outputs
         return other
 
+    def counted(self, count: Callable[[], None]) -> "Predictor":
+        """The same predictor, which calls `count` each time that it runs the model."""
+
+        def run(x: Any) -> Sequence[Any]:
+            count()
+            return self._run(x)
+
+        other = copy.copy(self)
+        other._run = run
+        return other
+
     def _as_upscaler(self) -> Preprocessing | None:
         """A model that declares no size needs none if it enlarges whatever it gets."""
         if self.size is None and self.net.input_shapes == (None,):

@@ -23,6 +23,8 @@ WITHOUT_JAX = (
         ("finetune --help", 0, "--epochs"),
         ("quantize model.param", 2, "Missing option"),
         ("run model.param photo.png --mean 1,2", 1, "--mean must be one number or three"),
+        ("run missing.param photo.png", 1, "error: missing.param: No such file"),
+        ("quantize . -o out.param", 1, "loading ....\n"),
     ],
 )
 def test_help_and_mistakes_need_no_jax(line, status, expected):

@@ -1,13 +1,15 @@
 import json
 import shutil
+import time
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import jaxnn
 from jaxnn import image
-from jaxnn.cli import process
+from jaxnn.cli import notices
 from jaxnn.layers.boxes import iou
 from tests import corpus
 from tests.oracle import assert_close, needs_data, normal, run_ncnn, write_model
@@ -90,13 +92,18 @@ def test_a_detector_boxes_the_person(jaxnn_command, name):
     assert (image.load(report["saved"]) != image.load(photo)).any()
 
 
-def test_a_long_compilation_is_announced_on_stderr(tmp_path, jaxnn_command, monkeypatch):
-    monkeypatch.setattr(process, "PATIENCE_SECONDS", 0)
-    path = write_model(tmp_path, "Input x 0 1 x", "Mish y 1 1 x y")
-    np.save(tmp_path / "x.npy", np.ones(7, np.float32))
-    result = jaxnn_command("run", path, "x.npy", "--json")
-    assert "compiling..." in result.err
-    assert "compiling" not in result.out.replace(str(tmp_path), "")
+def test_compiling_is_announced_once_and_only_while_it_goes_on(monkeypatch, capsys):
+    def slow(x):
+        time.sleep(0.3)
+        return x
+
+    monkeypatch.setattr(notices, "PATIENCE_SECONDS", 0)
+    with notices.compile_notice():
+        slow(0)
+        assert not capsys.readouterr().err
+        for size in 1, 2:
+            jax.jit(slow)(np.ones(size))
+    assert tuple(capsys.readouterr()) == ("", "compiling...\n")
 
 
 def test_photos_of_many_sizes_keep_their_order_and_their_own_errors(jaxnn_command, tmp_path, photo):

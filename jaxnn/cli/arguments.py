@@ -221,7 +221,10 @@ class Convert(Described):
     """Convert a model between ncnn, TFLite and ONNX, or change how it is stored."""
 
     model: Model
-    output: Annotated[Path, typer.Argument(help="Ends in .param, .param.bin, .tflite or .onnx.")]
+    output: Annotated[
+        Path,
+        typer.Argument(help="Ends in .param, .param.bin, .tflite, .onnx or .cc."),
+    ]
     storage: Annotated[Storage | None, typer.Option(help="The type of the stored kernels.")] = None
     end: Annotated[
         list[str] | None, typer.Option(help="A blob to end at instead. It can be repeated.")
@@ -241,7 +244,7 @@ class Convert(Described):
         bool, typer.Option("--optimize", help="Fold, fuse and remove layers, for the same results.")
     ] = False
     headers: Annotated[
-        bool, typer.Option("--headers", help="Also write the .id.h and .mem.h that ncnn2mem does.")
+        bool, typer.Option("--headers", help="Also write C++ source, for ncnn or for TFLite Micro.")
     ] = False
 
 

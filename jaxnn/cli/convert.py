@@ -1,5 +1,6 @@
 """`jaxnn convert`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from jaxnn.cli import arguments
@@ -9,6 +10,7 @@ from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph, Shape
 from jaxnn.errors import located, printable, require
 from jaxnn.files import contents, in_format_of, load
+from jaxnn.formats import DIALECTS
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import derive, unpack
 from jaxnn.pruning.optimize import optimize as optimized
@@ -18,7 +20,10 @@ from jaxnn.tasks.prediction import Predictor
 
 def convert(args: arguments.Convert) -> None:
     net = described(load(args.model), args)
-    with destination(net, args.output, same_weights=True):
+    # Source code is written instead of the model that it embeds.
+    embedded = [d.suffixes[0] for d in DIALECTS if args.output.suffix in d.source_suffixes]
+    model = args.output.with_suffix(*embedded) if embedded else args.output
+    with nullcontext() if embedded else destination(net, model, same_weights=True):
         net = net.cut(args.end) if args.end else net
         if args.size or args.shape:
             shapes = tuple(summary_at(net.graph, args.size, args.shape).inputs.values())
@@ -29,16 +34,18 @@ def convert(args: arguments.Convert) -> None:
         )
         how = Predictor(net).preprocessing if args.bake else None
         with located(args.output):
-            net = derive(net, *in_format_of(args.output, *unpack(net)))
+            net = derive(net, *in_format_of(model, *unpack(net)))
             if how:
                 print(f"baked in: {how}")
                 net = with_preprocessing(net, how.mean, how.norm, bgr=how.order == "bgr")
             before, net = len(net.graph.nodes), optimized(net) if args.optimize else net
-            files = contents(net, args.output, args.storage and args.storage.value, strict=True)
-            if args.headers:
-                files = net.graph.dialect.headers(unpack(net), files, args.output)
+            own = files = contents(net, model, args.storage and args.storage.value, strict=True)
+            if args.headers or embedded:
+                files = net.graph.dialect.headers(unpack(net), own, args.output)
+            files = {path: x for path, x in files.items() if not (embedded and path in own)}
+            args.output.parent.mkdir(parents=True, exist_ok=True)
             write_together(files)
-    result = load(args.output)
+    result = net if embedded else load(model)
     if args.optimize:
         print(f"optimised: {before} layers became {len(result.graph.nodes)}")
     print(

@@ -150,6 +150,8 @@ class Dialect(Generic[G]):
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()
+    source_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those under which `convert` writes only what `headers` adds."""
     batch_shape: ClassVar[Shape] = ()
     """What a declared shape has before that of one sample."""
     channel_axis: ClassVar[int] = -1
@@ -302,8 +304,8 @@ class Dialect(Generic[G]):
         return False
 
     def headers(self, model: Model[G], files: Files, path: Path) -> Files:
-        """The same files, and the C++ headers that embed them."""
-        raise Error("headers are written for ncnn only")
+        """The same files, and the C++ source that embeds them."""
+        raise Error("headers are written for ncnn and TFLite only")
 
     def storage_name(self, node: Node, spec: WeightSpec) -> str | None:
         """Such as "fp16", or None if it is not known."""

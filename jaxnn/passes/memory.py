@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, permutations
 from typing import NamedTuple
 
 from jaxnn.core import Graph, Memory, Node, Shape, forms
@@ -40,22 +40,45 @@ def _buffers(graph: Graph, shapes: Mapping[str, Shape]) -> list[_Buffer]:
 
     def new(name: str, users: list[int]) -> _Buffer:
         tensor = graph.tensor(name)
-        width = 1 if name in graph.int8_blobs and tensor.is_real else -(-tensor.bits // 8)
+        width = 1 if name in narrow and tensor.is_real else -(-tensor.bits // 8)
         buffers.append(_Buffer(math.prod(shapes.get(name, tensor.shape)) * width, users))
         return buffers[-1]
 
-    buffers: list[_Buffer] = []
+    def only_hands_on(node: Node) -> bool:
+        if isinstance(form := graph.form(node), forms.Convert | forms.Activation):
+            return narrow.issuperset((*node.inputs[:1], *node.outputs))
+        return isinstance(form, forms.Elementwise) and len(node.outputs) > 1
+
+    buffers, narrow = list[_Buffer](), graph.int8_blobs | _never_floats(graph)
     held = {name: new(name, [-1]) for name in graph.inputs}
     for index, node in enumerate(graph.nodes):
         sources = [held[name] for name in node.inputs if name in held]
         for buffer in sources:
             buffer.users.append(index)
-        only_hands_on = len(node.outputs) > 1 and isinstance(graph.form(node), forms.Elementwise)
         for name in node.outputs if sources else ():
-            held[name] = sources[0] if only_hands_on else new(name, [index])
+            held[name] = sources[0] if only_hands_on(node) else new(name, [index])
     for name in held.keys() & graph.outputs:
         held[name].users.append(len(graph.nodes))
     return buffers
+
+
+def _never_floats(graph: Graph) -> set[str]:
+    """A layer between conversions from and to integers runs on those, as in ONNX's QDQ form."""
+    converts = {n.name: n for n in graph.nodes if isinstance(graph.form(n), forms.Convert)}
+    found = {
+        floats
+        for node in converts.values()
+        for floats, other in permutations((*node.inputs[:1], *node.outputs), 2)
+        if other in graph.int8_blobs
+    }
+    for node in graph.nodes:
+        if isinstance(graph.form(node), forms.Activation) and node.outputs[0] in found:
+            found.add(node.inputs[0])  # The conversion clamps.
+    allowed = found | {name for node in graph.nodes if not node.inputs for name in node.outputs}
+    for node in graph.nodes:
+        if node.name not in converts and not allowed.issuperset(node.inputs + node.outputs):
+            found.difference_update(node.inputs, node.outputs)
+    return found.difference(graph.inputs, graph.outputs)
 
 
 def _peak(graph: Graph, buffers: list[_Buffer]) -> int:

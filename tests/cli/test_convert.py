@@ -75,8 +75,8 @@ def test_the_headers_hold_the_model_and_its_numbers(jaxnn_command, model, tmp_pa
         tmp_path / "held.param.bin", {numbers["BLOB_data"]: x}, [numbers["BLOB_logits"]]
     )
     assert_close(*actual, *run_ncnn(model, {"data": x}, ["logits"]))
-    assert "for ncnn only" in jaxnn_command("convert", model, "a.tflite", "--headers").err
-    assert not (tmp_path / "a.tflite").exists()
+    assert "ncnn and TFLite only" in jaxnn_command("convert", model, "a.onnx", "--headers").err
+    assert not (tmp_path / "a.onnx").exists()
 
 
 @needs_data

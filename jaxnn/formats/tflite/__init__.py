@@ -26,7 +26,7 @@ from jaxnn.data import front_ends
 from jaxnn.formats import declared
 from jaxnn.formats.tflite import calling, forms, layout, peepholes, preparation, state
 from jaxnn.formats.tflite.emitter import TfliteEmitter
-from jaxnn.formats.tflite.micro import arena
+from jaxnn.formats.tflite.micro import arena, source
 from jaxnn.formats.tflite.quantizer import TfliteQuantizer, types
 from jaxnn.formats.tflite.runtime import LiteRT
 from jaxnn.loaders import tflite
@@ -67,7 +67,7 @@ class TfliteDialect(Dialect[Graph]):
     propagate_types = staticmethod(types.propagate_types)
     needs_state = staticmethod(state.needs_state)
     with_state = staticmethod(state.with_state)
-    memory = staticmethod(arena.arena)
+    memory, source_suffixes = staticmethod(arena.arena), source.SUFFIXES
 
     def hint(self, graph: Graph, feeds: Feeds, names: Sequence[str]) -> str:
         shapes = (str(graph.tensors[name].shape) for name in feeds if name in graph.tensors)
@@ -123,6 +123,11 @@ class TfliteDialect(Dialect[Graph]):
     def holds_labels(self, graph: Graph, files: Files) -> bool:
         ((data,),) = files.values()
         return bool(metadata.labels(graph.origin)) and tflite.labels_in(data) == graph.labels
+
+    def headers(self, model: Model, files: Files, path: Path) -> Files:
+        (data,) = files[path.with_suffix(tflite.SUFFIX) if path.suffix in source.SUFFIXES else path]
+        written, _ = tflite.read(Graph(str(path), self), data)
+        return files | source.serialize(written, data, path)
 
     def storage_name(self, node: Node, spec: WeightSpec) -> str:
         op: Any = node.op

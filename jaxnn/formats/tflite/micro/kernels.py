@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxnn.core import Tensor
+from jaxnn.core import Source, Tensor
 
 ALIGNMENT = 16
 _F, _Q = "float32", "float32 int8"
@@ -100,6 +100,15 @@ _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _LSTM_CELL, _LSTM_EXTRAS = 19, (9, 10, 11, 16, 17, 20, 21, 22, 23)
 _WEIGHTED = *_CONVOLUTIONS, "FULLY_CONNECTED", "BATCH_MATMUL", "PRELU", "SVDF", _LSTM
 _IGNORED_OPTIONS = "ellipsis_mask", "new_axis_mask", "offset", "weights_format"
+_MOST_JOINED = 10
+_STORED = {
+    **dict.fromkeys(["FILL", "SPLIT"], (0,)),
+    **dict.fromkeys(["BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "TRANSPOSE"], (1,)),
+    **dict.fromkeys(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], (1,)),
+    "SPLIT_V": (2,),
+    "STRIDED_SLICE": (1, 2, 3),
+}
+"""The sizes and axes that may not be computed."""
 _CONVERSIONS = {
     "float32": "int8 int16",
     "int32": "int8 int16",
@@ -141,6 +150,18 @@ def _missing_variants(op: Any, x: Tensor) -> Iterator[str]:
             yield f"of {x.dtype} with {weight.dtype} weights"
         if weight.block_size:
             yield "with scales by block"
+        if kind == "FULLY_CONNECTED" and weight.bits < 8 and len(weight.scales) > 1:
+            yield f"with {weight.dtype} weights and scales by channel"
+    if any(op.operands[index].source is Source.COMPUTED for index in _STORED.get(kind, ())):
+        yield "with sizes or axes that are computed"
+    if kind == "CONCATENATION" and len(op.operands) > _MOST_JOINED:
+        yield f"of more than {_MOST_JOINED} inputs"
+    if kind in ("CONCATENATION", "L2_NORMALIZATION") and op.bounds != (-math.inf, math.inf):
+        yield "with an activation"
+    if kind == "REVERSE_V2" and op.ins[1].data:
+        axes = op.ins[1].values % len(x.shape)
+        if axes.max() - axes.min() >= axes.size:
+            yield "of axes that are not neighbours"
     if kind == "DEQUANTIZE" and len(x.scales) > 1:
         yield "with scales by channel"
     results = {"QUANTIZE": _CONVERSIONS.get(x.dtype), "CAST": KERNELS["CAST"].types}
@@ -205,6 +226,8 @@ def described(tensor: Tensor) -> int:
 def inspected(op: Any) -> int:
     """The most that the records take which the operator looks at while it is prepared."""
     tensors = [t for t in (*op.operands, *op.results) if t and not t.variable]
-    if op.kind in (*_CONVOLUTIONS, *_REDUCTIONS, "CONCATENATION", "TANH"):  # They look twice.
+    if op.kind in (*_CONVOLUTIONS, *_REDUCTIONS):  # They look twice at all but a bias.
         tensors += [t for t in tensors if not (t.quantized and t.bits > 16)]
+    elif op.kind in ("CONCATENATION", "TANH"):
+        tensors.append(tensors[0])
     return sum(map(described, tensors))

@@ -25,7 +25,7 @@ STEPS, TOLERANCE = 600, 1e-4
 Split = StrEnum("Split", ["train", "val", "test"])
 Storage = StrEnum("Storage", ["fp32", "fp16", "bf16"])
 Method = StrEnum("Method", ["auto", "minmax", "percentile", "kl"])
-Scheme = StrEnum("Scheme", ["int8", "dynamic", "weights"])
+Scheme = StrEnum("Scheme", ["int8", "int4", "dynamic", "weights"])
 IoType = StrEnum("IoType", ["float32", "int8", "uint8"])
 
 _describing = partial(typer.Option, rich_help_panel="What the model's file may not say")
@@ -291,7 +291,7 @@ class Prune(Training):
 
 @dataclass(kw_only=True)
 class Quantize(Described):
-    """Make an int8 model, and list the layers that lose most."""
+    """Make an int8 or int4 model, and list the layers that lose most."""
 
     model: Model
     output: Output
@@ -305,7 +305,8 @@ class Quantize(Described):
         "auto"
     ]
     scheme: Annotated[
-        Scheme, typer.Option(help="For TFLite: all in int8, dynamic range, or only the weights.")
+        Scheme,
+        typer.Option(help="All in int8, kernels of four bits, dynamic range, or only the weights."),
     ] = Scheme["int8"]
     io_type: Annotated[
         IoType, typer.Option(help="For TFLite: the type of the inputs and outputs.")

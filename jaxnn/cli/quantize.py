@@ -1,7 +1,13 @@
 """`jaxnn quantize`."""
 
-from collections.abc import Sequence
+import fnmatch
+import glob
+import math
+import re
+import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from jaxnn import formats, int8
@@ -22,7 +28,7 @@ from jaxnn.tasks.evaluation import headline, measure, predictor_for
 from jaxnn.tasks.samples import Samples, for_inputs, output_error, samples_and_dataset
 from jaxnn.training.distillation import BATCH_SIZE, held_out
 
-_REPORT_SAMPLES, _REPORT_LAYERS = 8, 8
+_REPORT_SAMPLES, _REPORT_LAYERS, _NAME_WIDTH = 8, 8, 60
 
 
 @reading_once()
@@ -43,7 +49,9 @@ def quantize(args: arguments.Quantize) -> None:
         if formats.by_name(args.output) != graph.dialect:
             suffix = graph.dialect.suffixes[0]
             raise Error(f"int8 keeps the format, so the name must end in {suffix}")
-    if not args.images and (args.distill or not (args.table or args.scheme != "int8")):
+    if not args.images and (
+        args.distill or not (args.table or args.scheme in ("dynamic", "weights"))
+    ):
         raise Error(
             f"give some images, as in `jaxnn quantize MODEL photos/ -o OUT{args.output.suffix}`"
         )
@@ -65,7 +73,7 @@ def quantize(args: arguments.Quantize) -> None:
             # Distilling holds out every eighth, so these also show what it does for other images.
             indices = held_out(len(samples))[:_REPORT_SAMPLES]
             shown = replace(samples, paths=[samples.paths[index] for index in indices])
-            _list_losses(result, shown)
+            _list_losses(result, net, shown, args.scheme)
             if args.distill:
                 print(f"output error: {output_error(result, net, shown):.2%}", flush=True)
                 result = int8.distill(result, net, samples, steps=args.steps)
@@ -81,6 +89,7 @@ def quantize(args: arguments.Quantize) -> None:
         if validation:
             print(f"{headline(measure(saved, validation), 'after')}, from the saved file")
         written = filter(None, [*files_of(args.output), args.save_table])
+        print(_sizes(net.graph.dialect.files(Path(net.graph.source)), files_of(args.output)))
         print(f"saved {', '.join(map(printable, written))}")
 
 
@@ -99,22 +108,57 @@ def _for_bytes(net: Net, samples: Samples) -> tuple[Net, Samples]:
 
 
 def _counts(graph: Graph, scheme: str) -> str:
-    quantizer, nodes = (
-        graph.dialect.quantizer,
-        [node for node in graph.nodes if not isinstance(graph.form(node), Convert)],
-    )
-    if scheme != "int8":
-        count = sum(quantizer.rounds(node.op) for node in nodes)
-        return f"{count} of {len(nodes)} layers have int8 weights"
-    return (
-        f"{sum(quantizer.is_quantized(node.op) for node in nodes)} of {len(nodes)} layers are int8"
-    )
+    quantizer = graph.dialect.quantizer
+    nodes = [node for node in graph.nodes if not isinstance(graph.form(node), Convert)]
+    if count := sum(quantizer.is_quantized(node.op) for node in nodes):
+        line = f"{count} of {len(nodes)} layers are int8"
+    else:
+        line = f"{sum(quantizer.rounds(node.op) for node in nodes)} of {len(nodes)} layers have "
+        line += "integer weights" if scheme == "int4" else "int8 weights"
+    narrow = [
+        math.prod(spec.shape)
+        for node in nodes
+        for spec in node.op.weights()
+        if graph.dialect.storage_name(node, spec) == "int4"
+    ]
+    total = sum(math.prod(spec.shape) for node in nodes for spec in node.op.weights())
+    kernels = f"; {len(narrow)} kernels, with {sum(narrow) / total:.0%} of the weights, are int4"
+    return line + kernels * bool(narrow)
 
 
-def _list_losses(net: Net, samples: Sequence[Any]) -> None:
-    losses = int8.layer_losses(net, samples)[:_REPORT_LAYERS]
+def _list_losses(net: Net, source: Net, samples: Sequence[Any], scheme: str) -> None:
+    losses = int8.layer_losses(net, samples, reference=source if scheme == "int4" else None)
+    layers = {node.name for node in source.graph.every_node}
     print("\nThe layers that lose most, and which --keep-float NAME leaves in float:")
     print("  at the net's output   at its own   layer")
-    for layer, own, effect in losses:
-        print(f"  {effect:19.2%}   {own:10.2%}   {printable(layer)}")
+    for layer, own, effect in losses[:_REPORT_LAYERS]:
+        print(f"  {effect:19.2%}   {own:10.2%}   {shlex.quote(short_name(layer, layers))}")
     print()
+
+
+def short_name(layer: str, layers: Collection[str]) -> str:
+    """The name if it is short, or else a pattern that no other layer fits.
+
+    >>> long = "model/block_1/conv/BiasAdd;model/block_1/conv/Conv2D;model/block_1/conv/bias"
+    >>> short_name(long, [long, long.replace("_1", "_2")])
+    'model/block_1/conv/BiasAdd;*'
+    """
+    if len(layer) <= _NAME_WIDTH and layer.isprintable():
+        return layer
+    parts = re.split(r"(?<=[/;])", layer)
+    parts = ["".join(c if c.isprintable() else "?" for c in glob.escape(part)) for part in parts]
+    # TensorFlow joins the names of the steps that it has fused, and the first is the layer's own.
+    first = layer.partition(";")[0].count("/") + 1
+    ends = [(i, j) for i in range(first + 1) for j in range(i + 1, len(parts) + 1)]
+    patterns = [f"{''.join(parts[:i])}*{''.join(parts[j:])}" for i, j in ends]
+    best = f"{''.join(parts[:first])}*"
+    patterns.sort(key=lambda x: (x != best or len(x) > _NAME_WIDTH, len(x)))
+    own = (x for x in patterns if fnmatch.filter(layers, x) == [layer])
+    return next(own, "".join(parts))
+
+
+def _sizes(*models: Sequence[Path]) -> str:
+    """A model in a bundle has no file of its own."""
+    before, after = (sum(x.stat().st_size for x in files if x.is_file()) for files in models)
+    comparison = f", {after / before:.0%} of the {before:,} before" if before else ""
+    return f"size: {after:,} bytes{comparison}"

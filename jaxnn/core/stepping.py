@@ -4,7 +4,7 @@ Such a job would wait longer for XLA to compile the whole graph than for the res
 layer is a small program, which like layers share, also in later jobs and other nets.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -43,10 +43,10 @@ class Stepper:
             declared = dict(zip(graph.inputs, graph.input_shapes))
             self._shapes[repr(sorted(declared.items()))] = declared
 
-    def starts(self, samples: Iterable[Feeds]) -> Iterator[Blobs]:
+    def starts(self, samples: Iterable[Feeds], first: int = 0) -> Iterator[Blobs]:
         """The inputs as the layers take them. A batch in place of a sample gives several."""
         graph = self.graph
-        for index, feeds in enumerate(samples):
+        for index, feeds in enumerate(samples, first):
             key = repr(sorted(jax.tree.map(np.shape, dict(feeds)).items()))
             with located(f"sample {index}"):
                 if key not in self._shapes:
@@ -102,19 +102,28 @@ class Stepper:
             self.step(node, blobs, visit, keep=keep)
         return blobs
 
-    def backward(self, blobs: Blobs, ends: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
-        """The gradient at each blob and in its layout, from those at some, the last blob first."""
+    def backward(
+        self, blobs: Blobs, ends: Mapping[str, Any], layers: Container[str] = ()
+    ) -> Iterator[tuple[str, Any]]:
+        """From the gradients at some blobs, that at each blob in its layout, the last first.
+
+        Given some `layers`, it gives the gradients of their weights instead.
+        """
         gradients = dict(ends)
         for node in (node for node in reversed(self.nodes) if node.inputs):
             given = [gradients.pop(name, None) for name in node.outputs]
-            if found := [(name, g) for name, g in zip(node.outputs, given) if g is not None]:
-                yield from found
-                inputs = _marked([blobs[name] for name in node.inputs])
-                arguments = self.ops[node.name], self.weights[node.name], inputs, given
-                for index, g in _compiled(_pullback)(*arguments).items():
-                    name = node.inputs[index]
-                    gradients[name] = gradients[name] + g if name in gradients else g
-        yield from gradients.items()
+            if not (found := [(n, g) for n, g in zip(node.outputs, given) if g is not None]):
+                continue
+            own, inputs = self.weights[node.name], _marked([blobs[name] for name in node.inputs])
+            fixed, varied = ({}, own) if node.name in layers else (own, {})
+            at_weights, at_inputs = _compiled(_pullback)(
+                self.ops[node.name], fixed, varied, inputs, given
+            )
+            for index, g in at_inputs.items():
+                name = node.inputs[index]
+                gradients[name] = gradients[name] + g if name in gradients else g
+            yield from [(node.name, at_weights)] * bool(varied) if layers else found
+        yield from () if layers else gradients.items()
 
 
 def layer(op: Op, weights: Weights, inputs: Sequence[Value]) -> list[Value]:
@@ -157,14 +166,14 @@ def _forward(op: Op, weights: Weights, inputs: Sequence[Value]) -> list[Value]:
 
 @standard_promotion()
 def _pullback(
-    op: Op, weights: Weights, inputs: Sequence[Value], gradients: Sequence[Array | None]
-) -> dict[int, Array]:
-    """By the place of each input that has a gradient."""
+    op: Op, fixed: Weights, varied: Weights, inputs: Sequence[Value], gradients: Sequence[Any]
+) -> tuple[Weights, dict[int, Array]]:
+    """The gradients of the varied weights, and by their places those of the real inputs."""
 
-    def total(varied: Mapping[int, Array]) -> Array:
-        xs = [replace(x, data=varied.get(index, x.data)) for index, x in enumerate(inputs)]
-        pairs = zip(_apply(op, weights, _unmarked(xs), jnp.float32), gradients)
+    def total(varied: Weights, reals: Mapping[int, Array]) -> Array:
+        xs = [replace(x, data=reals.get(index, x.data)) for index, x in enumerate(inputs)]
+        pairs = zip(_apply(op, {**fixed, **varied}, _unmarked(xs), jnp.float32), gradients)
         return jnp.sum(jnp.array([(y.data * g).sum() for y, g in pairs if g is not None]))
 
     arrays = {index: x.data for index, x in enumerate(inputs) if isinstance(x.data, Array)}
-    return jax.grad(total)({index: x for index, x in arrays.items() if x.dtype.kind == "f"})
+    return jax.grad(total, (0, 1))(varied, {i: x for i, x in arrays.items() if x.dtype.kind == "f"})

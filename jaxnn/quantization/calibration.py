@@ -48,12 +48,13 @@ def activation_ranges(
     for index, start in enumerate(stepper.starts(samples)):
         with located(f"sample {index}"):
             stepper.forward(start, count)
-        kept.add(start, sum(h.size for h in histograms.values()) // (index + 1))
+        elements = sum(h.size for h in histograms.values()) // (index + 1) + 1
+        kept.add(start, room := int(np.clip(_ELEMENTS // elements, _FEWEST, _MOST)))
     rules = list(RULES) if method == "auto" else [method]
     options = {name: _candidates(h, rules, symmetric) for name, h in histograms.items()}
     chosen = dict.fromkeys(options, 0)
     if method == "auto" and options:
-        directions = min(2 * kept.room, _DIRECTIONS)
+        directions = min(2 * room, _DIRECTIONS)
         to_logits = Stepper(up_to_logits(graph), weights)
         chosen = effects.best(to_logits, kept.samples, options, len(rules), directions)
     return {name: tuple(ranges[chosen[name], :2].tolist()) for name, ranges in options.items()}
@@ -85,14 +86,11 @@ class Reservoir:
 
     def __init__(self) -> None:
         self.samples: list[Blobs] = []
-        self.room = _MOST
         self._rng, self._seen = np.random.default_rng(0), 0
 
-    def add(self, start: Blobs, elements: int) -> None:
-        """`elements` is how many its blobs have in all."""
-        self.room = int(np.clip(_ELEMENTS // max(elements, 1), _FEWEST, _MOST))
+    def add(self, start: Blobs, room: int) -> None:
         self._seen += 1
-        if len(self.samples) < self.room:
+        if len(self.samples) < room:
             self.samples.append(start)
         elif (place := self._rng.integers(self._seen)) < len(self.samples):
             self.samples[place] = start

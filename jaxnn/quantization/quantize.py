@@ -11,7 +11,7 @@ from jaxnn.net import Net, derive, unpack
 from jaxnn.passes.filter_banks import front_end
 from jaxnn.quantization.calibration import METHODS
 
-SCHEMES, IO_TYPES = ("int8", "dynamic", "weights"), ("float32", "int8", "uint8")
+SCHEMES, IO_TYPES = ("int8", "int4", "dynamic", "weights"), ("float32", "int8", "uint8")
 
 
 def quantize(
@@ -21,7 +21,7 @@ def quantize(
     method: Literal["auto", "minmax", "percentile", "kl"] = "auto",
     keep_float: str | Iterable[str] = (),
     table: str | os.PathLike[str] | None = None,
-    scheme: Literal["int8", "dynamic", "weights"] = "int8",
+    scheme: Literal["int8", "int4", "dynamic", "weights"] = "int8",
     io_type: Literal["float32", "int8", "uint8"] = "float32",
 ) -> Net:
     """An int8 net of the same format. It can be trained like any other.
@@ -33,9 +33,10 @@ def quantize(
             samples, all of it, 99.99% of its values, or by ncnn's KL.
         keep_float: Names of layers to leave in float, or patterns such as `"head/*"`.
         table: A file of ncnn2table's, instead of `samples`. What it leaves out stays in float.
-        scheme: For TFLite, "dynamic" and "weights" leave the blobs in float, and need no samples.
-            With "dynamic", the runtime rounds the input of a convolution or a dense layer itself.
-        io_type: For TFLite's scheme "int8", the type of the file's inputs and outputs. The
+        scheme: For TFLite and ONNX. "int4" gives most kernels four bits, with int8 blobs in TFLite
+            and float ones in ONNX. "weights" and TFLite's "dynamic" leave the blobs in float, and
+            need no samples. With "dynamic", the runtime rounds the input of each product itself.
+        io_type: For TFLite's "int8" and "int4", the type of the file's inputs and outputs. The
             integers of an image input are its pixels.
 
     >>> jaxnn.quantize(net, xs, method="minmax")(x).shape
@@ -48,6 +49,7 @@ def quantize(
         options = checked_options(graph, method, keep_float, table, scheme, io_type)
         if scheme == "int8" and (samples is None) == (table is None):
             raise Error("needs either samples to calibrate on, or a `table`")
+        require(scheme != "int4" or samples is not None, "needs samples for the scheme 'int4'")
     options = options._replace(keep_float={*options.keep_float, *front_end(graph, weights)})
     feeds = None if samples is None else calling.each(graph, samples)
     return derive(net, *graph.dialect.quantizer.quantize((graph, weights), feeds, options))

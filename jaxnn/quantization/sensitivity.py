@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxnn.core import Layout, Op, Tensor, Weights, calling, stepping
+from jaxnn.core import Layout, NetWeights, Op, Tensor, Weights, calling, stepping
 from jaxnn.core.execution import Value
-from jaxnn.errors import located
+from jaxnn.errors import located, require
 from jaxnn.net import Net, unpack
 from jaxnn.passes.logits import up_to_logits
 from jaxnn.quantization import effects
@@ -38,12 +39,15 @@ class Rounding(Op):
     result: Tensor | None
 
 
-def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[LayerLoss]:
+def layer_losses(
+    net: Net, samples: Iterable[Any], *, seed: int = 0, reference: Net | None = None
+) -> list[LayerLoss]:
     """The int8 layers of a net, the costliest first. Those are the ones to keep in float.
 
     Gradients carry each layer's error to the logits, or to the inputs of a detection layer. That
     is exact to first order, and takes a few backward passes however many layers there are. The
     reference is the weights that the net holds: the float ones if it is fresh from `quantize`.
+    Those of the scheme "int4" are rounded already, so give the float net as `reference`.
 
     >>> losses = layer_losses(jaxnn.quantize(net, xs, method="minmax"), xs)
     >>> sorted(each.layer for each in losses)
@@ -52,8 +56,11 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
     check_int8(net.graph)
     int8, weights = unpack(net)
     with located(int8.source):
-        (graph, rounded), floats = int8.dialect.quantizer.separate(up_to_logits(int8), weights)
-        stepper, rng = stepping.Stepper(*floats), np.random.default_rng(seed)
+        (graph, rounded), (floats, own) = int8.dialect.quantizer.separate(
+            up_to_logits(int8), weights
+        )
+        own = _of_reference(own, reference) if reference else own
+        stepper, rng = stepping.Stepper(floats, own), np.random.default_rng(seed)
         twins = {
             node.name: node.op
             for node in graph.nodes
@@ -82,6 +89,14 @@ def layer_losses(net: Net, samples: Iterable[Any], *, seed: int = 0) -> list[Lay
         for error, exact, effect in [sums[node.outputs[0]].tolist()]
     )
     return sorted(losses, key=lambda loss: -loss.output_error)
+
+
+def _of_reference(weights: NetWeights, reference: Net) -> NetWeights:
+    _, theirs = unpack(reference)
+    theirs = {layer: theirs.get(layer, own) for layer, own in weights.items()}
+    shapes = (jax.tree.map(np.shape, each) for each in (theirs, dict(weights)))
+    require(next(shapes) == next(shapes), "has other weights than its `reference`")
+    return theirs
 
 
 def _flat(x: Any) -> np.ndarray:

@@ -53,6 +53,10 @@ def _is_hybrid(x: Operands) -> bool:
     return not x[0].quantized and x[1].quantized and not x[1].dequantized
 
 
+def _has_int4(x: Operands) -> bool:
+    return x[1].dtype == "int4" and not x[1].dequantized
+
+
 def _has_scales(tensor: Tensor) -> bool:
     return len(tensor.scales) > 1
 
@@ -65,17 +69,20 @@ _FEATURES: dict[str, Callable[[Any, Operands], dict[int, Any]]] = {
         2: _is_hybrid(x),
         5: _is_hybrid(x) and _has_scales(x[1]),
         6: x[0].shape[3:] > x[1].shape[3:] > (),  # It has groups.
+        7: _has_int4(x),
     },
     "DEPTHWISE_CONV_2D": lambda op, x: {
         2: max(op.dilation) > 1,
         4: _is_hybrid(x),
         6: _is_hybrid(x) and _has_scales(x[1]),
+        7: _has_int4(x),
     },
     "FULLY_CONNECTED": lambda op, x: {
         3: _is_hybrid(x),
         5: op.keep_num_dims,
         6: len(x) == 2,
         9: _is_hybrid(x) and op.asymmetric_quantize_inputs,
+        10: _has_int4(x),
         12: _is_hybrid(x) and _has_scales(x[1]),
     },
     "GATHER": lambda op, _: {5: op.batch_dims},

@@ -69,7 +69,8 @@ class CONV_2D(Strided, Filter):
         """Whether it is a product of int8 with no zero point in the kernel, plus a stored bias."""
         x, kernel, bias = self.parts(self.ins)
         is_stored = not bias or (bias.bits == 32 and 2 in self.stored)
-        return x.dtype == kernel.dtype == "int8" and not any(kernel.zero_points) and is_stored
+        are_bytes = x.dtype == "int8" and kernel.dtype in ("int8", "int4")
+        return are_bytes and not any(kernel.zero_points) and is_stored
 
     def hybrid(self, x: Array) -> Array:
         is_plain = len(set(self.ins[1].scales)) == 1 and x.shape[-1:] == self.ins[1].shape[-2:-1]

@@ -45,5 +45,5 @@ class OnnxQuantizer(Quantizer[Graph]):
 
     def check_options(self, options: QuantizationOptions) -> None:
         require(not options.table, "is an ONNX model, and tables of scales are for ncnn only")
-        require(options.scheme in ("int8", "weights"), "takes the schemes 'int8' and 'weights'")
+        require(options.scheme != "dynamic", "takes the schemes 'int8', 'int4' and 'weights'")
         require(options.io_type == "float32", "is an ONNX model, whose inputs stay in float32")

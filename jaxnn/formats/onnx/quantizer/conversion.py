@@ -3,7 +3,8 @@
 Blobs are uint8 and kernels int8, which is the form that ONNX Runtime fuses on every processor.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 from jaxnn.core import (
     Builder,
     Feeds,
+    Graph,
     Int8Rule,
     Model,
+    NetWeights,
     Node,
     QuantizationOptions,
     Tensor,
@@ -29,10 +32,11 @@ from jaxnn.formats.onnx.quantizer.floats import dequantize
 from jaxnn.ops.onnx.operands import Stored, encoded
 from jaxnn.ops.onnx.operators import Operator, opset_of
 from jaxnn.passes.optimize import simplified
+from jaxnn.quantization.int4 import Rounder
 from jaxnn.quantization.planning import Calibration, check_weights, covering, int8
 
-_OPSET = 13
-"""The first that has a scale for each channel."""
+_OPSET, _INT4_OPSET = 13, 21
+"""The first that has a scale for each channel, and the first that has four bits."""
 _LARGEST_BIAS = 2**30
 _OWN = "Add AveragePool Clip Conv Gemm GlobalAveragePool LeakyRelu MatMul Mul Relu"
 _KEPT = "Flatten Identity MaxPool Reshape Resize Slice Split Squeeze Transpose Unsqueeze"
@@ -63,15 +67,11 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     from jaxnn.loaders.onnx.versions import upgraded
 
     with located(model[0].source):
-        graph, weights = upgraded(dequantize(*model), _OPSET)
+        opset = _INT4_OPSET if options.scheme == "int4" else _OPSET
+        graph, weights = upgraded(dequantize(*model), opset)
         check_weights(graph, weights)
-        if options.scheme == "weights":
-            kept = {*options.keep_float, *(node.name for node in graph.nodes if node.constant)}
-            result = map_nodes(
-                graph, lambda n: n if n.name in kept else _kernels(n, weights.get(n.name, {}))
-            )
-            require(result != graph, "has no layer left to quantise")
-            return result, weights
+        if options.scheme != "int8":
+            return _weights_only(graph, weights, samples or (), options)
         # No integer kernel does a BatchNorm, or adds a bias that is a layer of its own.
         graph, weights = simplified(graph, weights, {})
         layers, encodings = Calibration((graph, weights), samples or (), options).result()
@@ -80,6 +80,30 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
         for name, t in encodings.items()
     }
     return _with_pairs((graph, weights), layers, unsigned)
+
+
+def _weights_only(
+    graph: Graph, weights: NetWeights, samples: Iterable[Feeds], options: QuantizationOptions
+) -> Model:
+    """The runtime has no integer kernel for four bits, so rounding the blobs would only lose."""
+    free = {n.name: n for n in graph.nodes if n.name not in options.keep_float and not n.constant}
+    scales: Mapping[str, Any] = {}
+    if options.scheme == "int4":
+        floats = (
+            name for name, node in free.items() if graph.tensor(node.outputs[0]).dtype == "float32"
+        )
+        rounder = Rounder(graph, weights, dict.fromkeys(floats, True))
+        deque(rounder.watching(samples), 0)
+        weights, scales = rounder.result()
+
+    def rounded(node: Node) -> Node:
+        if node.name in scales:
+            axis = next(w for w in node.op.weights() if w.name == "weight").order[-1]
+            return _as_integers(node, "weight", "int4", scales[node.name], 0, axis)
+        return _kernels(node, weights.get(node.name, {})) if node.name in free else node
+
+    require((result := map_nodes(graph, rounded)) != graph, "has no layer left to quantise")
+    return result, weights
 
 
 def _with_pairs(model: Model, layers: set[str], encodings: Mapping[str, Tensor]) -> Model:

@@ -28,8 +28,8 @@ class TfliteQuantizer(Quantizer[Graph]):
 
     def check_options(self, options: QuantizationOptions) -> None:
         require(not options.table, "is a TFLite model, and tables of scales are for ncnn only")
-        is_full = options.scheme == "int8"
+        is_full = options.scheme in ("int8", "int4")
         require(
             is_full or options.io_type == "float32",
-            "has integer inputs only with the scheme 'int8'",
+            "has integer inputs only with the schemes 'int8' and 'int4'",
         )

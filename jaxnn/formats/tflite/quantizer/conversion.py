@@ -25,6 +25,7 @@ from jaxnn.formats.tflite.quantizer.pixels import Pixels, needs_baking
 from jaxnn.formats.tflite.quantizer.types import dequantize
 from jaxnn.ops.tflite.arithmetic import DEQUANTIZE, QUANTIZE
 from jaxnn.quantization.calibration import streamed
+from jaxnn.quantization.int4 import Rounder
 from jaxnn.quantization.planning import Calibration, check_weights
 
 
@@ -32,11 +33,19 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     graph, weights = dequantize(*model)  # Its weights may be int8 already.
     with located(graph.source):
         check_weights(graph, weights)
-        if options.scheme != "int8":
+        if options.scheme in ("dynamic", "weights"):
             result = _weights_only(graph, weights, options)
             require(result != graph, "has no layer left to quantise")
             return result, weights
-        graph, layers, encodings = _calibrated(graph, weights, samples or (), options)
+        feeds, scales = streamed(graph, weights, samples or ()), dict[str, Any]()
+        if options.scheme == "int4":
+            free = (node for node in graph.nodes if node.name not in options.keep_float)
+            kinds = {n.name: n.op.kind for n in free if spec.rule(n.op)}
+            narrow = {name: spec.INT4[kind] for name, kind in kinds.items() if kind in spec.INT4}
+            feeds = (rounder := Rounder(graph, weights, narrow)).watching(feeds)
+        graph, layers, encodings = _calibrated(graph, weights, feeds, options)
+        if options.scheme == "int4":
+            weights, scales = rounder.result()
     if others := signatures.other_names(graph):
         warn(
             f"{graph.source}: the samples are for one signature, so {quoted(others)} stay in float"
@@ -44,7 +53,7 @@ def quantize(model: Model, samples: Iterator[Feeds] | None, options: Quantizatio
     graph = map_nodes(
         graph, lambda n: _rounded(n, weights, options) if n.op.kind in stored.TABLES else n
     )
-    return _Converter(graph, weights, encodings, options.io_type).convert(layers)
+    return _Converter(graph, weights, encodings, options.io_type).convert(layers, scales)
 
 
 def _calibrated(
@@ -57,7 +66,7 @@ def _calibrated(
             "order: start from the file of `jaxnn convert --bake`"
         )
     float_ends, pixels = options.io_type == "float32", Pixels(graph)
-    feeds = streamed(graph, weights, samples if float_ends else pixels.watching(samples))
+    feeds = samples if float_ends else pixels.watching(samples)
     calibration = Calibration((graph, weights), feeds, options)
     graph, of_pixels = (graph, {}) if float_ends else pixels.settled()
     return graph, *calibration.result(of_pixels)
@@ -93,12 +102,13 @@ class _Converter:
         self._forms: dict[str, list[tuple[str, Tensor]]] = {}
         """For each blob, its names and types, first the one that is computed."""
 
-    def convert(self, layers: set[str]) -> Model:
+    def convert(self, layers: set[str], scales: Mapping[str, Any]) -> Model:
+        """`scales` has those of the kernels of four bits."""
         graph = self._graph
         for name in graph.inputs:
             self._forms[name] = [(name, graph.tensor(name).with_encoding_of(self._outer(name)))]
         for node in graph.nodes:
-            self._builder.append(self._node(node, node.name in layers))
+            self._builder.append(self._node(node, node.name in layers, scales.get(node.name)))
         for name in graph.outputs:
             self._get(name, self._outer(name))
         unread = tuple(
@@ -140,7 +150,7 @@ class _Converter:
         self._builder.add(op, source, name=f"{blob}/{op.kind.lower()}", outputs=[name])
         return name, after
 
-    def _node(self, node: Node, in_int8: bool) -> Node:
+    def _node(self, node: Node, in_int8: bool, scales: Any) -> Node:
         def wanted(blob: str) -> Tensor:
             if not in_int8 or not self._graph.tensor(blob).is_real:
                 return self._graph.tensor(blob)
@@ -153,7 +163,7 @@ class _Converter:
         operands = (next(pending) if t and t.source is Source.COMPUTED else t for t in op.operands)
         op = replace(op, operands=tuple(operands), results=tuple(tensor for _, tensor in outputs))
         if in_int8:
-            op = stored.for_integers(op, self._weights.get(node.name, {}))
+            op = stored.for_integers(op, self._weights.get(node.name, {}), scales)
         return replace(
             node, op=op, inputs=tuple(n for n, _ in inputs), outputs=tuple(n for n, _ in outputs)
         )

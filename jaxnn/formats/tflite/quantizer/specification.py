@@ -12,6 +12,8 @@ def _kinds(names: str) -> frozenset[str]:
 
 FILTERS = _kinds("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV")
 """Their kernels are symmetric, with a scale for each output channel."""
+INT4 = {"CONV_2D": True, "DEPTHWISE_CONV_2D": True, "FULLY_CONNECTED": False}
+"""Those that take a kernel of four bits, and whether TFLite Micro then takes several scales."""
 RESCALING = FILTERS | _kinds(
     "ABS ADD BATCH_MATMUL GELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_N1_TO_1 SUB SUM"
 )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.core import Tensor, Weights
@@ -27,7 +28,7 @@ def _values(op: Any, weights: Weights, index: int) -> np.ndarray:
 def _with_encoding(op: Any, weights: Weights, index: int, encoding: Tensor, **changes: Any) -> Any:
     tensor = replace(op.operands[index].with_encoding_of(encoding), axis=encoding.axis, sample=b"")
     values = _values(op, weights, index) / np.float64(tensor.scale)
-    info = np.iinfo(tensor.dtype)
+    info = jnp.iinfo(tensor.dtype)
     integers = (np.rint(values) + tensor.zero_point).clip(info.min, info.max).astype(tensor.dtype)
     stored = Tensor.stored(
         np.asarray(integers), replace(tensor, **{"dequantized": False, **changes})
@@ -43,10 +44,10 @@ def _symmetric(kernel: np.ndarray, axis: int | None, least: Any = 0) -> Tensor:
     return Tensor((), "int8", tuple(scales.tolist()), (0,) * len(scales), axis or 0)
 
 
-def for_integers(op: Any, weights: Weights) -> Any:
-    """For an operator whose inputs and outputs are int8 already."""
+def for_integers(op: Any, weights: Weights, scales: np.ndarray | None = None) -> Any:
+    """For an operator on int8 blobs. With `scales`, its kernel has four bits."""
     if op.kind in spec.FILTERS:
-        return _filter(op, weights)
+        return _filter(op, weights, scales)
     for index in op.stored:
         values = _values(op, weights, index)
         if op.kind in spec.JOINING:
@@ -59,7 +60,7 @@ def for_integers(op: Any, weights: Weights) -> Any:
     return op
 
 
-def _filter(op: Any, weights: Weights) -> Any:
+def _filter(op: Any, weights: Weights, narrow: np.ndarray | None) -> Any:
     x, kernel, bias = op.roles
     unit = np.float32(op.operands[x].scale)
     least = (
@@ -68,6 +69,9 @@ def _filter(op: Any, weights: Weights) -> Any:
         else 0
     )
     encoding = _symmetric(_values(op, weights, kernel), op.kernel_axes[kernel][-1], least)
+    if narrow is not None:
+        wide = np.maximum(narrow, least if len(narrow) > 1 else np.max(least)).astype(np.float32)
+        encoding = Tensor((), "int4", tuple(wide.tolist()), (0,) * len(wide), encoding.axis)
     op = _with_encoding(op, weights, kernel, encoding)
     if bias not in op.stored:
         return op

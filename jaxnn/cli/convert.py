@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from jaxnn.cli import arguments
 from jaxnn.cli.destination import destination
@@ -10,7 +11,7 @@ from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph, Shape
 from jaxnn.errors import located, printable, require
 from jaxnn.files import contents, in_format_of, load
-from jaxnn.formats import DIALECTS
+from jaxnn.formats import dialects
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import derive, unpack
 from jaxnn.pruning.optimize import optimize as optimized
@@ -20,9 +21,7 @@ from jaxnn.tasks.prediction import Predictor
 
 def convert(args: arguments.Convert) -> None:
     net = described(load(args.model), args)
-    # Source code is written instead of the model that it embeds.
-    embedded = [d.suffixes[0] for d in DIALECTS if args.output.suffix in d.source_suffixes]
-    model = args.output.with_suffix(*embedded) if embedded else args.output
+    embedded = (model := _model_in(args.output)) != args.output
     with nullcontext() if embedded else destination(net, model, same_weights=True):
         net = net.cut(args.end) if args.end else net
         if args.size or args.shape:
@@ -55,6 +54,16 @@ def convert(args: arguments.Convert) -> None:
         print(f"input {printable(name)}", declared or "")
     for name in result.outputs:
         print(f"output {printable(name)}")
+
+
+def _model_in(output: Path) -> Path:
+    """For source code, the name of the model that it embeds, which is itself not written."""
+    for dialect in dialects(output):
+        if output.suffix in dialect.source_suffixes:
+            return output.with_suffix(dialect.suffixes[0])
+        if output.name.endswith(dialect.suffixes):
+            break
+    return output
 
 
 def _with_shapes(graph: Graph, shapes: tuple[Shape | None, ...], *, keeps_batch: bool) -> Graph:

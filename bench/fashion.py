@@ -22,9 +22,10 @@ def read(part: str) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def write_folders(folder: Path, count: int) -> Path:
-    """The first training images, in a folder for each class."""
-    for index, (pixels, label) in zip(range(count), zip(*read("train"))):
+def write_folders(folder: Path, rows: slice | int, part: str = "train") -> Path:
+    """Some images, or the first so many, in a folder for each class."""
+    rows = rows if isinstance(rows, slice) else slice(rows)
+    for index, (pixels, label) in enumerate(zip(*(each[rows] for each in read(part)))):
         (folder / str(label)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / str(label) / f"{index}.png")
     return folder

@@ -21,6 +21,7 @@ import numpy as np
 
 import jaxnn
 from jaxnn.cli.process import cores
+from jaxnn.files import read_graph
 from jaxnn.formats.ncnn.runtime import Ncnn
 from jaxnn.passes.cut import before_selection
 
@@ -97,13 +98,13 @@ def ncnn_function(path: Path, **options: Any) -> Callable[[np.ndarray], list[np.
     runtime = Ncnn(
         path, path.with_suffix(".bin"), threads=options.pop("threads", cores()), **options
     )
-    graph = jaxnn.files.read_graph(path)
+    graph = read_graph(path)
     return lambda x: runtime({graph.inputs[0]: x}, graph.outputs)
 
 
 def runtime_function(path: Path) -> Callable[..., list[np.ndarray]]:
     """A file of either format in its own runtime, on one thread, with an array for each input."""
-    graph = jaxnn.files.read_graph(path)
+    graph = read_graph(path)
     runtime = graph.dialect.runtime(*graph.dialect.files(path), threads=1)
     return lambda *xs: runtime(dict(zip(graph.inputs, xs)), graph.outputs)
 

@@ -1,9 +1,10 @@
 """Greedy generation beside ncnn: the tokens, the compilations, and tokens a second.
 
-Usage: python bench/language_model.py FOLDER, which examples/export_language_model.py wrote.
+Usage: JAXNN_LANGUAGE_MODEL=FOLDER python bench/language_model.py
+examples/export_language_model.py writes that folder.
 """
 
-import sys
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -67,8 +68,11 @@ def generate(step: Step, prompt: list[int]) -> tuple[list[int], float]:
     return tokens[len(prompt) :], (STEPS - 1) / (times[-1] - times[0])
 
 
-if __name__ == "__main__":
-    folder, events = Path(sys.argv[1]), list[str]()
+def tokens_a_second() -> float:
+    """jaxnn's rate over ncnn's, so that more is better."""
+    if "JAXNN_LANGUAGE_MODEL" not in os.environ:
+        raise SystemExit("Set JAXNN_LANGUAGE_MODEL to a folder from export_language_model.py.")
+    folder, events = Path(os.environ["JAXNN_LANGUAGE_MODEL"]), list[str]()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompt, ours, theirs = tokenizer.encode(PROMPT).ids, jaxnn.load(folder), ncnn.Net()
     theirs.opt.num_threads = cores()
@@ -88,5 +92,10 @@ if __name__ == "__main__":
         raise SystemExit("The tokens differ.")
     print(machine(), tokenizer.decode(runs[0][0]), sep="\n")
     print(f"compilations: {sum(event.endswith('backend_compile_duration') for event in events)}")
-    for name, own in [("jaxnn", runs[::2]), ("ncnn", runs[1::2])]:
-        print(f"{name}: {max(speed for _, speed in own):.1f} tokens a second")
+    a, b = (max(speed for _, speed in own) for own in (runs[::2], runs[1::2]))
+    print(f"tokens a second: {a:.1f} in jaxnn, {b:.1f} in ncnn")
+    return a / b
+
+
+if __name__ == "__main__":
+    tokens_a_second()

@@ -20,6 +20,7 @@ from harness import (
     corpus,
     float_graphs,
     images,
+    mean_ratio,
     ncnn_function,
     tabulate,
     with_random_weights,
@@ -70,6 +71,13 @@ def called(name: str) -> dict[str, float]:
     error = agreement(net(x), compiled(x))
     a, b = race({"called": lambda: net(x), "compiled": lambda: compiled(x)}).values()
     return {"net(x), ms": a * 1e3, "compiled, ms": b * 1e3, "ratio": a / b, "error": error}
+
+
+def one_image() -> tuple[float, float, float]:
+    """The mean ratios of the six classifiers and of the other graphs, and the worst of all."""
+    others = [name for name in float_graphs() if name not in CLASSIFIERS]
+    six, rest = (tabulate(names, partial(beside_ncnn, graph)) for names in (CLASSIFIERS, others))
+    return mean_ratio(six), mean_ratio(rest), max(row["ratio"] for row in six + rest)
 
 
 if __name__ == "__main__":

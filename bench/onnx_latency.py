@@ -7,7 +7,7 @@ import json
 import sys
 
 import numpy as np
-from harness import agreement, corpus, tabulate
+from harness import agreement, corpus, mean_ratio, tabulate
 
 import jaxnn
 from jaxnn.cli.process import cores
@@ -16,6 +16,7 @@ from jaxnn.inspection.timing import race
 
 FOLDER = corpus() / "onnx"
 MODELS = {each["name"]: each for each in json.loads((FOLDER / "manifest.json").read_text())}
+FLOATS = [name for name, each in MODELS.items() if "QuantizeLinear" not in each["layer_types"]]
 
 
 def example(name: str, shape: list[int], dtype: str, range: list[float]) -> np.ndarray:
@@ -35,6 +36,9 @@ def compare(name: str) -> dict[str, float]:
     return {"jaxnn, ms": a * 1e3, "ONNX Runtime, ms": b * 1e3, "ratio": a / b, "error": error}
 
 
+def one_input_of_onnx() -> float:
+    return mean_ratio(tabulate(FLOATS, compare))
+
+
 if __name__ == "__main__":
-    floats = [name for name, each in MODELS.items() if "QuantizeLinear" not in each["layer_types"]]
-    tabulate(sys.argv[1:] or floats, compare)
+    tabulate(sys.argv[1:] or FLOATS, compare)

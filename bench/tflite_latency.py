@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from harness import agreement, corpus, tabulate
+from harness import agreement, corpus, mean_ratio, tabulate
 from PIL import Image
 
 import jaxnn
@@ -61,6 +61,14 @@ def compare(name: str) -> dict[str, float]:
     error = agreement(ours(x), expected)
     a, b = race({"jaxnn": lambda: ours(x), "LiteRT": theirs}).values()
     return {"jaxnn, ms": a * 1e3, "LiteRT, ms": b * 1e3, "ratio": a / b, "error": error}
+
+
+def float_tflite() -> float:
+    return mean_ratio(tabulate(MODELS, compare))
+
+
+def int8_tflite() -> float:
+    return mean_ratio(tabulate(INT8, compare))
 
 
 if __name__ == "__main__":

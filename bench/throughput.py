@@ -1,6 +1,6 @@
 """A batch of 16, for each image: `net.compile(batched=True)` beside ncnn at its best.
 
-Usage: JAX_NUM_CPU_DEVICES=CORES python bench/throughput.py [MODEL...]
+Usage: python bench/throughput.py [MODEL...]
 """
 
 import sys
@@ -14,13 +14,14 @@ from harness import (
     CLASSIFIERS,
     agreement,
     images,
+    mean_ratio,
     ncnn_function,
     tabulate,
     with_random_weights,
 )
 
 import jaxnn
-from jaxnn.cli.process import cores
+from jaxnn.cli.process import cores, use_a_device_for_each_core
 from jaxnn.inspection.timing import race
 
 
@@ -56,5 +57,11 @@ def compare(name: str) -> dict[str, float]:
     return times | {"ratio": first / min(others), "error": error}
 
 
+def batch_of_16() -> float:
+    use_a_device_for_each_core(BATCH)
+    return mean_ratio(tabulate(CLASSIFIERS, compare))
+
+
 if __name__ == "__main__":
+    use_a_device_for_each_core(BATCH)
     tabulate(sys.argv[1:] or CLASSIFIERS, compare)

@@ -74,6 +74,12 @@ def _slots(mask: Array | None, used: Array, count: int, capacity: int) -> Array:
     return jnp.where(used + count <= width, whole, jnp.nan)  # It is ncnn's own, which grows.
 
 
+def _cached(graph: Graph) -> list[Node]:
+    """The layers with caches. Each step asks, so this does not walk all the nodes."""
+    readers = {n.name: n for name in sorted(graph.caches) for n in graph.consumers[name]}
+    return [n for n in readers.values() if graph.caches & {*n.op.optional_inputs(n.inputs)}]
+
+
 def _attention_layers(graph: Graph) -> list[Node]:
     """Cross-attention keeps nothing: it projects its memory on each step."""
 
@@ -81,13 +87,12 @@ def _attention_layers(graph: Graph) -> list[Node]:
         op: Any = node.op
         return not isinstance(op, MultiHeadAttention) or len(node.inputs) - op.extras == 1
 
-    return [n for n in graph.nodes if graph.caches & {*n.op.optional_inputs(n.inputs)} and grows(n)]
+    return list(filter(grows, _cached(graph)))
 
 
 def results(graph: Graph) -> tuple[str, ...]:
     """The outputs that are no caches."""
-    cached = (n for n in graph.nodes if n.op.optional_inputs(n.inputs))
-    caches = {name for node in cached for name in node.outputs[1:]}
+    caches = {name for node in _cached(graph) for name in node.outputs[1:]}
     return tuple(name for name in graph.outputs if name not in caches)
 
 

@@ -1,7 +1,6 @@
 """The fastest way to run fixed weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -25,6 +24,8 @@ from jaxnn.layers.shapes import Shape
 
 Prepare = Callable[[Mapping[str, Shape] | None], NetWeights]
 """Gives the weights for the shapes of the blobs or, for None, as they are."""
+_MOST_CONSTANT = 2**16
+"""Smaller weights are constants. A call need not pass those, and XLA rearranges them only once."""
 
 
 class Compiled:
@@ -86,29 +87,24 @@ class Compiled:
 
     def _for_arrays(self, inputs: Sequence[Any]) -> Callable[[list[Array]], list[Array]]:
         arrays, structure = jax.tree.flatten(inputs)
-        with located(self._graph.source):
-            feeds = calling.bind(self._graph, inputs)
-            weights = self._prepare(None) if self._deciding else self._weights_for(feeds)
-        known = {
-            name: np.array(feeds[name])
-            for name in map(self._graph.inputs.__getitem__, self._deciding)
-        }
-        leaves, layout = jax.tree.flatten(weights)
-        shapes = [w.shape for w in leaves]
-        leaves = [_as_matrix(w) for w in leaves]
+        with located((graph := self._graph).source):
+            feeds = calling.bind(graph, inputs)
+            known = staging.constants(graph, feeds) if self._deciding else {}
+            weights, layout = jax.tree.flatten(self._weights_for({**feeds, **known}))
+        leaves = [_as_matrix(w) for w in weights if w.size > _MOST_CONSTANT]
         compute = partial(_in_chunks, self._run) if self._batched else self._run
 
         def run(leaves: list[Array], arrays: list[Array]) -> list[Array]:
-            with located(self._graph.source) if known else nullcontext():
-                feeds: Any = {
-                    **calling.bind(self._graph, jax.tree.unflatten(structure, arrays)),
-                    **known,
-                }
-                return compute(jax.tree.unflatten(layout, map(jnp.reshape, leaves, shapes)), feeds)
+            given = iter(leaves)
+            own = [next(given).reshape(w.shape) if w.size > _MOST_CONSTANT else w for w in weights]
+            if graph.is_quantized:  # XLA would merge constant scales, and so move ties.
+                own = jax.lax.optimization_barrier(own)
+            feeds = calling.bind(graph, jax.tree.unflatten(structure, arrays))
+            return compute(jax.tree.unflatten(layout, own), {**feeds, **known})
 
         if any(isinstance(x, jax.core.Tracer) for x in arrays):
             return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
-        options = partial(cpu.compiler_options, narrow=any(w.dtype.itemsize < 4 for w in leaves))
+        options = partial(cpu.compiler_options, narrow=any(w.dtype.itemsize < 4 for w in weights))
         if self._batched and len(devices := jax.local_devices()) > 1:
             mesh = Mesh(devices, "batch")
             leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()))
@@ -122,7 +118,8 @@ class Compiled:
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
         ]
         settings = self._blobs, self._batched, self._dtype, self._bfloat16
-        closure = self._graph, settings, known, str(structure), str(layout), shapes
+        baked = [w.shape if w.size > _MOST_CONSTANT else w for w in weights]
+        closure = graph, settings, known, str(structure), str(layout), baked
         return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:
@@ -134,7 +131,7 @@ class Compiled:
             lambda x: jax.ShapeDtypeStruct(x.shape[1:] if self._batched else x.shape, x.dtype),
             feeds,
         )
-        with calling.explained(self._graph, sample, self._blobs):
+        with calling.explained(self._graph, staging.unmarked(sample), self._blobs):
             key = self._graph, repr(sample), self._blobs
             shapes = disk_cache.cached(lambda: infer_shapes(self._graph, sample, self._blobs), key)
         with jax.ensure_compile_time_eval(), cpu.bfloat16_products(enabled=self._bfloat16):

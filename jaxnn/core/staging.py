@@ -32,13 +32,17 @@ def is_few(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind in "biu" and x.size <= _FEW
 
 
+def constants(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """The feeds that are to be constants, each as a `_Known`."""
+    return {
+        name: _Known(x.tobytes(), x.dtype, x.shape)
+        for name, x in feeds.items()
+        if is_few(x) and name in graph.deciding
+    }
+
+
 def marked(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """The feeds, of which those that are to be constants are `_Known`."""
-
-    def mark(name: str, x: Any) -> Any:
-        return _Known(x.tobytes(), x.dtype, x.shape) if is_few(x) and name in graph.deciding else x
-
-    return {name: mark(name, x) for name, x in feeds.items()}
+    return {**feeds, **constants(graph, feeds)}
 
 
 def unmarked(feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxnn.layers import definitions
 from jaxnn.layers.cpu import convolution, narrow, patches, pooling, xla
@@ -70,8 +70,8 @@ def winograd_tile(geometry: Geometry) -> int | None:
 
 
 def reduce_windows(x: Array, combine: Callable[..., Array], window: Shape, stride: Shape) -> Array:
-    if in_use() and math.prod(window) <= xla.MOST_TAPS:
-        return (pooling.largest if combine is lax.max else pooling.total)(x, window, stride)
+    if in_use() and max(window) <= xla.MOST_TAPS:
+        return pooling.reduce_windows(x, combine, window, stride)
     return definitions.reduce_windows(x, combine, window, stride)
 
 

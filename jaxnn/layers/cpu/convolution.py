@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxnn.layers import definitions
 from jaxnn.layers.cpu import narrow, patches, transposed, winograd, xla
 from jaxnn.layers.definitions import Geometry, Part
+from jaxnn.layers.padding import pad
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import taps
 
@@ -31,11 +32,13 @@ _WINOGRAD_TILES = 96
 def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     g, elements = geometry, math.prod(geometry.window)
     if (
-        elements > xla.MOST_TAPS
-        or any(map(is_symbolic_dim, a.shape + b.shape))
+        any(map(is_symbolic_dim, a.shape + b.shape))
         or math.prod(g.unpadded.input) >= 2**31  # A gather's indices are int32.
     ):
         return definitions.convolve(a, b, g, part)
+    if elements > xla.MOST_TAPS:
+        is_plain = part is Part.OUTPUT and g.groups == 1
+        return _by_eigen(a, b, g) if is_plain else definitions.convolve(a, b, g, part)
     if part is Part.INPUT:
         return transposed.convolution(b, a, g, form)
     if g.in_bfloat16 and part is Part.OUTPUT:
@@ -65,7 +68,7 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
             return _few_outputs(a, b, g)
     if elements == 1 or ((thin or a.dtype == jnp.bfloat16) and patches.are_small(g)):
         return _product(patches.matrix(a, g), b.reshape(-1, b.shape[-1])).reshape(len(a), *g.output)
-    return definitions.convolve(g.padded(a), b, g.unpadded, part)
+    return _by_eigen(a, b, g)
 
 
 def winograd_tile(
@@ -73,7 +76,8 @@ def winograd_tile(
 ) -> int | None:
     """The best tile, if Winograd pays. Its transforms lose too much in half precision."""
     plain = g.window == (3, 3) and {g.groups, *g.stride, *g.dilation} == {1}
-    if not plain or g.exact or jnp.finfo(dtype).bits < 32 or min(g.kernel[-2:]) < 32:
+    is_wide = min(g.kernel[-2:]) >= 16 and math.prod(g.kernel[-2:]) >= 1024
+    if not (plain and is_wide) or g.exact or jnp.finfo(dtype).bits < 32:
         return None
     # The transformed kernel is larger, so enough tiles must share the cost of reading it.
     for tile, least in ((4, 32), (2, 9)):
@@ -92,6 +96,21 @@ def _product(rows: Array, kernel: Array) -> Array:
         return xla.product(rows, kernel)
     plain = Geometry(rows.shape, (1, *kernel.shape), (1,), (1,), ((0, 0),))
     return definitions.convolve(rows[None], kernel[None], plain, Part.OUTPUT)[0]
+
+
+def _by_eigen(x: Array, kernel: Array, g: Geometry) -> Array:
+    """Copying patches takes most of its time, so a wider window gives several positions at once."""
+    (*_, width, outputs), step = g.output, g.stride[-1]
+    count = min(_FEW_OUTPUTS // outputs, 16, width // 2)
+    if count < 2 or g.dilation[-1] > 1 or g.window[-1] <= step:
+        return definitions.convolve(g.padded(x), kernel, g.unpadded, Part.OUTPUT)
+    others = [(0, 0)] * (len(g.window) - 1)
+    shifted = [pad(kernel, [*others, (i * step, (count - 1 - i) * step)]) for i in range(count)]
+    kernel, (before, after) = jnp.concatenate(shifted, -1), g.padding[-1]
+    padding = *g.padding[:-1], (before, after + -width % count * step)
+    g = replace(g, kernel=kernel.shape, stride=(*g.stride[:-1], count * step), padding=padding)
+    y = definitions.convolve(g.padded(x), kernel, g.unpadded, Part.OUTPUT)
+    return y.reshape(*y.shape[:-2], -1, outputs)[..., :width, :]
 
 
 def _weighted_sum(terms: Iterable[Array], kernel: Array) -> Array:

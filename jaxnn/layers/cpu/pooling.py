@@ -1,6 +1,8 @@
 """Pooling from shifted slices, which XLA runs faster on a CPU than `reduce_window`."""
 
 import itertools
+import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
@@ -13,23 +15,36 @@ from jaxnn.layers.padding import pad
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.windows import Sizes, taps
 
+_MOST_AT_ONCE = 25
 
-def total(x: Array, window: Sizes, stride: Sizes) -> Array:
+
+def reduce_windows(x: Array, combine: Callable[..., Array], window: Sizes, stride: Sizes) -> Array:
+    """A large window goes one axis at a time: the last first, so that ties go the same way."""
+    pool = _largest if combine is lax.max else _total
+    if math.prod(window) <= _MOST_AT_ONCE:
+        return pool(x, window, stride)
+    for axis in reversed(range(len(window))):
+        alone = (tuple(n if i == axis else 1 for i, n in enumerate(s)) for s in (window, stride))
+        x = pool(xla.stored(x), *alone)
+    return x
+
+
+def _total(x: Array, window: Sizes, stride: Sizes) -> Array:
     return reduce(lax.add, taps(x, window, stride))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def largest(x: Array, window: Sizes, stride: Sizes) -> Array:
+def _largest(x: Array, window: Sizes, stride: Sizes) -> Array:
     """Of equal elements, the first has the derivative, as in `reduce_window`."""
     return reduce(lax.max, taps(x, window, stride))
 
 
-@largest.defjvp
+@_largest.defjvp
 @standard_promotion()
 def _largest_jvp(
     window: Sizes, stride: Sizes, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    y = largest(*primals, window, stride)
+    y = _largest(*primals, window, stride)
     chosen = jnp.zeros(y.shape, jnp.int32)
     for element, tap in reversed(list(enumerate(taps(*primals, window, stride)))):
         chosen = jnp.where(tap == y, element, chosen)

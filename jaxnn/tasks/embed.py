@@ -17,6 +17,7 @@ from jaxnn.data.datasets import class_folders
 from jaxnn.data.datasets.dataset import Dataset, Example
 from jaxnn.data.kinds import PHOTOS, Files
 from jaxnn.errors import require
+from jaxnn.layers.linear import matmul
 from jaxnn.tasks.cases import Case
 from jaxnn.tasks.finetuning.classes import declaring
 from jaxnn.tasks.finetuning.plan import Defaults, Objective, Plan, Settings, fixed_size
@@ -159,7 +160,7 @@ def _loss(_: Graph, outputs: Array, batch: Any) -> Array:
     """The supervised contrastive loss (arXiv:2004.11362), of each photo against all the others."""
     vectors, labels = _unit(outputs), batch[1]
     others = ~jnp.eye(len(labels), dtype=bool)
-    logs = jax.nn.log_softmax(jnp.where(others, vectors @ vectors.T / _TEMPERATURE, -1e4))
+    logs = jax.nn.log_softmax(jnp.where(others, matmul(vectors, vectors.T) / _TEMPERATURE, -1e4))
     same = others & (labels[:, None] == labels)
     return -(logs * same).sum(1) / same.sum(1).clip(1)
 

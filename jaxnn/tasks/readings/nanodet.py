@@ -18,6 +18,7 @@ from jax import Array, lax
 from jaxnn.core import forms
 from jaxnn.errors import Error, require
 from jaxnn.layers.boxes import from_distributions, generalized_iou, iou
+from jaxnn.layers.linear import matmul
 from jaxnn.tasks.finetuning import assignment
 from jaxnn.tasks.finetuning.decoded_head import DecodedHead
 from jaxnn.tasks.finetuning.yolo_losses import Balance, Truth
@@ -151,7 +152,7 @@ class _Head(DecodedHead):
         boxes = truth.boxes[objects]
         wanted = jax.nn.one_hot(truth.classes[objects], rows.classes.shape[1]) * positive[:, None]
         quality = iou(lax.stop_gradient(rows.boxes).T, boxes.T)[:, None]
-        classes = _quality_focal_loss(rows.classes, wanted * quality) @ balance.class_weights
+        classes = matmul(_quality_focal_loss(rows.classes, wanted * quality), balance.class_weights)
 
         logits = rows.sides.reshape(len(boxes), 4, -1)
         distances = jnp.hstack([points - boxes[:, :2], boxes[:, 2:] - points]) / strides
@@ -161,7 +162,7 @@ class _Head(DecodedHead):
         places = 2 * (1 - generalized_iou(rows.boxes, boxes)) + 0.25 * distribution
         # A box counts as much as its score, against the mean of those in the photo.
         weights = lax.stop_gradient(rows.classes).max(1) * positive
-        weights *= positive.sum() / (weights.sum() + 1e-9) * (wanted @ balance.class_weights)
+        weights *= positive.sum() / (weights.sum() + 1e-9) * matmul(wanted, balance.class_weights)
         return (classes + weights * places).sum() / _MOST_ANCHORS
 
 

@@ -19,6 +19,7 @@ from jaxnn.core import forms
 from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.errors import require
 from jaxnn.layers.boxes import priors, shifted, shifts
+from jaxnn.layers.linear import matmul
 from jaxnn.tasks.finetuning import assignment
 from jaxnn.tasks.finetuning.augmentation import Mosaics
 from jaxnn.tasks.finetuning.decoded_head import DecodedHead
@@ -139,7 +140,7 @@ class _Head(DecodedHead):
         objects, positive = assign(anchors, truth)
         wanted = jax.nn.one_hot(truth.classes[objects], rows.classes.shape[1]) * positive[:, None]
         errors = shifts(anchors, rows.boxes) - shifts(anchors, truth.boxes[objects])
-        weights = wanted @ balance.class_weights
+        weights = matmul(wanted, balance.class_weights)
         places = (weights * optax.huber_loss(errors / jnp.array(_VARIANCES)).sum(1)).sum()
         if self.has_rivals:
             return (places + _multibox_loss(rows.classes, wanted, weights)) / _NEGATIVES

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxnn.errors import require
 from jaxnn.layers.boxes import from_centers, grown, iou
+from jaxnn.layers.linear import matmul
 from jaxnn.tasks.finetuning import assignment
 from jaxnn.tasks.finetuning.assignment import cross_entropy
 from jaxnn.tasks.finetuning.decoded_head import DecodedHead
@@ -91,7 +92,7 @@ class _Head(DecodedHead):
         shared = iou(rows.boxes.T, truth.boxes[objects].T)
         wanted = jax.nn.one_hot(truth.classes[objects], rows.classes.shape[1])
         classes = cross_entropy(rows.classes, wanted * lax.stop_gradient(shared)[:, None]).sum(1)
-        weights = positive * (wanted @ balance.class_weights)
+        weights = positive * matmul(wanted, balance.class_weights)
         objectness = cross_entropy(rows.objectness[:, 0], positive) * jnp.maximum(
             weights, ~positive
         )

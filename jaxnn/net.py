@@ -7,12 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
 from jaxnn.core import (
+    BLOB_SCALE,
     Feeds,
     Graph,
     NetWeights,
@@ -36,7 +38,7 @@ from jaxnn.passes.cut import cut
 from jaxnn.passes.implied import with_implied
 from jaxnn.passes.logits import without_softmax
 from jaxnn.passes.prepare import Preparer
-from jaxnn.variables import batch_norm, kinds, lora
+from jaxnn.variables import batch_norm, kinds, lora, scales
 from jaxnn.variables.inheritance import inherited
 from jaxnn.variables.kinds import Listing, Selection
 from jaxnn.variables.running import Run, weights_of
@@ -126,7 +128,7 @@ class Net(nnx.Module):
             require(
                 isinstance(name, str), f"a signature goes by its name: {quoted(self.signatures)}"
             )
-            graph = signatures.select(self._graph, name)
+            graph = signatures.select(unpack(self)[0], name)
         view = Net(Graph(graph.source, graph.dialect), {})
         view._graph, view._programs = nnx.static(graph), nnx.static(programs_of(graph))
         view.weights = nnx.data(self.weights)
@@ -221,6 +223,11 @@ class Net(nnx.Module):
 
     def _run(self, run: Run, names: tuple[str, ...] | None, *inputs: Any) -> Any:
         """The named blobs or, for None, a step. Only the outermost `jit` can have options."""
+        variables, gains = self.weights, _gains(self)
+        if gains is not None and scales.is_traced(gains):
+            variables = scales.with_traced(variables, gains)
+        elif gains is not None:
+            run = replace(run, graph=scales.settled(run.graph, gains))
         tuned = get_opaque_trace_state() == _UNTRACED and cpu.in_use()
 
         def jitted() -> Any:
@@ -230,8 +237,8 @@ class Net(nnx.Module):
             return staging.jit(run.graph, function, compiler_options=options)
 
         shapes = tuple(map(jnp.shape, jax.tree.leaves(inputs)))
-        key = names, run.dtype, run.training, tuned, shapes
-        return self._programs.get(key, jitted)(self.weights, *inputs)
+        key = names, run, tuned, shapes
+        return self._programs.get(key, jitted)(variables, *inputs)
 
     def compile(
         self,
@@ -460,7 +467,27 @@ class Net(nnx.Module):
 
 def unpack(net: Net) -> tuple[Graph, NetWeights]:
     """The graph and the current weights, with any adapters and BatchNorm folded into those."""
-    return net._graph, weights_of(net._graph, net.weights)
+    return scales.settled(net._graph, _gains(net)), weights_of(net._graph, net.weights)
+
+
+def _gains(net: Net) -> Any:
+    """Only training adds this variable, so that states saved without it keep fitting."""
+    return getattr(net, "blob_scales", None)
+
+
+def with_scales(model: nnx.Module, trained: nnx.filterlib.Filter) -> nnx.filterlib.Filter:
+    """Gives each net a variable for the scales that a filter selects, and adds it to the filter."""
+    selects, paths = nnx.filterlib.to_predicate(trained), set()
+
+    def is_selected(path: tuple[Any, ...], layer: str) -> bool:
+        return selects((*path, "weights", layer, BLOB_SCALE), kinds.ActivationScale(np.float32(1)))
+
+    for path, net in [each for each in nnx.iter_graph(model) if isinstance(each[1], Net)]:
+        gains = scales.learnable(net._graph, _gains(net), partial(is_selected, path))
+        if gains is not None:
+            net.blob_scales = gains  # type: ignore[attr-defined]
+            paths.add((*path, "blob_scales"))
+    return lambda path, x: path in paths if path[-1:] == ("blob_scales",) else selects(path, x)
 
 
 def derive(
@@ -485,7 +512,7 @@ def derive(
         samples: Inputs from which BatchNorm is put back after a kernel that has changed.
     """
     old, before = unpack(net)
-    weights = before if weights is None else weights
+    graph, weights = scales.settled(graph, _gains(net)), before if weights is None else weights
     if graph.inputs == old.inputs:
         graph = with_implied(graph, old)
     used = {node.name: weights[node.name] for node in graph.every_node if node.name in weights}

@@ -17,5 +17,5 @@ from jaxnn.core.graph import Graph, Model, Names, Signature, Tie, Variable, uniq
 from jaxnn.core.node import Node
 from jaxnn.core.op import AxisOp, Batch, Feeds, Layout, Op
 from jaxnn.core.tensor import Source, Tensor
-from jaxnn.core.weights import KernelQuantization, NetWeights, Role, Weights, WeightSpec
+from jaxnn.core.weights import BLOB_SCALE, KernelQuantization, NetWeights, Role, Weights, WeightSpec
 from jaxnn.layers.shapes import Shape

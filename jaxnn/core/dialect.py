@@ -108,6 +108,14 @@ class Quantizer(Generic[G]):
         """The same weights, of which those that must stay equal share a gradient."""
         return weights
 
+    def blob_scales(self, graph: G) -> dict[str, float]:
+        """Those that the graph holds and that may train, each by the first layer that gives it."""
+        return {}
+
+    def with_blob_scales(self, graph: G, changes: Mapping[str, tuple[float, float]]) -> G:
+        """`changes` has an old and a new scale for the results of some layers."""
+        return graph
+
     def rounds(self, op: Op) -> bool:
         """Whether it differs from its float form, if only in its stored weights."""
         return self.is_quantized(op)

@@ -15,6 +15,8 @@ from jaxnn.layers.shapes import Shape
 Weights = Mapping[str, Array]
 NetWeights = Mapping[str, Weights]
 """By layer, and then by name."""
+BLOB_SCALE = "blob_scale"
+"""A weight that no op declares: the scale of a layer's result, while that is trained."""
 
 
 @dataclass(frozen=True)

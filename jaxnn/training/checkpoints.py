@@ -26,9 +26,10 @@ some milliseconds for each array, and compiles a program for each shape on sever
 
 A list, since Orbax would take layer names for numbers or for file names. A checkpoint may lack the
 arrays `started_at_zero` of `relative_adam`, which are then false, and those of a file's other entry
-points, which have `::` in their layers' names and then stay as they are.
+points, which have `::` in their layers' names and then stay as they are. So do
+TFLite's `blob_scales`.
 """
-_OPTIONAL = re.compile(r"/started_at_zero/|(^|/)\d+::")
+_OPTIONAL = re.compile(r"/(started_at_zero|blob_scales)/|(^|/)\d+::")
 _ENTRIES = "arrays", "commit_success.txt", "_CHECKPOINT_METADATA", "about"
 """What Orbax writes for an epoch. `about` marks it as jaxnn's, and so is deleted last."""
 

@@ -83,7 +83,8 @@ def distill(
 
     It compares logits, and the inputs of a detection layer. Every eighth sample is held out, and
     the result is the net that does best on those, which may be `net` as it was. Of a net with
-    LoRA, only the adapters train. Of an int8 net for ncnn, the activation scales do too.
+    LoRA, only the adapters train. Of an int8 net for ncnn or TFLite, the scales of the blobs
+    do too.
 
     Args:
         teacher: The net that it was made from.
@@ -152,4 +153,4 @@ def distill(
     tuned = derive(net, graph)
     if min(epoch["val_loss"] for epoch in history.epochs) < before:
         nnx.update(tuned, nnx.state(student))
-    return tuned
+    return derive(tuned, graph)  # This puts TFLite's scales into the graph.

@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
-from jaxnn.net import Net, is_measuring, set_dtype
+from jaxnn.net import Net, is_measuring, set_dtype, with_scales
 from jaxnn.training import deadline, devices
 from jaxnn.training.checkpoints import Checkpoints
 from jaxnn.training.history import History
@@ -70,6 +70,7 @@ def fit(
     if epochs > 1 and (isinstance(batches, Iterator) or isinstance(validation, Iterator)):
         raise Error("an iterator lasts for one epoch only: pass a list, or a function of the epoch")
     optimizer = optimizer or relative_adam()
+    selected = with_scales(model, nnx.All(trainable, nnx.Not(frozen)))
     clone = nnx.clone(model)
     nets = [x for _, x in nnx.iter_graph(clone) if isinstance(x, Net)]
     if dtype is not None:
@@ -78,7 +79,7 @@ def fit(
             set_dtype(net, dtype)
     chunked = chunked and cpu.in_use() and not any(map(is_measuring, nets))
     structure, variables = nnx.split(clone)
-    trained, rest = nnx.split_state(variables, nnx.All(trainable, nnx.Not(frozen)), ...)
+    trained, rest = nnx.split_state(variables, selected, ...)
     if not jax.tree.leaves(trained):
         raise Error("there is nothing to train: all of the model is frozen")
     steps = Steps(structure, loss, optimizer, chunked)

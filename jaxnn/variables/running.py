@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.core import Feeds, Graph, Model, NetWeights, ties
+from jaxnn.core import BLOB_SCALE, Feeds, Graph, Model, NetWeights, ties
 from jaxnn.core import state as stateful
 from jaxnn.core.execution import execute, in_float32
 from jaxnn.core.modes import with_automatic_sharding
@@ -43,6 +43,8 @@ def weights_of(
                 array = lora.adapted(array, held.name, variables[layer])
             array = ties.rearranged(array, held, spec) if tie else array
             weights.setdefault(node.name, {})[spec.name] = array
+        if BLOB_SCALE in variables.get(node.name, {}):
+            weights.setdefault(node.name, {})[BLOB_SCALE] = variables[node.name][BLOB_SCALE]
         if folded and batch_norm.is_put_back(own := variables.get(node.name, {})):
             weights[node.name] = batch_norm.folded(weights[node.name], own)
     return weights

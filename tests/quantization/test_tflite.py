@@ -167,3 +167,32 @@ def test_the_command_writes_a_file_that_verifies(net, jaxnn_command, tmp_path):
         "ncnn only"
         in jaxnn_command("quantize", "a.tflite", "0.npy", "-o", "d.tflite", "--save-table", "t").err
     )
+
+
+def test_scales_train_only_when_asked_and_stay_tied(net, tmp_path):
+    clipped = jaxnn.quantize(net, XS * 0.4, method="minmax", keep_float="stem")
+    before, logits, teacher = clipped.merged(), clipped.without_softmax(), net.without_softmax()
+    batches, scales = [(XS, jax.vmap(teacher)(XS))] * 60, jaxnn.int8.ActivationScale
+
+    def loss(model, batch):
+        return jnp.mean((jax.vmap(model)(batch[0]) - batch[1]) ** 2)
+
+    options = {"trainable": scales, "frozen": logits.select("deep"), "progress": False}
+    jaxnn.fit(logits, batches, loss, jaxnn.relative_adam(1e-2), **options)
+    nnx.update(clipped, nnx.state(logits))
+    assert not nnx.state(before, scales)
+    assert error(clipped, net) < error(before, net) * 0.7
+
+    data = saved(clipped, tmp_path)
+    for each in (clipped, clipped.compile(), jaxnn.load(tmp_path / "int8.tflite")):
+        np.testing.assert_array_equal(each(XS[0]), run_litert(data, [XS[0]])[0])
+    traced = jax.jit(lambda model, x: model(x))(clipped, XS[0])
+    assert abs(traced - clipped(XS[0])).max() < 0.02
+    old, new = before.graph, clipped.merged().graph
+    changed = {n.name for n in old.nodes if n.op.out.scales != new.tensor(n.outputs[0]).scales}
+    assert "head" in changed
+    assert "deep" not in changed
+    for node in new.nodes:
+        if node.op.kind in ("CONCATENATION", "MAX_POOL_2D"):
+            assert all(t.encodes_like(node.op.out) for t in node.op.computed)
+    open_litert(data, OpResolverType.AUTO)

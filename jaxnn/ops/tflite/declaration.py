@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core import Op, Role, Source, Tensor, Weights, WeightSpec
+from jaxnn.core import BLOB_SCALE, Op, Role, Source, Tensor, Weights, WeightSpec
 from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
 from jaxnn.layers.activation import clip, finite
 from jaxnn.layers.arithmetic import widened
-from jaxnn.layers.integer.rounding import straight_through
+from jaxnn.layers.integer.rounding import rounded, straight_through
 from jaxnn.layers.shapes import broadcast
 from jaxnn.ops.tflite.operands import data_operands
 
@@ -192,6 +192,8 @@ class Operator(Op):
         if known and all(self.ins[index].data for index in self.stored) and not self.is_integer:
             with jax.ensure_compile_time_eval():
                 return tuple(map(np.asarray, self._real(*self._arguments({}, inputs))))
+        if self.is_integer and BLOB_SCALE in weights:
+            return self._simulated(weights, inputs)
         if self.is_integer:
             prepared = {key: x for key, x in weights.items() if key.endswith("_integers")}
             count = len(xs := self._arguments(weights, inputs))
@@ -207,7 +209,7 @@ class Operator(Op):
         """Every operand, with quantised weights rounded as they are stored."""
         xs = self._arguments(weights, inputs)
         for index, name in self.stored.items():
-            if self.ins[index].quantized and name in weights:
+            if self.ins[index].quantized and self.ins[index].bits < 32 and name in weights:
                 xs[index] = self.ins[index].fake_quantize(xs[index])
         return xs
 
@@ -232,6 +234,14 @@ class Operator(Op):
         if self.bounds == _UNBOUNDED:
             return ys
         return clip(ys[0], low, None if high == np.inf else high).astype(ys[0].dtype), *ys[1:]
+
+    def _simulated(self, weights: Weights, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """With a scale that trains. Its derivative is that of Esser et al., arXiv:1902.08153."""
+        ys, scale = self._real(*self.real_arguments(weights, inputs)), weights[BLOB_SCALE]
+        return tuple(
+            rounded(y * (1 / scale), *t.limits()) * scale if t.quantized else y
+            for t, y in zip(self.results, ys)
+        )
 
     def _smooth(self, *xs: Any) -> tuple[Any, ...]:
         def clamped(tensor: Tensor, y: Array) -> Array:

@@ -9,6 +9,9 @@ from jaxnn.ops.tflite import Operator
 class TfliteQuantizer(Quantizer[Graph]):
     dequantize = staticmethod(types.dequantize)
     calibrate_head = staticmethod(ranges.calibrate_head)
+    blob_scales = staticmethod(ranges.blob_scales)
+    with_blob_scales = staticmethod(ranges.with_blob_scales)
+    tie_scales = staticmethod(ranges.tied)
     needs_baking = staticmethod(pixels.needs_baking)
     separate = staticmethod(types.separate)
     float_op = staticmethod(types.plain_op)

@@ -18,6 +18,7 @@ import numpy as np
 from harness import corpus, runtime_function, tabulate
 
 import jaxnn
+from jaxnn.files import read_graph
 from jaxnn.net import derive
 from jaxnn.passes.logits import up_to_logits
 from jaxnn.quantization.calibration import METHODS
@@ -67,7 +68,7 @@ def measure(name: str) -> dict[str, float]:
 def is_float(entry: dict[str, Any]) -> bool:
     has_weights = not entry["name"].endswith("parambin") and "graphs" not in entry["files"][0]
     is_measurable = has_weights and entry["runs_in_reference"]
-    return is_measurable and not jaxnn.files.read_graph(corpus() / entry["files"][0]).is_quantized
+    return is_measurable and not read_graph(corpus() / entry["files"][0]).is_quantized
 
 
 if __name__ == "__main__":

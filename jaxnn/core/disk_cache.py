@@ -53,7 +53,10 @@ def cached(make: Callable[[], Result], *key: object) -> Result:
     if not _places:
         return make()
     folder, most_bytes = _places[-1]
-    path = folder / _digest(make.__qualname__, key, _environment())
+    try:
+        path = folder / _digest(make.__qualname__, key, _environment())
+    except (pickle.PicklingError, AttributeError, TypeError):  # It holds code, such as a lambda.
+        return make()
     with suppress(Exception):  # Whatever is wrong with an entry, it is made again.
         return _read(path)
     result = make()

@@ -98,6 +98,11 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     assert len(traces) == 2
 
 
+def test_nothing_is_kept_under_a_key_that_holds_code(folder):
+    assert disk_cache.cached(int, lambda: 0) == 0
+    assert not folder.exists()
+
+
 def test_a_folder_that_cannot_be_written_does_no_harm(folder):
     folder.write_text("a file")
     np.testing.assert_array_equal(adding(1.0, []), X + 1)

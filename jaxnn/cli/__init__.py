@@ -30,7 +30,8 @@ def _carry_out(args: object) -> None:
     name = type(args).__name__.lower()
     command = getattr(import_module(f"jaxnn.cli.{name}"), name)
     gc.freeze()  # Later collections need not visit what was imported.
-    with process.set_up(keeps_traces=name in ("run", "eval")):
+    trains = name in ("finetune", "prune", "shrink") or getattr(args, "distill", False)
+    with process.set_up(keeps_traces=name in ("run", "eval"), trains=trains):
         command(args)
 
 

@@ -35,6 +35,7 @@ nav:
       - ncnn.md
       - tflite.md
       - onnx.md
+      - microcontrollers.md
   - Figures:
       - Speed: performance.md
       - Accuracy: measurements.md

@@ -69,7 +69,7 @@ def _panel(
     bounds = [f"M{_LEFT} {y_of(y)}H{_RIGHT}" for y in floor]
     bounds += [f"M{x_of(most)} {_TOP}V{_BOTTOM}"] if most else []
     yield tag("path", d="".join(bounds), stroke=_LIMIT, **{"stroke-dasharray": 4})
-    for number, each in sorted(enumerate(candidates), key=lambda pair: pair[1] is chosen):
+    for number, each in sorted(enumerate(candidates), key=lambda pair: pair[1] in (source, chosen)):
         if value := getattr(each, key):
             color = _CHOSEN if each is chosen else _MISSES if each.missed else _FITS
             x, y = x_of(value), y_of(each.metric)

@@ -128,9 +128,11 @@ class Workshop:
         """The layers of a quantised net with their squared errors, the largest first."""
 
         def ranked() -> list[tuple[str, float]]:
-            graph = self.net(recipe[:-1]).graph
+            graph = (floats := self.net(recipe[:-1])).graph
             known = {x.name for x in graph.nodes if graph.dialect.quantizer.can_keep_float(x.op)}
-            losses = layer_losses(self.net(recipe), self._samples(recipe, _LOSSES))
+            losses = layer_losses(
+                self.net(recipe), self._samples(recipe, _LOSSES), reference=floats
+            )
             return [(x.layer, x.output_error**2) for x in losses if x.layer in known]
 
         return self.ledger.get(("sensitive", recipe), ranked)

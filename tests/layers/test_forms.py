@@ -63,6 +63,12 @@ def test_convolution(seed, transposed):
     )
 
 
+@pytest.mark.parametrize(("side", "padding"), [(23, 1), (43, [(0, 3), (-1, 2)])])
+def test_the_gradients_of_a_wide_convolution_share_winograds_tiles(side, padding):
+    convolve = partial(layers.convolution, padding=padding)
+    assert_same_in_both_forms(convolve, normal(side, side - 3, 32), normal(3, 3, 32, 40, seed=1))
+
+
 def test_a_deconvolution_that_crops_more_than_its_window_has_the_right_gradient():
     deconvolve = partial(layers.deconvolution, dilation=(1, 2), crop=[(2, 0), (2, 3)], groups=4)
     assert_same_in_both_forms(deconvolve, normal(7, 7, 4), normal(2, 2, 1, 4, seed=1))

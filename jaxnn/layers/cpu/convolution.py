@@ -14,7 +14,7 @@ from jax.export import is_symbolic_dim
 from jax.typing import DTypeLike
 
 from jaxnn.layers import definitions
-from jaxnn.layers.cpu import narrow, patches, transposed, winograd, xla
+from jaxnn.layers.cpu import gradients, narrow, patches, transposed, winograd, xla
 from jaxnn.layers.definitions import Geometry, Part
 from jaxnn.layers.padding import pad
 from jaxnn.layers.promotion import standard_promotion
@@ -39,6 +39,8 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
     if elements > xla.MOST_TAPS:
         is_plain = part is Part.OUTPUT and g.groups == 1
         return _by_eigen(a, b, g) if is_plain else definitions.convolve(a, b, g, part)
+    if part is not Part.OUTPUT:
+        a = xla.after(a, b)
     if part is Part.INPUT:
         return transposed.convolution(b, a, g, form)
     if g.in_bfloat16 and part is Part.OUTPUT:
@@ -54,13 +56,11 @@ def form(a: Array, b: Array, geometry: Geometry, part: Part) -> Array:
         if part is Part.OUTPUT and g.kernel[-2] * elements <= xla.MOST_TAPS:
             return _narrow_groups(a, b, g)
         return definitions.convolve(a, b, g, part)
-    if tile := winograd_tile(g, len(a), a.dtype, _WINOGRAD_TILES):
-        x = g.padded(a)
-        if part is Part.KERNEL:
-            return winograd.kernel_gradient(x, b, tile)
-        return winograd.convolution(x, winograd.transform_kernel(b, tile))
+    tile = winograd_tile(g, len(a), a.dtype, _WINOGRAD_TILES)
     if part is Part.KERNEL:
-        return xla.product(patches.matrix(a, g).T, b.reshape(-1, b.shape[-1])).reshape(g.kernel)
+        return gradients.of_kernel(a, b, g, tile)
+    if tile:
+        return winograd.convolution(g.padded(a), winograd.transform_kernel(xla.after(b, a), tile))
     if 1 < elements <= 9 and a.dtype == jnp.float32:
         if thin and g.kernel[-1] <= _FEW_OUTPUTS:
             return _term_by_term(a, b, g)

@@ -95,9 +95,9 @@ def convolution(x: Array, transformed: Array) -> Array:
 
 
 def kernel_gradient(x: Array, y: Array, tile: int) -> Array:
-    """The transpose of the convolution as a function of its kernel."""
-    (_, g, a), (v, rows, cols) = _matrices(tile), _tiles(x, tile)
-    y = pad(y, [(0, 0), (0, rows * tile - y.shape[1]), (0, cols * tile - y.shape[2])])
-    y = y.reshape(len(y), rows, tile, cols, tile, -1).transpose(2, 4, 0, 1, 3, 5)
-    products = matmul(v.mT, _both_axes(a.T, y).reshape(*v.shape[:2], -1))
-    return _both_axes(g.T, products).reshape(3, 3, *products.shape[1:])
+    """From the input, and the output's gradient as it is padded to give that of the input."""
+    (_, g, a), (v, rows, cols) = _matrices(tile), _tiles(y, tile)
+    x = pad(x, [(0, 0), (0, rows * tile - x.shape[1]), (0, cols * tile - x.shape[2])])
+    x = x.reshape(len(x), rows, tile, cols, tile, -1).transpose(2, 4, 5, 0, 1, 3)
+    products = matmul(_both_axes(a.T, x).reshape(len(v), -1, v.shape[1]), v)
+    return _both_axes(g.T[::-1], products).reshape(3, 3, *products.shape[1:])

@@ -51,6 +51,11 @@ def stored(arrays: Tree) -> Tree:
     return set_xla_metadata(_identity(arrays), inlineable="false")
 
 
+def after(x: Array, other: Array) -> Array:
+    """`x`, once the other is computed. Else XLA would expand it early, and hold the result."""
+    return stored((x, other))[0]
+
+
 def product(a: Array, b: Array) -> Array:
     """XLA multiplies in bfloat16 only for a float32 result. Else it widens both factors first."""
     wide = jnp.promote_types(a.dtype, jnp.float32)

@@ -14,9 +14,6 @@ from jaxnn.cli.flags import with_flags
 from jaxnn.errors import Error, located, printable
 from jaxnn.loaders.atomic import check_local
 
-_OBJECTS_PER_COLLECTION = 100_000
-"""Importing and tracing make many objects, of which few are garbage in cycles."""
-
 
 def _carry_out(args: object) -> None:
     """Only now is JAX imported, with as much of the library as this command needs."""
@@ -24,12 +21,13 @@ def _carry_out(args: object) -> None:
         _check_exists(model)
         if is_long(args):
             print(f"loading {printable(model)}...", file=sys.stderr, flush=True)
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.disable()  # Imports leave little garbage, and later collections need not visit the rest.
     from jaxnn.cli import process
 
     name = type(args).__name__.lower()
     command = getattr(import_module(f"jaxnn.cli.{name}"), name)
-    gc.freeze()  # Later collections need not visit what was imported.
+    gc.freeze()
+    gc.enable()
     trains = name in ("finetune", "prune", "shrink") or getattr(args, "distill", False)
     with process.set_up(keeps_traces=name in ("run", "eval"), trains=trains):
         command(args)

@@ -17,6 +17,7 @@ from jaxnn.files import files_of
 from jaxnn.net import unpack
 
 DEPTHS = 1000, 10_000
+ROOT, RELEASE = Path(__file__).resolve().parent.parent, "90edd8c"
 
 
 def measure(path: Path) -> None:
@@ -43,6 +44,34 @@ def refusal(path: Path) -> None:
     except jaxnn.Error:
         print(f"{'':18} cut short, it is refused in {time.process_time() - start:.2f} s")
     weights.write_bytes(whole)  # A .param and a .param.bin of one name share it.
+
+
+def _loaded(path: Path, package: Path) -> tuple[float, bytes]:
+    """The seconds and a digest of the weights, in a fresh process that has loaded a small model."""
+    program = """if True:
+        import hashlib, sys, time, jax, jaxnn
+        jaxnn.load(sys.argv[1])
+        start = time.process_time()
+        net = jax.block_until_ready(jaxnn.load(sys.argv[2]))
+        seconds, arrays = time.process_time() - start, jax.tree.leaves(net.weights)
+        print(seconds, hashlib.sha256(b"".join(x.tobytes() for x in arrays)).hexdigest())
+    """
+    small = corpus() / "tflite" / "micro_speech_int8.tflite"
+    command = [sys.executable, "-c", program, small, path]
+    seconds, digest = subprocess.check_output(command, cwd=package).split()
+    return float(seconds), digest
+
+
+def tflite_loading() -> float:
+    """The CPU time of loading 10,000 TFLite layers, as a share of that at the last release."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "jaxnn"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        path = deep_tflite(Path(scratch, "deep.tflite"), DEPTHS[-1])
+        (ours, digest), (old, expected) = (_loaded(path, each) for each in (ROOT, Path(scratch)))
+    assert digest == expected
+    print(f"loading {DEPTHS[-1]:,} TFLite layers: {ours:.2f} s, and {old:.2f} s at {RELEASE}")
+    return ours / old
 
 
 def deep_ncnn(path: Path, depth: int) -> Path:

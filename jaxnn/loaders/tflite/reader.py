@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
+
 from jaxnn.core import Graph, NetWeights, Signature, Tensor, map_nodes, ties
 from jaxnn.errors import Error, Limit, require
 from jaxnn.loaders.tflite import archives, metadata, sharing
@@ -85,7 +87,8 @@ class Reader:
         for position, table in enumerate(children(self._contents.model, "SignatureDefs")):
             subgraph = self._contents.subgraphs[table.SubgraphIndex()]
             # Saving lists every input and output in each.
-            self._contents.spend(OBJECT_COST * (subgraph.InputsLength() + subgraph.OutputsLength()))
+            ends = map(self._contents.length, (subgraph.inputs, subgraph.outputs))
+            self._contents.spend(OBJECT_COST * sum(ends))
             found.setdefault(table.SubgraphIndex(), []).append((position, table))
         return found
 
@@ -120,9 +123,8 @@ def _prefixed(graph: Graph, prefix: str) -> Graph:
 
 def _weights(graph: Graph, uses: Uses) -> NetWeights:
     owners, weights = ties.owners(graph), dict[str, Any]()
-    arrays = {
-        key: use.stored.real(spec.order) for key, (use, spec) in uses.items() if key not in owners
-    }
+    own = {key: use.stored.real(x.order) for key, (use, x) in uses.items() if key not in owners}
+    arrays = dict(zip(own, jax.device_put(list(own.values()))))
     for key, (_, spec) in uses.items():
         x = (
             ties.rearranged(arrays[tie.owner], tie.spec, spec)

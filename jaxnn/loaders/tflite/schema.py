@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 from flatbuffers import Builder
 from flatbuffers.number_types import Int32Flags
+from flatbuffers.table import Table as RawTable
 
 from jaxnn.errors import Error, Limit
 
@@ -66,10 +67,10 @@ def vector(table: Any, field: str) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else np.zeros(0, np.uint8)
 
 
-def children(table: Any, field: str, limit: Limit = Limit.TABLES) -> list[Any]:
+def children(table: Any, field: str) -> list[Any]:
     if (count := getattr(table, f"{field}Length")()) > len(table._tab.Bytes) // 4:
         raise Error("is damaged: it declares more than it holds")
-    limit.check(count)
+    Limit.TABLES.check(count)
     return [getattr(table, field)(index) for index in range(count)]
 
 
@@ -85,21 +86,12 @@ class Vector:
         return np.frombuffer(self.data, self.dtype)
 
 
-def read_options(operator: Any) -> tuple[str | None, dict[str, Any]]:
-    """The name of their table, which is "" without one and None for an unknown one; its fields."""
-    for union, tables in OPTION_UNIONS.items():
-        accessor = fields("Operator")[union]
-        kind, raw = getattr(operator, f"{accessor}Type")(), getattr(operator, accessor)()
-        if kind and raw is not None:
-            return (tables[kind], _options(tables[kind], raw)) if kind in tables else (None, {})
-    return "", {}
-
-
-def _options(name: str, raw: Any) -> dict[str, Any]:
+def read_options(name: str, data: bytes, place: int) -> dict[str, Any]:
     if name == _CASE:
-        data = raw.GetVectorAsNumpy(Int32Flags, raw.Offset(4)).tobytes() if raw.Offset(4) else b""
-        return {_CASE_FIELD: Vector("int32", data)}
-    (table := getattr(tflite, name)()).Init(raw.Bytes, raw.Pos)
+        raw = RawTable(data, place)
+        found = raw.GetVectorAsNumpy(Int32Flags, raw.Offset(4)).tobytes() if raw.Offset(4) else b""
+        return {_CASE_FIELD: Vector("int32", found)}
+    (table := getattr(tflite, name)()).Init(data, place)
 
     def read(field: str) -> Any:
         if not hasattr(table, f"{field}AsNumpy"):

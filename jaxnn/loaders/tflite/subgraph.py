@@ -1,18 +1,17 @@
 """The operators of one subgraph to a graph."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from jaxnn.core import Graph, Names, Node, Source, Tensor
 from jaxnn.errors import Error, Limit, require
-from jaxnn.loaders.tflite import schema, versions
-from jaxnn.loaders.tflite.contents import Contents
+from jaxnn.loaders.tflite import versions
+from jaxnn.loaders.tflite.contents import Contents, Options
 from jaxnn.loaders.tflite.origin import ModelOrigin, OperatorOrigin
-from jaxnn.loaders.tflite.schema import Vector, children
+from jaxnn.loaders.tflite.rows import OperatorRow
+from jaxnn.loaders.tflite.schema import Vector
 from jaxnn.loaders.tflite.subgraph_tensors import Stored, SubgraphTensors
-from jaxnn.loaders.tflite.tensors import OBJECT_COST
 from jaxnn.loaders.tflite.variables import Variables
 from jaxnn.ops.tflite import OPERATORS, Operator, custom
 from jaxnn.ops.tflite.control_flow import Calling, Literal, subgraph_options
@@ -53,7 +52,7 @@ class SubgraphReader:
         types: dict[str, Tensor],
     ) -> None:
         self._contents, self._index, self._called = contents, index, called
-        self._table, self.tensors = contents.subgraphs[index], SubgraphTensors(contents, index)
+        self._row, self.tensors = contents.subgraphs[index], SubgraphTensors(contents, index)
         self._nodes: list[Node] = []
         self._uses: dict[str, dict[str, Use]] = {}
         self._names, self._size = Names(self.tensors.keys), 0
@@ -61,12 +60,12 @@ class SubgraphReader:
 
     def read(self, empty: Graph, handles: Handles = ()) -> Subgraph:
         tensors = self.tensors
-        inputs, outputs = (tensors.indices(self._table, side) for side in ("Inputs", "Outputs"))
+        inputs, outputs = tensors.indices(self._row.inputs), tensors.indices(self._row.outputs)
         require(len(available := set(inputs)) == len(inputs), "is damaged: it lists an input twice")
         self._variables.handles |= {n: v for n, v in zip(tensors.names(inputs), handles) if v}
-        for table in children(self._table, "Operators", Limit.LAYERS):
-            kind, version = self._contents.codes[table.OpcodeIndex()]
-            sources, targets = (tensors.indices(table, side) for side in ("Inputs", "Outputs"))
+        for row in self._contents.rows(OperatorRow, self._row.operators, Limit.LAYERS):
+            kind, version = self._contents.codes[row.opcode_index]
+            sources, targets = tensors.indices(row.inputs, -1), tensors.indices(row.outputs)
             if (
                 kind in _UNPACKERS
                 and targets[0] not in outputs
@@ -75,8 +74,8 @@ class SubgraphReader:
                 continue
             for index in () if kind in OPERATORS else set(sources) - available - {-1}:
                 tensors.mark_scratch(index)
-            node = self._add(kind, table, version, sources, targets)
-            computed = (i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED)
+            computed = [i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED]
+            node = self._add(kind, row, version, sources, targets, tensors.names(computed))
             if not available.issuperset(computed) or not available.isdisjoint(targets):
                 raise Error(f"is damaged: {node} is out of order")
             available.update(targets)
@@ -84,7 +83,7 @@ class SubgraphReader:
             require(tensors[index].source is Source.STORED, "has an output that nothing computes")
             self._literal(index)
         read = {name for node in self._nodes for name in node.inputs}
-        origin = ModelOrigin(b"", self._table.Name() or b"", (), (), self._index)
+        origin = ModelOrigin(b"", self._contents.string(self._row.name), (), (), self._index)
         graph = replace(
             empty,
             nodes=tuple(self._nodes),
@@ -107,37 +106,38 @@ class SubgraphReader:
         )
 
     def _add(
-        self, kind: str, table: Any, version: int, sources: list[int], targets: list[int]
+        self,
+        kind: str,
+        row: OperatorRow,
+        version: int,
+        sources: Sequence[int],
+        targets: Sequence[int],
+        inputs: tuple[str, ...],
     ) -> Node:
         tensors, declaration = self.tensors, OPERATORS.get(kind)
-        name, options = schema.read_options(table)
-        data = self._contents.custom_options(table)
-        texts = (x.data if isinstance(x, Vector) else x for x in options.values())
-        self._contents.spend(OBJECT_COST * sum(len(x) for x in texts if isinstance(x, bytes)))
+        (name, options), data = self._contents.options(row), self._contents.custom_options(row)
 
         def typed(index: int, position: int = -1) -> Tensor:
+            if not (tensor := tensors[index]).scales or tensor.bits <= 16:
+                return tensor
             is_bias = not declaration or position in declaration.biases()
             is_bias |= kind == "QUANTIZE" and position < 0  # It may widen to 32 bits.
-            if (
-                tensor := tensors[index]
-            ).bits > 16 and not is_bias:  # Indices can carry stray scales.
-                return replace(tensor, scales=(), zero_points=())
-            return tensor
+            # Indices can carry stray scales.
+            return tensor if is_bias else replace(tensor, scales=(), zero_points=())
 
         fields: dict[str, Any] = {
             "operands": tuple(None if i < 0 else typed(i, n) for n, i in enumerate(sources)),
             "results": tuple(map(typed, targets)),
-            "intermediates": tuple(map(tensors.declared, tensors.indices(table, "Intermediates"))),
+            "intermediates": tuple(map(tensors.declared, tensors.indices(row.intermediates))),
             "num_outputs": len(targets),
         }
-        called = self._subgraphs(kind, options, sources)
+        called = self._subgraphs(kind, dict(options), sources)
         if called:
             fields["subgraphs"] = tuple((option, each.graph) for option, each in called)
-        computed = [i for i in sources if i >= 0 and tensors[i].source is Source.COMPUTED]
         node = Node(
             tensors.keys[targets[0]] if targets else self._names.fresh(kind),
             custom.instead(kind, fields, data) or self._declared(kind, fields, options, data),
-            tensors.names(computed),
+            inputs,
             tensors.names(targets),
         )
         try:
@@ -148,40 +148,37 @@ class SubgraphReader:
             node = replace(node, op=custom.Opaque(**fields, type_name=kind, reason=f"it {error}"))
         node = self._variables.threaded(node)
         basis = versions.basis(op := cast(Operator, node.op), op.operands)
-        origin = OperatorOrigin(version, name, tuple(options.items()), data, basis)
-        node = replace(node, origin=origin)
+        origin = OperatorOrigin(version, name, options, data, basis)
+        node = Node(node.name, op, node.inputs, node.outputs, origin)
         self._append(node, sources, [each for _, each in called])
         return node
 
-    def _declared(
-        self, kind: str, fields: dict[str, Any], options: dict[str, Any], data: bytes
-    ) -> Any:
+    def _declared(self, kind: str, fields: dict[str, Any], options: Options, data: bytes) -> Any:
         declaration = OPERATORS[kind]
-        require(
-            "subgraphs" not in fields or issubclass(declaration, Calling),
-            f"is damaged: {kind} has the options of another operator",
-        )
-        given = options | (declaration.parse_custom_options(data) if data else {})
+        if "subgraphs" in fields and not issubclass(declaration, Calling):
+            raise Error(f"is damaged: {kind} has the options of another operator")
+        given = dict(options) | (declaration.parse_custom_options(data) if data else {})
         settings = {
-            name: given[name] for name in declaration.options() if given.get(name) is not None
+            name: tuple(x.values.tolist()) if isinstance(x, Vector) else x
+            for name in declaration.options()
+            if (x := given.get(name)) is not None
         }
-        lists: dict[str, Any] = {
-            name: tuple(x.values.tolist()) for name, x in settings.items() if isinstance(x, Vector)
-        }
-        return declaration(**fields, **settings | lists)
+        return declaration(**fields, **settings)
 
     def _subgraphs(
-        self, kind: str, options: dict[str, Any], sources: list[int]
+        self, kind: str, options: dict[str, Any], sources: Sequence[int]
     ) -> list[tuple[str, Subgraph]]:
+        if not (named := subgraph_options(options)):
+            return []
         passed = sources[getattr(OPERATORS.get(kind), "skipped", 0) :]
         handles = tuple(self._variables.handles.get(self.tensors.keys[i]) for i in passed)
         return [
             (option, self._called(index, handles if any(handles) else ()))
-            for option, x in subgraph_options(options).items()
+            for option, x in named.items()
             for index in (x.values.tolist() if isinstance(x, Vector) else [x])
         ]
 
-    def _append(self, node: Node, sources: list[int], called: Sequence[Subgraph]) -> None:
+    def _append(self, node: Node, sources: Sequence[int], called: Sequence[Subgraph]) -> None:
         op: Any = node.op
         own = {name: Use(self.tensors.stored[sources[i]], op.kind) for i, name in op.stored.items()}
         self._size += 1 + sum(each.size for each in called)
@@ -193,6 +190,6 @@ class SubgraphReader:
                         scope=(node.name, prefix, *use.scope)
                     )
         if own:
-            self._contents.spend(sum(math.prod(use.stored.tensor.shape) for use in own.values()))
+            self._contents.spend(sum(use.stored.values.size for use in own.values()))
             self._uses[node.name] = own
         self._nodes.append(node)

@@ -1,17 +1,17 @@
 """The tensors of one subgraph, each read when an operator first needs it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxnn.core import Source, Tensor, unique_keys
 from jaxnn.errors import Error, Limit, require
 from jaxnn.loaders.tflite import tensors
 from jaxnn.loaders.tflite.contents import Contents
-from jaxnn.loaders.tflite.schema import children, vector
+from jaxnn.loaders.tflite.rows import OperatorRow, QuantizationRow, TensorRow
 from jaxnn.loaders.tflite.tensors import OBJECT_COST
 
 
@@ -22,39 +22,34 @@ class Stored(NamedTuple):
     values: np.ndarray
     buffer: int
 
-    def real(self, order: tuple[int, ...]) -> jax.Array:
+    def real(self, order: tuple[int, ...]) -> np.ndarray:
         tensor, values = self.tensor, self.values
-        real = (
-            tensor.real(
-                values.astype(np.int64 if tensor.bits > 16 else np.int32) - tensor.zero_point
-            )
-            if tensor.quantized
-            else values
-        )
-        return jax.device_put(np.array(real.transpose(order), np.float32, order="C"))
+        if tensor.quantized:
+            wide = values.astype(np.int64 if tensor.bits > 16 else np.int32)
+            values = tensor.real(wide - tensor.zero_point)
+        return np.array(values.transpose(order), np.float32, order="C")
 
 
 class SubgraphTensors:
     def __init__(self, contents: Contents, index: int) -> None:
         self._contents, self._subgraph = contents, contents.subgraphs[index]
-        self._tables = children(self._subgraph, "Tensors", Limit.BLOBS)
-        for table in self._tables:  # All of them, before any is unpacked.
-            contents.spend(tensors.cost(table, contents.buffer(table.Buffer())))
-        self.keys = unique_keys(table.Name() or b"tensor" for table in self._tables)
+        self._rows = rows = contents.rows(TensorRow, self._subgraph.tensors, Limit.BLOBS)
+        # All of them, before any is unpacked.
+        contents.spend(sum(tensors.cost(contents, x, contents.buffer(x.buffer)) for x in rows))
+        self.keys = unique_keys(contents.string(row.name) or b"tensor" for row in rows)
         self.stored: dict[int, Stored] = {}
         self._types: dict[int, Tensor] = {}
 
-    def indices(self, table: Any, field: str) -> list[int]:
+    def indices(self, place: int, least: int = 0) -> tuple[int, ...]:
         """Only an operator's inputs may be left out, as -1."""
-        indices = vector(table, field)
-        self._contents.spend(OBJECT_COST * len(indices))
-        least = -1 if field == "Inputs" and table is not self._subgraph else 0
-        if ((indices < least) | (indices >= len(self._tables))).any():
+        self._contents.spend(OBJECT_COST * self._contents.length(place))
+        indices = self._contents.ints(place)
+        if indices and not least <= min(indices) <= max(indices) < len(self._rows):
             raise Error("is damaged: it names a tensor that it lacks")
-        return indices.tolist()
+        return indices
 
-    def names(self, indices: list[int]) -> tuple[str, ...]:
-        return tuple(self.keys[index] for index in indices)
+    def names(self, indices: Iterable[int]) -> tuple[str, ...]:
+        return tuple(map(self.keys.__getitem__, indices))
 
     def __getitem__(self, index: int) -> Tensor:
         if index not in self._types:
@@ -66,27 +61,27 @@ class SubgraphTensors:
 
     def declared(self, index: int) -> Tensor:
         """Its type alone, whatever its buffer holds."""
-        return tensors.declared(self._tables[index], self._scales)
+        return tensors.declared(self._contents, self._rows[index], self._scales)
 
     def _read(self, index: int) -> Tensor:
-        table, tensor = self._tables[index], self.declared(index)
-        data = self._contents.buffer(table.Buffer())
+        row, tensor = self._rows[index], self.declared(index)
+        data = self._contents.buffer(row.buffer)
         is_empty = 0 in tensor.shape and tensor.is_numeric and index not in self._given
-        if tensor.source is Source.COMPUTED and (data.size or table.Sparsity() or is_empty):
-            tensor, values = tensors.stored(tensor, table, data)
-            self.stored[index] = Stored(tensor, values, table.Buffer())
+        if tensor.source is Source.COMPUTED and (data.size or row.sparsity or is_empty):
+            tensor, values = tensors.stored(self._contents, row, tensor, data)
+            self.stored[index] = Stored(tensor, values, row.buffer)
         return tensor
 
     @cached_property
     def _given(self) -> set[int]:
         """The tensors that have their values from a caller or from an operator."""
-        operators = children(self._subgraph, "Operators", Limit.LAYERS)
-        outputs = (i for table in operators for i in self.indices(table, "Outputs"))
-        return {*self.indices(self._subgraph, "Inputs"), *outputs}
+        operators = self._contents.rows(OperatorRow, self._subgraph.operators, Limit.LAYERS)
+        outputs = (i for row in operators for i in self.indices(row.outputs))
+        return {*self.indices(self._subgraph.inputs), *outputs}
 
     def _scales(self, index: int) -> np.ndarray:
-        table = self._tables[index]
-        has_own = table.Quantization() and table.Quantization().DetailsType()
+        place = self._rows[index].quantization
+        has_own = place and self._contents.row(QuantizationRow, place).details_type
         require(not has_own and self[index].source is Source.STORED, "lacks its scales")
         self._contents.spend(OBJECT_COST * self.stored[index].values.size)
         return self.stored[index].values

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags
 
 from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, Limit, require
 from jaxnn.loaders.rounding import sampled
+from jaxnn.loaders.tflite.rows import BlockwiseRow, QuantizationRow, Rows, TensorRow
 from jaxnn.loaders.tflite.schema import TYPES, children, names, vector
 
 MOST_AXES = 8
@@ -23,60 +23,56 @@ _LEAST_SCALE = np.finfo(np.float32).tiny * 2**10
 """A dead channel's scale may be zero."""
 
 
-def cost(table: Any, data: np.ndarray) -> int:
+def cost(file: Rows, row: TensorRow, data: np.ndarray) -> int:
     """About how many numbers reading a tensor takes. Others may share what it points to."""
-    quantization = table.Quantization()
-    encoding = quantization.ScaleLength() + quantization.ZeroPointLength() if quantization else 0
-    elements = 0
-    if data.size or table.Sparsity():
-        elements = abs(math.prod(vector(table, "Shape")[:MOST_AXES].tolist()))
-    return elements + OBJECT_COST * encoding + len(table.Name() or b"")
+    total = file.length(row.name)
+    if row.quantization:
+        encoding = file.row(QuantizationRow, row.quantization)
+        total += OBJECT_COST * (file.length(encoding.scale) + file.length(encoding.zero_point))
+    if (data.size or row.sparsity) and file.length(row.shape) <= MOST_AXES:
+        total += abs(math.prod(file.ints(row.shape)))
+    return total
 
 
-def declared(table: Any, stored_at: Callable[[int], np.ndarray]) -> Tensor:
+def declared(file: Rows, row: TensorRow, stored_at: Callable[[int], np.ndarray]) -> Tensor:
     """`stored_at` gives the values of another tensor, which may hold the scales of this one."""
-    if table.Type() not in TYPES:
-        kind = names(tflite.TensorType).get(table.Type(), table.Type())
+    if row.type not in TYPES:
+        kind = names(tflite.TensorType).get(row.type, row.type)
         raise Error(f"has the type {kind}, which jaxnn does not read")
-    shape, signature = vector(table, "Shape"), vector(table, "ShapeSignature")
-    if max(len(shape), len(signature)) > MOST_AXES or (shape < 0).any():
+    has_few = max(file.length(row.shape), file.length(row.shape_signature)) <= MOST_AXES
+    if not has_few or min(shape := file.ints(row.shape), default=0) < 0:
         raise Error("has an impossible shape")
-    Limit.CELLS.check(math.prod(shape.tolist()))
+    Limit.CELLS.check(math.prod(shape))
     tensor = Tensor(
-        tuple(shape.tolist()),
-        TYPES[table.Type()],
-        source=Source.STATE if table.IsVariable() else Source.COMPUTED,
-        name=table.Name() or b"",
-        signature=tuple(signature.tolist()),
+        shape,
+        TYPES[row.type],
+        source=Source.STATE if row.is_variable else Source.COMPUTED,
+        name=file.string(row.name),
+        signature=file.ints(row.shape_signature),
     )
-    if not (quantization := table.Quantization()) or "int" not in tensor.dtype:
+    if not row.quantization or "int" not in tensor.dtype:
         return tensor
-    if quantization.DetailsType():
-        return _blockwise(tensor, quantization, stored_at)
-    if not (scales := vector(quantization, "Scale")).any():
+    if (encoding := file.row(QuantizationRow, row.quantization)).details_type:
+        is_known = encoding.details_type == BLOCKWISE and encoding.details
+        require(is_known, "is quantised in a way that jaxnn does not read")
+        return _blockwise(tensor, file.row(BlockwiseRow, encoding.details), stored_at)
+    if not (scales := file.array(encoding.scale, np.float32)).any():
         return tensor
     # Some converters give a bias its kernel's axis.
-    axis = min(max(quantization.QuantizedDimension(), 0), max(len(shape) - 1, 0))
-    if (
-        len(scales) not in (1, *tensor.shape[axis : axis + 1])
-        or not (np.isfinite(scales) & (scales >= 0)).all()
-    ):
+    axis = min(max(encoding.quantized_dimension, 0), max(len(shape) - 1, 0))
+    is_valid = 0 <= scales.min() <= scales.max() < np.inf
+    if not is_valid or len(scales) not in (1, *shape[axis : axis + 1]):
         raise Error("has impossible scales")
-    zeros = np.resize(vector(quantization, "ZeroPoint"), len(scales))
-    if abs(zeros.astype(float)).max() > 2**16:
+    zeros = file.array(encoding.zero_point, np.int64)
+    zeros = (zeros if len(zeros) == len(scales) else np.resize(zeros, len(scales))).tolist()
+    if max(map(abs, zeros)) > 2**16:
         raise Error("has an impossible zero point")
-    scales = scales.clip(_LEAST_SCALE)
-    return replace(
-        tensor, scales=tuple(scales.tolist()), zero_points=tuple(zeros.tolist()), axis=axis
-    )
+    scales = np.maximum(scales, _LEAST_SCALE)
+    return replace(tensor, scales=tuple(scales.tolist()), zero_points=tuple(zeros), axis=axis)
 
 
-def _blockwise(tensor: Tensor, quantization: Any, stored_at: Callable[[int], np.ndarray]) -> Tensor:
-    require(
-        quantization.DetailsType() == BLOCKWISE, "is quantised in a way that jaxnn does not read"
-    )
-    raw = quantization.Details()
-    scales_at, zeros_at, size = (raw.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+def _blockwise(tensor: Tensor, row: BlockwiseRow, stored_at: Callable[[int], np.ndarray]) -> Tensor:
+    scales_at, zeros_at, size = row
     fits = len(tensor.shape) == 2 and size > 0 and tensor.shape[1] % size == 0
     require(fits and scales_at >= 0, f"has blocks of {size}, which do not fit its shape")
     scales = stored_at(scales_at).astype(np.float32).ravel()
@@ -108,12 +104,15 @@ def packed(values: np.ndarray, tensor: Tensor) -> bytes:
     return (fields.reshape(-1, len(shifts)) << shifts).sum(1, np.uint8).tobytes()
 
 
-def stored(tensor: Tensor, table: Any, data: np.ndarray) -> tuple[Tensor, np.ndarray]:
+def stored(
+    file: Rows, row: TensorRow, tensor: Tensor, data: np.ndarray
+) -> tuple[Tensor, np.ndarray]:
     """The tensor as a stored one, and its dense values in their own type."""
     if not tensor.is_numeric:
         return replace(tensor, source=Source.STORED, data=data.tobytes()), data
     values = data.view(tensor.dtype) if tensor.bits >= 8 else _unpacked(data, tensor)
-    if sparsity := table.Sparsity():
+    if row.sparsity:
+        (sparsity := tflite.SparsityParameters()).Init(file.data, row.sparsity)
         values = _densified(values, sparsity, tensor.shape)
     if values.size != math.prod(tensor.shape):
         raise Error(f"holds {values.size} values, but has the shape {tensor.shape}")

@@ -1,9 +1,10 @@
 """How a TFLite operator is declared. Readers, writers and docs follow from it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.core import BLOB_SCALE, Op, Role, Source, Tensor, Weights, WeightSpec
+from jaxnn.core import BLOB_SCALE, Op, Role, Shape, Source, Tensor, Weights, WeightSpec
 from jaxnn.core.named_calls import named_call
 from jaxnn.errors import Error, require
 from jaxnn.layers import cpu
@@ -87,6 +88,7 @@ class Operator(Op):
         return op
 
     @classmethod
+    @cache
     def options(cls) -> list[str]:
         inherited = {f.name for f in fields(Operator)}
         return [f.name for f in fields(cls) if f.name not in inherited]
@@ -148,16 +150,8 @@ class Operator(Op):
 
     def weights(self) -> Iterator[WeightSpec]:
         for index, name in self.stored.items():
-            tensor = self.ins[index]
-            is_kernel = index in self.kernel_axes
-            yield WeightSpec(
-                name,
-                self.operands[index].shape,  # type: ignore[union-attr]
-                self.kernel_axes.get(index),
-                role=Role.TRAINABLE if index in self.trained else Role.CONSTANT,
-                mean=self.neutral,
-                fan_in=int(np.prod(tensor.shape[:-1])) if is_kernel else None,
-            )
+            shape = self.operands[index].shape  # type: ignore[union-attr]
+            yield _spec(type(self), index, name, shape)
 
     @property
     def computed(self) -> list[Tensor]:
@@ -268,6 +262,14 @@ class Operator(Op):
         # Fused across operators, the many small steps take XLA exponential time to compile.
         # A product with a kernel or a table ends the fusion by itself.
         return reals if self.kernel_axes or self.looks_up else cpu.stored(reals)
+
+
+@lru_cache(maxsize=4096)
+def _spec(kind: type[Operator], index: int, name: str, shape: Shape) -> WeightSpec:
+    axes = kind.kernel_axes.get(index)
+    role = Role.TRAINABLE if index in kind.trained else Role.CONSTANT
+    fan_in = math.prod(shape[axis] for axis in axes[:-1]) if axes else None
+    return WeightSpec(name, shape, axes, role=role, mean=kind.neutral, fan_in=fan_in)
 
 
 def several(result: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Annotated, Any, get_args
 
 import numpy as np
@@ -29,27 +30,39 @@ Free = Annotated[Array, Kind.FREE]
 
 def data_operands(compute: Callable[..., Any], operands: Sequence[Tensor | None]) -> list[Tensor]:
     """Checks each against its annotation. One that is annotated `Any` is the operator's concern."""
-    signature, data = inspect.signature(compute), []
+    data, function = [], getattr(compute, "__func__", compute)
+    expected = _expected(function, function is not compute, len(operands))
+    for tensor, (name, kind, is_optional) in zip(operands, expected):
+        if kind is None:
+            continue
+        if not tensor or tensor.source in (Source.STATE, Source.SCRATCH):
+            require(is_optional, f"lacks its input `{name}`")
+        elif kind is Kind.INDEX:
+            is_index = "int" in tensor.dtype and not tensor.quantized
+            require(is_index, f"needs plain integers for `{name}`")
+        elif kind is not Kind.FREE:
+            require(tensor.is_real or kind is Kind.DATA, f"needs real numbers for `{name}`")
+            data.append(tensor)
+    return data
+
+
+@cache
+def _expected(
+    function: Callable[..., Any], is_method: bool, count: int
+) -> list[tuple[str, Kind | None, bool]]:
+    """The name and the kind of each of so many operands, and whether it may be left out."""
+    signature, found = inspect.signature(function), list[Any]()
     try:
-        bound = signature.bind(*operands).arguments
+        bound = signature.bind(*range(is_method + count)).arguments
     except TypeError:
-        raise Error(f"cannot take {len(operands)} inputs") from None
+        raise Error(f"cannot take {count} inputs") from None
     for name, given in bound.items():
         annotation = signature.parameters[name].annotation
-        if annotation in (Any, None):
-            continue
         annotation, *optional = get_args(annotation) if _is_optional(annotation) else [annotation]
-        (kind,) = getattr(annotation, "__metadata__", [Kind.DATA])
-        for tensor in given if isinstance(given, tuple) else [given]:
-            if not tensor or tensor.source in (Source.STATE, Source.SCRATCH):
-                require(optional, f"lacks its input `{name}`")
-            elif kind is Kind.INDEX:
-                is_index = "int" in tensor.dtype and not tensor.quantized
-                require(is_index, f"needs plain integers for `{name}`")
-            elif kind is not Kind.FREE:
-                require(tensor.is_real or kind is Kind.DATA, f"needs real numbers for `{name}`")
-                data.append(tensor)
-    return data
+        plain = None if annotation in (Any, None) else Kind.DATA
+        (kind,) = getattr(annotation, "__metadata__", [plain])
+        found += [(name, kind, bool(optional))] * (len(given) if isinstance(given, tuple) else 1)
+    return found[is_method:]
 
 
 def _is_optional(annotation: Any) -> bool:

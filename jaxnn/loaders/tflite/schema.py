@@ -123,6 +123,18 @@ class Written:
         return self.offset
 
 
+@dataclass
+class Shared:
+    """A vector that is written once, however many tables have it."""
+
+    values: np.ndarray
+    offset: int = 0
+
+    def write(self, builder: Builder) -> int:
+        self.offset = self.offset or builder.CreateNumpyVector(self.values)
+        return self.offset
+
+
 @dataclass(frozen=True)
 class Slots:
     """A table to write that the `tflite` package lacks, with its fields in their order.
@@ -160,7 +172,7 @@ class Table:
 
 def _written(builder: Builder, value: Any) -> Any:
     match value:
-        case Table() | Slots() | Written():
+        case Table() | Slots() | Shared() | Written():
             return value.write(builder)
         case Vector():
             return builder.CreateNumpyVector(value.values)

@@ -17,7 +17,7 @@ from jaxnn.loaders.rounding import Rounding
 from jaxnn.loaders.tflite import archives, describing, schema, versions
 from jaxnn.loaders.tflite import origin as origins
 from jaxnn.loaders.tflite.origin import OperatorOrigin, new_operator, position
-from jaxnn.loaders.tflite.schema import Slots, Table, Vector
+from jaxnn.loaders.tflite.schema import Shared, Slots, Table, Vector
 from jaxnn.loaders.tflite.tensors import BLOCKWISE, packed
 from jaxnn.ops.tflite.control_flow import Calling, Literal
 from jaxnn.ops.tflite.variables import Unassigned
@@ -40,6 +40,7 @@ class Writer:
         self.rounding = Rounding(is_asked_for=storage is not None)
         self.has_new_versions = False
         self._buffers: dict[Any, int] = {None: 0}
+        self._zero_points: dict[tuple[int, ...], Shared] = {}
         self._codes: dict[tuple[str, int], int] = {}
         self._subgraphs: list[Table | None] = []
         self._called: dict[Hashable, int] = {}
@@ -85,6 +86,10 @@ class Writer:
     def buffer(self, data: bytes) -> int:
         """Equal bytes are stored once, which is how subgraphs share weights."""
         return self._buffers.setdefault(data, len(self._buffers))
+
+    def zero_points(self, values: tuple[int, ...]) -> Shared:
+        """Those of a kernel and of its bias are all zeros, and take 8 bytes for each channel."""
+        return self._zero_points.setdefault(values, Shared(np.array(values, np.int64)))
 
     def code(self, kind: str, version: int) -> int:
         return self._codes.setdefault((kind, version), len(self._codes))
@@ -140,7 +145,7 @@ class SubgraphWriter:
             return Table("QuantizationParameters", {"details_type": BLOCKWISE, "details": details})
         fields = {
             "scale": np.array(tensor.scales, np.float32),
-            "zero_point": np.array(tensor.zero_points, np.int64),
+            "zero_point": self._file.zero_points(tensor.zero_points),
             "quantized_dimension": tensor.axis,
         }
         return Table("QuantizationParameters", fields)

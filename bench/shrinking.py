@@ -84,7 +84,7 @@ def size_of(path: Path) -> int:
 
 
 def report(path: Path, like: jaxnn.Net, data: Path) -> None:
-    said = {key: like.metadata[key] for key in ("mean", "norm", "labels")}
+    said = {key: like.metadata.get(key) for key in ("mean", "norm", "labels")}
     net = jaxnn.tasks.describe(jaxnn.load(path), **said)
     accuracy = jaxnn.tasks.evaluate(net, data, split="test", runtime=True)["accuracy"]
     print(f"{path.name:36}{size_of(path):12,} bytes{accuracy:9.2%} of the test set", flush=True)

@@ -1,6 +1,8 @@
 """`jaxnn shrink`."""
 
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from jaxnn.cli import arguments
@@ -13,6 +15,7 @@ from jaxnn.loaders.atomic import write_together
 from jaxnn.shrinking import shrink as library
 from jaxnn.shrinking.result import Shrinking
 from jaxnn.shrinking.verdict import NoFitError
+from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH
 from jaxnn.training.distillation import BATCH_SIZE
 
 
@@ -22,14 +25,20 @@ def shrink(args: arguments.Shrink) -> None:
     net, plot = described(load(args.model), args), Path(f"{args.output}.shrink.svg")
     names = "max_bytes max_ms max_ram max_drop val size keep_size io_type epochs minutes seed"
     options = {name: getattr(args, name) for name in names.split()}
+    checkpoints = Path(f"{args.output}.checkpoints")
     with destination(net, args.output):
         try:
-            checkpoints = f"{args.output}.checkpoints"
             result = library.shrink(net, args.data, args.output, checkpoints=checkpoints, **options)
+            write_together({plot: [result.plot().encode()]})
+            if result.is_complete:  # Runs on other data, or with other options, are outdated.
+                for stale in checkpoints.glob(library.PREFIX + "[0-9a-f]" * DIGEST_LENGTH + "/"):
+                    shutil.rmtree(stale)
         except NoFitError as error:
             print(_text(error.result, args))
             raise
-        write_together({plot: [result.plot().encode()]})
+        finally:
+            with suppress(OSError):  # It holds something.
+                checkpoints.rmdir()
     print(_text(result, args))
     if not args.as_json:
         print(f"saved {', '.join(map(printable, [*files_of(args.output), plot]))}")

@@ -40,7 +40,7 @@ class Examples:
 
 def parted(
     net: Net,
-    floats: Net | None,
+    floats: Net,
     samples: Samples,
     validation: Dataset | None,
     data: Path,
@@ -52,7 +52,7 @@ def parted(
     `samples` and `validation` are as `samples_and_dataset` gives them, and may overlap.
     """
     paths, held = samples.paths, validation or Dataset(data, [], [(x, None) for x in samples.paths])
-    if plan := validation and floats and labelled_plan(Predictor(floats), data, settings):
+    if plan := validation and labelled_plan(Predictor(floats), data, settings):
         paths, held = [path for path, _ in plan.training.examples], plan.validation
     unseen = _places(held)
     if not (paths := [path for path in paths if os.path.realpath(path) not in unseen]):

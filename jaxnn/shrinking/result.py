@@ -20,6 +20,7 @@ class Shrinking:
         candidates: The source first. Each has a `name`, `bytes`, `ms`, `ram`, its `metric`, its
             `drop` in points, and as `missed` the limits that it does not meet.
         chosen: The candidate that was written.
+        is_complete: Whether the search ended before its time was up.
     """
 
     candidates: Sequence[Candidate]
@@ -27,6 +28,7 @@ class Shrinking:
     limits: Limits
     method: Sequence[str]
     """How the figures were measured."""
+    is_complete: bool
     judged: tuple[int, Comparison, Comparison] | None = None
     """The number of examples that did not choose, and the source and the winner on those."""
 

@@ -253,7 +253,9 @@ class Search:
         found = self._finished(trained := (*recipe, Trained()), finish)
         has_grown = found and self._limits.missed(found.costs) and self._trainings < _MOST_TRAININGS
         if has_grown and (less := self._fitted(trained, finish)) and less != trained:
-            self._trained(less, finish)
+            self._finished(less, finish)
+            if not self._is_settled():
+                self._trained(less, finish)
 
     def _train_on(self) -> None:
         """The best of those that were trained gets as much again, if it is still short."""

@@ -27,17 +27,18 @@ from jaxnn.quantization.quantize import checked_options
 from jaxnn.shrinking import examples, ledger, verdict
 from jaxnn.shrinking.judge import Judge
 from jaxnn.shrinking.limits import Limits, positive
+from jaxnn.shrinking.recipes import Recipe
 from jaxnn.shrinking.result import Shrinking
 from jaxnn.shrinking.search import Search
 from jaxnn.shrinking.workshop import Workshop
 from jaxnn.tasks.evaluation import predictor_for
 from jaxnn.tasks.finetuning.classes import declaring
-from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Settings, digest
+from jaxnn.tasks.finetuning.plan import Settings, digest
 from jaxnn.tasks.runtime import summary_for, whole_feeds
 from jaxnn.tasks.samples import Samples, for_inputs, samples_and_dataset
 from jaxnn.training import deadline
 
-_PREFIX = "shrink-"
+PREFIX = "shrink-"
 
 
 @reading_once()
@@ -101,25 +102,22 @@ def shrink(
         root = Path(checkpoints or stack.enter_context(TemporaryDirectory()))
         shop = _workshop(net, Path(data), output, size, io_type, settings, root)
         shop.may_resize = not keep_size
-        try:
-            search, is_complete = Search(shop, limits), False
+        search, is_complete = Search(shop, limits), False
+        with suppress(deadline.TimeIsUp), deadline.at(end):
             verdict.check_start(search, shop, limits)
-            with suppress(deadline.TimeIsUp), deadline.at(end):
-                search.run()
-                is_complete = True
-            result = verdict.reached(search, shop, limits, list(_method(shop)), is_complete)
-        except Error:
-            if not shop.is_worth_keeping:
-                _remove(shop.folder)
-            raise
-        assert result.chosen
-        _write(shop, result.chosen.recipe, output)
-        if is_complete:
-            for folder in root.glob(_PREFIX + "[0-9a-f]" * DIGEST_LENGTH + "/"):
-                _remove(folder)
-        else:
-            again = f": the same run goes on from {root}" if checkpoints else ""
-            warn(f"the time was up before the search ended, so a better file may exist{again}")
+            search.run()
+            is_complete = True
+        result = verdict.reached(search, shop, limits, list(_method(shop)), is_complete)
+        if result.chosen:
+            _write(shop, result.chosen.recipe, output)
+        kept = f". What was measured stays in {root}, for the next run" if checkpoints else ""
+        if is_complete and (result.chosen or not shop.has_trained):
+            shutil.rmtree(shop.folder)
+            kept = ""
+    if not result.chosen:
+        raise verdict.NoFitError(verdict.reasons(search, result) + kept, result)
+    if not is_complete:
+        warn(f"the time was up before the search ended, so a better file may exist{kept}")
     return result
 
 
@@ -133,8 +131,7 @@ def _workshop(
     root: Path,
 ) -> Workshop:
     net, samples, validation = _source(net, data, output, size, settings.val)
-    floats = None
-    with suppress(Error), quietly():  # The search says why, when it comes to pruning.
+    with quietly():
         floats = prepared(net)
     io_type = _io_type(net, floats, io_type)
     flops = summary_for(net, whole_feeds(net.graph, samples[0])).flops or 0
@@ -146,7 +143,7 @@ def _workshop(
         (ledger.VERSION, platform.node(), judge.in_runtime, output.name, io_type),
         (stored, net.metadata, replace(settings, val=None), parts.fingerprint()),
     )
-    folder = root / (_PREFIX + digest(repr(about), net))
+    folder = root / (PREFIX + digest(repr(about), net))
     return Workshop(net, data, parts, judge, settings, io_type, flops, folder, output.name)
 
 
@@ -167,13 +164,12 @@ def _source(
     return net, samples, validation
 
 
-def _io_type(net: Net, floats: Net | None, asked: str | None) -> str:
+def _io_type(net: Net, floats: Net, asked: str | None) -> str:
     own = net.graph.tensor(net.inputs[0])
     if not asked:
         return own.dtype if own.quantized and own.dtype in ("int8", "uint8") else "float32"
-    if floats:
-        with located(net.graph.source):
-            checked_options(floats.graph, "auto", (), None, "int8", asked)
+    with located(net.graph.source):
+        checked_options(floats.graph, "auto", (), None, "int8", asked)
     return asked
 
 
@@ -191,15 +187,27 @@ def _method(shop: Workshop) -> Iterator[str]:
     )
 
 
-def _write(shop: Workshop, recipe: Any, output: Path) -> None:
+def _write(shop: Workshop, recipe: Recipe, output: Path) -> None:
     """The very bytes that were measured, with the labels and the description."""
+    net = load(shop.saved(recipe))
     with located(output):
         measured = {output.with_name(x.name): [x.read_bytes()] for x in shop.files(recipe)}
-        files = contents(load(shop.saved(recipe)), output, strict=True)
+        files = contents(net, output, strict=True)
         write_together(files | measured if measured.keys() <= files.keys() else files)
+    for before, now in zip(_ends(shop.source), _ends(net)):
+        if now != before:
+            note(f"its application must follow: {now}, where the source has {before}")
 
 
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):  # It holds something else.
-        folder.parent.rmdir()
+def _ends(net: Net) -> Iterator[str]:
+    """What an application knows of each input and output."""
+    for shape in net.input_shapes:
+        yield f"an input of shape {shape}"
+    for side, names in ("input", net.inputs), ("output", net.graph.outputs):
+        for t in map(net.graph.tensor, names):
+            steps = (
+                f" with scale {t.scales[0]:.7g} and zero point {t.zero_points[0]}"
+                if t.quantized
+                else ""
+            )
+            yield f"an {side} of {t.dtype}{steps}"

@@ -44,12 +44,8 @@ def reached(
             within = "" if limits.drop is None else ", which is within noise of `max_drop=...`"
             warn(f"on the held-out examples, the chosen file loses {own.drop:.2f} points{within}")
         judged = len(judging.examples), shop.compared((), judging), own
-        return Shrinking(candidates, best, limits, method, judged)
-    lines = list(_reasons(search, limits))
-    start = "no candidate fits" if is_complete else "the time was up before any candidate fitted"
-    kept = f". What was measured stays in {shop.folder.parent}" * shop.is_worth_keeping
-    result = Shrinking(candidates, None, limits, method)
-    raise NoFitError(f"{start}, so no model is written. {'. '.join(lines)}{kept}", result)
+        return Shrinking(candidates, best, limits, method, is_complete, judged)
+    return Shrinking(candidates, None, limits, method, is_complete)
 
 
 def _warn_of_noise(comparison: Comparison, shop: Workshop, limits: Limits) -> None:
@@ -61,7 +57,13 @@ def _warn_of_noise(comparison: Comparison, shop: Workshop, limits: Limits) -> No
         )
 
 
-def _reasons(search: Search, limits: Limits) -> Iterator[str]:
+def reasons(search: Search, result: Shrinking) -> str:
+    """For a search without a winner."""
+    start = "no candidate fits" if result.is_complete else "the time was up before any fitted"
+    return ". ".join([f"{start}, so no model is written", *_nearest(search, result.limits)])
+
+
+def _nearest(search: Search, limits: Limits) -> Iterator[str]:
     def distance(costs: Costs, drop: float = 0) -> float:
         """The sum of the logarithms of the factors by which it misses."""
         shares = [*limits.used(costs).values()]

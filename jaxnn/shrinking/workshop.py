@@ -87,8 +87,8 @@ class Workshop:
         self.net, self._pruner = lru_cache(8)(self._net), lru_cache(1)(self._new_pruner)
 
     @property
-    def is_worth_keeping(self) -> bool:
-        """Whether it has begun to train. A checkpoint's folder has the name of a digest alone."""
+    def has_trained(self) -> bool:
+        """A checkpoint's folder has the name of a digest alone."""
         return any(self.folder.glob("[0-9a-f]" * DIGEST_LENGTH))
 
     # What is possible

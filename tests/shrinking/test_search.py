@@ -1,7 +1,6 @@
 """The course of the search, on a workshop whose costs and drops are formulas."""
 
 import math
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -22,12 +21,12 @@ class Formulas:
 
     def __init__(self, held_out=lambda recipe: 0, **losses):
         self.losses = {"int8": 0.1, "int4": 4, "pruning": 0.3, "resizing": 4} | losses
-        self.trained, self._held_out, self.is_worth_keeping = set(), held_out, False
+        self.trained, self._held_out = set(), held_out
         part = SimpleNamespace(examples=range(1000))
         self.examples = SimpleNamespace(choosing=part, judging=SimpleNamespace(**vars(part)))
         self.examples.labelled = True
 
-    content, folder = staticmethod(repr), Path("work")
+    content = staticmethod(repr)
 
     def finishes(self):
         return Stored("fp32"), Stored("fp16"), Quantized("int8"), Quantized("int4")
@@ -78,7 +77,10 @@ class Formulas:
 def searched(shop, **limits):
     search = Search(shop, budget := Limits(**limits))
     search.run()
-    return verdict.reached(search, shop, budget, [], True)
+    result = verdict.reached(search, shop, budget, [], True)
+    if not result.chosen:
+        raise verdict.NoFitError(verdict.reasons(search, result), result)
+    return result
 
 
 def test_nothing_dearer_is_tried_once_a_candidate_is_as_good_as_the_source():

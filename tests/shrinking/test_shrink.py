@@ -53,7 +53,6 @@ def test_a_net_is_pruned_into_an_arena_on_examples_apart_and_resumes(
 
     monkeypatch.setattr(Plan, "train", training)
     monkeypatch.setattr(judge.Judge, "score", scoring)
-    monkeypatch.setattr("jaxnn.shrinking.search._SLIGHT", 100)
     monkeypatch.setattr("jaxnn.shrinking.search._is_close", lambda x: x.drop < 10)
     options = {"max_ram": "8K", "epochs": 1, "checkpoints": tmp_path / "work", "keep_size": True}
     with pytest.raises(jaxnn.Error, match=r"time was up .* stays in .*work"):
@@ -86,6 +85,26 @@ def test_a_budget_that_cannot_be_met_writes_nothing(jaxnn_command, digits, tmp_p
     assert "Even with all removed" in result.err
     assert "misses" in result.out
     assert not list(tmp_path.iterdir())
+
+
+def test_a_search_that_is_out_of_time_writes_the_best_so_far(jaxnn_command, digits):
+    arguments = "shrink", *MODEL, digits, "-o", "a.param", "--max-drop=5", "--minutes=1e-9"
+    with pytest.warns(UserWarning, match="time was up .* stays in a.param.checkpoints"):
+        assert "Chosen: source" in jaxnn_command(*arguments).out
+    assert Path("a.bin").read_bytes() == (FILES / "digits.bin").read_bytes()
+    assert list(Path("a.param.checkpoints").glob("*/measured.json"))
+
+
+def test_a_model_of_integers_goes_on_taking_those(reader, digits, tmp_path):
+    jaxnn.save(reader, tmp_path / "a.tflite")
+    floats, xs = jaxnn.load(tmp_path / "a.tflite"), np.load(FILES / "held_out.npz")["pixels"][:8]
+    xs = np.float32(xs / 16).reshape(-1, 1, 12, 12, 1)
+    int8 = jaxnn.quantize(floats, xs, method="minmax", io_type="int8")
+    result = jaxnn.shrink(int8, digits, tmp_path / "b.tflite", max_bytes="45K")
+    assert [each.name for each in result.candidates][-2:] == ["int8", "int4"]
+    assert not any("fp" in each.name for each in result.candidates)
+    saved = jaxnn.load(tmp_path / "b.tflite").graph
+    assert saved.tensor(saved.inputs[0]).dtype == "int8"
 
 
 def test_arrays_are_compared_with_the_source_and_too_few_are_named(reader, tmp_path):

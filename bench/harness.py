@@ -61,11 +61,15 @@ def images(name: str, count: int) -> np.ndarray:
     return np.random.default_rng(0).random((count, *float_graphs()[name]), np.float32)
 
 
-def machine() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return name[1] if name else platform.processor()
+
+
+def machine() -> str:
     return (
-        f"{name[1] if name else platform.processor()}, {cores()} cores, jax {jax.__version__} on "
+        f"{processor()}, {cores()} cores, jax {jax.__version__} on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}, ncnn {ncnn.__version__}"
     )
 

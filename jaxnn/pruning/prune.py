@@ -88,7 +88,7 @@ def _pruned(graph: Graph, weights: NetWeights, samples: Sequence[Feeds], share: 
 class Pruner:
     """Prunes one float model to any shares. What they have in common is computed once."""
 
-    def __init__(self, graph: Graph, weights: NetWeights, samples: Sequence[Feeds]) -> None:
+    def __init__(self, graph: Graph, weights: NetWeights, samples: Sequence[Any]) -> None:
         self._graph, self._weights, self._samples = graph, weights, samples
         shapes = [np.shape(samples[0][n]) if n in samples[0] else None for n in graph.inputs]
         self._known = known = trace(graph, shapes)

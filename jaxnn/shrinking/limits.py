@@ -60,7 +60,7 @@ class Limits:
 def positive(name: str, value: Any) -> float | None:
     if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
         raise Error(f"`{name}=...` must be a number above 0, not {value!r}")
-    return value and float(value)
+    return None if value is None else float(value)
 
 
 def _size(name: str, value: Any) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaxnn.core import Shape
 from jaxnn.pruning.budget import Measure
 
-_NOUNS = {"flops": "FLOPs", "weights": "weights", "memory": "blobs"}
+_NOUNS: dict[Measure, str] = {"flops": "FLOPs", "weights": "weights", "memory": "blobs"}
 
 
 @dataclass(frozen=True)

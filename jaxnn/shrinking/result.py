@@ -33,11 +33,12 @@ class Shrinking:
     """The number of examples that did not choose, and the source and the winner on those."""
 
     def as_json(self) -> list[dict[str, Any]]:
-        rows = [each.as_json() | {"chosen": each is self.chosen} for each in self.candidates]
-        for row in (row for row in rows if row["chosen"] and self.judged):
-            count, source, own = self.judged or ()
-            row["held_out"] = {"examples": count, **own.figures, "source": source.figures}
-            row["held_out"] |= {key: x for key, x in own._asdict().items() if key != "figures"}
+        rows = [{**each.as_json(), "chosen": each is self.chosen} for each in self.candidates]
+        if self.chosen and self.judged:
+            count, source, own = self.judged
+            errors = {key: x for key, x in own._asdict().items() if key != "figures"}
+            held_out = {"examples": count, **own.figures, **errors, "source": source.figures}
+            rows[self.candidates.index(self.chosen)]["held_out"] = held_out
         return rows
 
     def plot(self) -> str:
@@ -61,10 +62,8 @@ class Shrinking:
 
     def _remarks(self) -> Iterator[str]:
         yield from self.method
-        if lacking := {x: None for each in self.candidates[:1] for x in each.costs.lacking}:
-            yield from [f"For the source, TFLite Micro lacks {quoted(lacking)}."] * bool(
-                self.limits.ram
-            )
+        if self.limits.ram and (lacking := self.candidates[0].costs.lacking):
+            yield f"For the source, TFLite Micro lacks {quoted(lacking)}."
         if self.chosen and self.judged:
             count, source, own = self.judged
             key, figure = limited(own.figures)

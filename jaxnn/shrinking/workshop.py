@@ -165,7 +165,8 @@ class Workshop:
             case Quantized(scheme, kept, is_rough):
                 samples = self._samples(recipe, _ROUGH if is_rough else _CALIBRATION)
                 options: Any = {"method": "minmax" if is_rough else "auto", "scheme": scheme}
-                return quantize(net, samples, keep_float=kept, io_type=self.io_type, **options)
+                options |= {"keep_float": kept, "io_type": self.io_type}
+                return quantize(net, samples, **options)
             case Distilled():
                 settings = replace(self.settings, epochs=None)
                 return self._distilled(recipe, self.net(recipe[:-2]), settings)

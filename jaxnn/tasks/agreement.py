@@ -74,7 +74,7 @@ def _likeness(y: np.ndarray, expected: np.ndarray) -> float:
     0.875
     """
     require(y.shape == expected.shape, f"gives the shape {y.shape} in place of {expected.shape}")
-    y, expected = np.float64(y), np.float64(expected)
+    y, expected = y.astype(float), expected.astype(float)
     if np.array_equal(y, expected, equal_nan=True):
         return 1.0
     spread = expected.std() or abs(expected).max() or 1

@@ -1,16 +1,12 @@
 """An optimiser for nets whose BatchNorm has been folded away."""
 
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
-from jax import Array
 
-from jaxnn.layers import cpu
 from jaxnn.variables.kinds import ActivationScale
 
 _LEAST_SCALE = 0.02
@@ -25,13 +21,8 @@ class _Origins(NamedTuple):
     """For each array, whether it had nothing but zeros when training began."""
 
 
-def root_mean_squares(tree: Any) -> Array:
-    """Of each array. Those of one size go together, since XLA compiles a few loops for each sum."""
-    arrays = jax.tree.leaves(tree)
-    order = np.argsort([x.size for x in arrays])
-    groups = groupby((arrays[n].ravel().astype(jnp.float32) for n in order), len)
-    means = [jnp.square(jnp.stack(list(group))).mean(1) for _, group in groups]
-    return jnp.sqrt(jnp.concatenate(means))[order.argsort()]
+def rms(x: Any) -> Any:
+    return jnp.sqrt(jnp.mean(jnp.square(x)))
 
 
 def _scale_by_size() -> optax.GradientTransformationExtraArgs:
@@ -41,14 +32,11 @@ def _scale_by_size() -> optax.GradientTransformationExtraArgs:
         return _Origins(jax.tree.map(lambda x: ~jnp.any(x), params))
 
     def update(updates: Any, state: _Origins, params: Any, *, gradients: Any) -> Any:
-        steps, structure = jax.tree.flatten(updates)
-        if not steps:
-            return updates, state
-        adams = jnp.minimum(_STEEP / root_mean_squares(gradients), 1)
-        least = jnp.maximum(jnp.where(jnp.stack(jax.tree.leaves(state)), adams, 0), _LEAST_SCALE)
-        sizes = cpu.stored(jnp.maximum(root_mean_squares(params), least))
-        scaled = (step * sizes[n].astype(step.dtype) for n, step in enumerate(steps))
-        return jax.tree.unflatten(structure, scaled), state
+        def scaled(step: Any, x: Any, gradient: Any, from_zero: Any) -> Any:
+            adams = jnp.where(from_zero, jnp.minimum(_STEEP / rms(gradient), 1), 0)
+            return step * jnp.maximum(rms(x), jnp.maximum(adams, _LEAST_SCALE)).astype(step.dtype)
+
+        return jax.tree.map(scaled, updates, params, gradients, state.started_at_zero), state
 
     return optax.GradientTransformationExtraArgs(init, update)
 

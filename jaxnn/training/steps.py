@@ -1,7 +1,10 @@
 """One step of training, and one of validation."""
 
-from collections.abc import Callable, Mapping
-from threading import Thread
+import ctypes
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +18,14 @@ from jaxnn.errors import Error
 from jaxnn.layers import cpu
 from jaxnn.layers.cpu.xla import chunk_size
 from jaxnn.training import devices
-from jaxnn.training.optimizer import root_mean_squares
+from jaxnn.training.optimizer import rms
 
 Metrics = dict[str, Array]
 Loss = Callable[[Any, Any], Array | tuple[Array, Mapping[str, Array]]]
 
 _WEIGHTS_FOR_EACH_SAMPLE = 2_500_000
 """Each chunk reads all weights and adds to all gradients, so a large net needs a larger one."""
+_SAMPLES_FOR_WIDE_KERNELS = 4
 
 
 class State(NamedTuple):
@@ -45,7 +49,7 @@ class Steps:
         self.evaluate = devices.jit(self._evaluate, options)
         self._differentiate = devices.jit(self._of_batch, options)
         self._update = devices.jit(self._updated, options, donate_argnums=(0, 1))
-        self._compiling: Thread | None = None
+        self._is_compiled = False
 
     def start(self, trained: nnx.State, rest: nnx.State) -> State:
         trained, rest = devices.replicated((trained, rest))
@@ -55,15 +59,21 @@ class Steps:
     def train(self, state: State, batch: Any) -> tuple[State, Metrics, Array]:
         """The next state, the metrics before the step, and whether its gradient is finite."""
         trained, rest, optimizer_state = state
-        if not self._compiling:  # Tracing the gradient leaves the other cores idle.
-            lowered = self._update.lower(optimizer_state, trained, trained)
-            self._compiling = Thread(target=lowered.compile)
-            self._compiling.start()
-        changed, (gradients, metrics) = self._differentiate(trained, rest, batch)
-        self._compiling.join()
+        with nullcontext() if self._is_compiled else self._compiling(state):
+            changed, (gradients, metrics) = self._differentiate(trained, rest, batch)
         optimizer_state, trained, is_finite = self._update(optimizer_state, gradients, trained)
         rest = jax.tree.map(lambda old, new: old if new is None else new, rest, changed)
         return State(trained, rest, optimizer_state), metrics, is_finite
+
+    @contextmanager
+    def _compiling(self, state: State) -> Iterator[None]:
+        """Compiles the update meanwhile, since tracing the gradient leaves the other cores idle."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._update.lower(state.optimizer, state.trained, state.trained).compile)
+            yield
+        self._is_compiled = True
+        if platform.libc_ver()[0] == "glibc":  # It holds on to all that the compiler has freed.
+            ctypes.CDLL(None).malloc_trim(0)
 
     def _of_batch(self, trained: nnx.State, rest: nnx.State, batch: Any) -> tuple[nnx.State, Any]:
         """What has not changed is None: a program would copy it."""
@@ -77,7 +87,7 @@ class Steps:
         self, state: optax.OptState, gradients: nnx.State, trained: nnx.State
     ) -> tuple[optax.OptState, Any, Array]:
         updates, state = self.optimizer.update(gradients, state, trained)
-        is_finite = jnp.isfinite(root_mean_squares(gradients)).all()
+        is_finite = jnp.isfinite(jnp.stack([rms(x) for x in jax.tree.leaves(gradients)])).all()
         return state, optax.apply_updates(trained, updates), is_finite
 
     def _evaluate(self, trained: nnx.State, rest: nnx.State, batch: Any) -> Metrics:
@@ -109,10 +119,7 @@ class Steps:
         self, trained: nnx.State, rest: nnx.State, batch: Any
     ) -> tuple[nnx.State, Any]:
         count = len(jax.tree.leaves(batch)[0])
-        weights = sum(x.size for x in jax.tree.leaves(trained))
-        size = chunk_size(
-            count, max(cpu.samples_at_once(batch), weights // _WEIGHTS_FOR_EACH_SAMPLE)
-        )
+        size = chunk_size(count, _samples_at_once(trained, batch))
         if size == count:
             return self._gradients(trained, rest, batch)
 
@@ -123,3 +130,15 @@ class Steps:
         chunks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
         (rest, gradients), metrics = lax.scan(add, (rest, optax.tree.zeros_like(trained)), chunks)
         return rest, (gradients, jax.tree.map(jnp.mean, metrics))
+
+
+def _samples_at_once(trained: nnx.State, batch: Any) -> int:
+    arrays = jax.tree.leaves(trained)
+    # Winograd's form transforms these for each chunk, which pays only for enough pixels.
+    wide = sum(x.size for x in arrays if x.shape[:2] == (3, 3))
+    elements = sum(x.size // len(x) for x in jax.tree.leaves(batch))
+    return max(
+        cpu.samples_at_once(batch),
+        sum(x.size for x in arrays) // _WEIGHTS_FOR_EACH_SAMPLE,
+        min(wide // (2 * elements), _SAMPLES_FOR_WIDE_KERNELS),
+    )

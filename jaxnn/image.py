@@ -53,12 +53,15 @@ def resize(
         steps = [old / new for old, new in zip(image.shape, size)]
     rows, row_weights = _taps(image.shape[0], size[0], steps[0], like, snap=like == "ncnn")
     cols, col_weights = _taps(image.shape[1], size[1], steps[1], like, snap=True)
-    total = 2
+    # NumPy is slow along an axis as short as the channels, so each row is flat.
+    channels, total = image.shape[2], 2
+    cols = (cols[..., None] * channels + np.arange(channels)).reshape(2, -1)
+    col_weights = col_weights.repeat(channels, 1)
     for row, weight in zip(rows, row_weights):
-        line = image[row]
-        across = sum(line[:, i].astype(np.int32) * w[:, None] for i, w in zip(cols, col_weights))
-        total += (across >> 4) * weight[:, None, None] >> 16
-    return xp.astype(total >> 2, np.uint8)
+        line = image[row].reshape(len(row), -1)
+        across = sum(line.take(i, 1).astype(np.int32) * w for i, w in zip(cols, col_weights))
+        total += (across >> 4) * weight[:, None] >> 16
+    return xp.astype(total >> 2, np.uint8).reshape(*size, channels)
 
 
 def _taps(old: int, new: int, step: float, like: Library, snap: bool) -> tuple[np.ndarray, ...]:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from optax import sigmoid_binary_cross_entropy
 
 from jaxnn.layers.boxes import iou
+from jaxnn.layers.linear import einsum
 from jaxnn.tasks.finetuning.yolo_head import BINS, MASK_STRIDE, Rows
 
 _BEST_ANCHORS = 10
@@ -151,7 +152,7 @@ def masks(rows: Rows, truth: Truth, objects: Array, weights: Array) -> Array:
         (cells > boxes[:, axis, None] - 1) & (cells < boxes[:, axis + 2, None] + 1)
         for axis, cells in zip((1, 0), (np.arange(n) + 0.5 for n in wanted.shape[1:]))
     )
-    logits = jnp.einsum("nc,hwc->nhw", rows.coefficients[anchors], rows.prototypes)
+    logits = einsum("nc,hwc->nhw", rows.coefficients[anchors], rows.prototypes)
     inside = ys[:, :, None] & xs[:, None]
     losses = (sigmoid_binary_cross_entropy(logits, wanted) * inside).sum((1, 2))
     losses *= wanted.any((1, 2)) / inside.sum((1, 2)).clip(1)

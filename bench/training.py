@@ -6,6 +6,8 @@ forward and backward passes. Peak memory is that of a fresh process, compiling i
 Usage: JAX_NUM_CPU_DEVICES=CORES python bench/training.py [MODEL...]
 """
 
+import os
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +22,10 @@ from flax import nnx
 from harness import (
     BATCH,
     agreement,
+    error,
     images,
     in_fresh_process,
+    machine,
     megabytes,
     tabulate,
     with_random_weights,
@@ -29,6 +33,7 @@ from harness import (
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxnn
+from jaxnn.cli.process import cores
 from jaxnn.inspection.timing import race
 
 MODELS = "squeezenet", "mobilenet_v2", "resnet18"
@@ -83,6 +88,45 @@ def peak(contender: str, path: Path) -> float:
     return megabytes("VmHWM") - before
 
 
+def _gradient_times(net: jaxnn.Net, xs: np.ndarray, peer: Any) -> list[float]:
+    ours = own_gradient(net, xs)
+    peer.gradients()
+    first = next(node.name for node in net.graph.nodes if node.name in net.weights)
+    agreement(jax.vmap(net)(xs[:1]), peer.model.predict(xs[:1]))
+    # A ReLU whose input rounds to the other side of 0 changes a gradient noticeably.
+    if (
+        error(ours()["weights"][first]["bias"][...], peer.model.parameters[1].grad.cpu().numpy())
+        > 1e-2
+    ):
+        raise SystemExit("The gradients differ.")
+    return list(race({"jaxnn": ours, "peer": peer.gradients}, 3).values())
+
+
+def fit_memory() -> float:
+    """The peak of `fit` on ResNet-18 over PyTorch's."""
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(cores())  # For the fresh processes.
+    with TemporaryDirectory() as folder:
+        path = with_random_weights("resnet18", folder)
+        ours, theirs = (in_fresh_process(peak, kind, path) for kind in ("fit", "PyTorch"))
+    print(f"fit: {ours:.0f} MB, PyTorch: {theirs:.0f} MB")
+    return ours / theirs
+
+
+def own_gradients() -> float:
+    """The time of one's own `jit(grad)` over PyTorch's, as the geometric mean of three nets."""
+    jax.config.update("jax_num_cpu_devices", cores())
+    print(machine())
+    ratios = []
+    for name in MODELS:
+        with TemporaryDirectory() as folder:
+            net = jaxnn.load(with_random_weights(name, folder)).without_softmax()
+        xs = images(name, BATCH)
+        ours, theirs = _gradient_times(net, xs, in_pytorch(net, xs))
+        ratios.append(ours / theirs)
+        print(f"{name}: {ours * 1e3:.0f} ms, PyTorch: {theirs * 1e3:.0f} ms")
+    return statistics.geometric_mean(ratios)
+
+
 def compare(name: str) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         net = jaxnn.load(path := with_random_weights(name, folder)).without_softmax()
@@ -90,8 +134,7 @@ def compare(name: str) -> dict[str, float]:
         peaks = {f"{kind}, MB": in_fresh_process(peak, kind, path) for kind in kinds}
     xs = images(name, BATCH)
     peer = in_pytorch(net, xs)
-    agreement(jax.vmap(net)(xs[:1]), peer.model.predict(xs[:1]))
-    gradient, backward = race({"jaxnn": own_gradient(net, xs), "peer": peer.gradients}, 3).values()
+    gradient, backward = _gradient_times(net, xs, peer)
     step, peer_step = fit(net, loss, (xs, LABELS), peer.step)
     each = 1e3 / BATCH
     return {

@@ -87,7 +87,8 @@ class Net(nnx.Module):
         >>> net.graph.nodes[-1].op.kind
         'Softmax'
         """
-        return self._graph
+        gains = _gains(self)
+        return self._graph if scales.is_traced(gains) else scales.settled(self._graph, gains)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -237,7 +238,7 @@ class Net(nnx.Module):
             return staging.jit(run.graph, function, compiler_options=options)
 
         shapes = tuple(map(jnp.shape, jax.tree.leaves(inputs)))
-        key = names, run, tuned, shapes
+        key = names, run.dtype, run.training, tuned, shapes, gains is not None and run.graph
         return self._programs.get(key, jitted)(variables, *inputs)
 
     def compile(

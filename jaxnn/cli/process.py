@@ -53,6 +53,11 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
+def keep_only_slow_programs() -> None:
+    """For a command that compiles one for each layer: JAX lists its whole cache to add one."""
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 1.0)
+
+
 def keeping_traces() -> AbstractContextManager[None]:
     """For the commands that only run a model. The key would miss a custom layer's code."""
     is_wanted = jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from jaxnn import formats, int8
 from jaxnn.cli import arguments
 from jaxnn.cli.destination import check_table, destination
 from jaxnn.cli.models import described
-from jaxnn.cli.process import use_a_device_for_each_core
+from jaxnn.cli.process import keep_only_slow_programs, use_a_device_for_each_core
 from jaxnn.convert.retracing import with_preprocessing
 from jaxnn.core import Graph
 from jaxnn.core.forms import Convert
@@ -34,6 +34,7 @@ _REPORT_SAMPLES, _REPORT_LAYERS, _NAME_WIDTH = 8, 8, 60
 @reading_once()
 def quantize(args: arguments.Quantize) -> None:
     use_a_device_for_each_core(BATCH_SIZE if args.distill else 1)
+    keep_only_slow_programs()
     net = described(load(args.model), args)
     options: Any = {
         "method": args.method.value,

@@ -18,7 +18,6 @@ from jax import Array
 from jaxnn.core import calling, staging
 from jaxnn.core.execution import Value, _apply, run_subgraph
 from jaxnn.core.graph import Graph
-from jaxnn.core.node import Node
 from jaxnn.core.op import Feeds, Op
 from jaxnn.core.weights import NetWeights, Weights
 from jaxnn.errors import located
@@ -30,12 +29,12 @@ Visit = Callable[[str, Value], Value]
 
 
 class Stepper:
-    """For a graph in floats. `weights` may be changed between two steps."""
+    """For a graph in floats. `names` are blobs to compute besides its outputs."""
 
     def __init__(self, graph: Graph, weights: NetWeights, names: Sequence[str] = ()) -> None:
         self.graph, self._names = graph, (*graph.outputs, *names)
         self.nodes, _ = graph.between((), self._names)
-        self.weights = jax.device_put({n.name: dict(weights.get(n.name, {})) for n in self.nodes})
+        self._weights = jax.device_put({n.name: dict(weights.get(n.name, {})) for n in self.nodes})
         self.ops = {n.name: graph.dialect.quantizer.float_op(n.op) for n in self.nodes}
         self._last = {name: n.name for n in self.nodes for name in (*n.outputs, *n.inputs)}
         self._shapes: dict[str, Any] = {}
@@ -62,7 +61,7 @@ class Stepper:
 
         def run(graph: Graph, feeds: Feeds) -> list[Value]:
             shapes.update({name: Value.of(x).data.shape for name, x in feeds.items()})
-            return list(map(Value.of, run_subgraph(graph, self.weights, feeds, self._names)))
+            return list(map(Value.of, run_subgraph(graph, self._weights, feeds, self._names)))
 
         def call(feeds: Feeds) -> list[Value]:
             return self.graph.dialect.call(
@@ -76,30 +75,23 @@ class Stepper:
     def _rows(self, name: str, feed: Any, shape: Any) -> list[Value]:
         x = np.array(self.graph.tensor(name).accept(name, (value := Value.of(feed)).data))
         hold = np.asarray if name in self.graph.deciding and staging.is_few(x) else jax.device_put
-        return (
-            [replace(value, data=hold(row)) for row in x.reshape(-1, *shape)] if x.size else [value]
-        )
-
-    def step(
-        self, node: Node, blobs: Blobs, visit: Visit | None = None, *, keep: bool = False
-    ) -> None:
-        """Adds a layer's results, which `visit` may change, and drops what no later layer reads."""
-        if node.inputs or blobs.keys().isdisjoint(node.outputs):
-            with located(str(node)):
-                inputs = [blobs[name] for name in node.inputs]
-                results = layer(self.ops[node.name], self.weights[node.name], inputs)
-            for name, y in zip(node.outputs, results):
-                if name not in blobs:  # A feed takes precedence.
-                    blobs[name] = visit(name, y) if visit else y
-        for name in () if keep else {*node.inputs, *node.outputs}:
-            if self._last[name] == node.name and name not in self.graph.outputs:
-                del blobs[name]
+        rows = x.reshape(-1, *shape) if x.size else [x]
+        return [replace(value, data=hold(row)) for row in rows]
 
     def forward(self, start: Blobs, visit: Visit | None = None, *, keep: bool = False) -> Blobs:
-        """The outputs, or with `keep` all blobs."""
+        """The outputs, or with `keep` all blobs. `visit` sees each blob, and may change it."""
         blobs = {name: visit(name, x) if visit else x for name, x in start.items()}
         for node in self.nodes:
-            self.step(node, blobs, visit, keep=keep)
+            if node.inputs or blobs.keys().isdisjoint(node.outputs):
+                with located(str(node)):
+                    inputs = [blobs[name] for name in node.inputs]
+                    results = layer(self.ops[node.name], self._weights[node.name], inputs)
+                for name, y in zip(node.outputs, results):
+                    if name not in blobs:  # A feed takes precedence.
+                        blobs[name] = visit(name, y) if visit else y
+            for name in () if keep else {*node.inputs, *node.outputs}:
+                if self._last[name] == node.name and name not in self.graph.outputs:
+                    del blobs[name]
         return blobs
 
     def backward(
@@ -114,7 +106,7 @@ class Stepper:
             given = [gradients.pop(name, None) for name in node.outputs]
             if not (found := [(n, g) for n, g in zip(node.outputs, given) if g is not None]):
                 continue
-            own, inputs = self.weights[node.name], _marked([blobs[name] for name in node.inputs])
+            own, inputs = self._weights[node.name], _marked([blobs[name] for name in node.inputs])
             fixed, varied = ({}, own) if node.name in layers else (own, {})
             at_weights, at_inputs = _compiled(_pullback)(
                 self.ops[node.name], fixed, varied, inputs, given

@@ -22,8 +22,6 @@ _LOW_SHARES = 0.6, 0.35, 0.2
 """It also tries to clip the negative side alone, which an activation may make irrelevant."""
 _FEWEST, _MOST, _ELEMENTS = 8, 64, 2**27
 """It measures on as many samples as have so many elements in their blobs."""
-_DIRECTIONS = 32
-"""The backward passes that it takes, or two for each of fewer samples of a large net."""
 
 
 def activation_ranges(
@@ -49,14 +47,13 @@ def activation_ranges(
         with located(f"sample {index}"):
             stepper.forward(start, count)
         elements = sum(h.size for h in histograms.values()) // (index + 1) + 1
-        kept.add(start, room := int(np.clip(_ELEMENTS // elements, _FEWEST, _MOST)))
+        kept.add(start, int(np.clip(_ELEMENTS // elements, _FEWEST, _MOST)))
     rules = list(RULES) if method == "auto" else [method]
     options = {name: _candidates(h, rules, symmetric) for name, h in histograms.items()}
     chosen = dict.fromkeys(options, 0)
     if method == "auto" and options:
-        directions = min(2 * room, _DIRECTIONS)
         to_logits = Stepper(up_to_logits(graph), weights)
-        chosen = effects.best(to_logits, kept.samples, options, len(rules), directions)
+        chosen = effects.best(to_logits, kept.samples, options, len(rules))
     return {name: tuple(ranges[chosen[name], :2].tolist()) for name, ranges in options.items()}
 
 

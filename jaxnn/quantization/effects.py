@@ -18,9 +18,9 @@ from jax import Array
 from jaxnn.core.execution import Value
 from jaxnn.core.stepping import Blobs, Stepper
 
-_FAR_BEHIND = 1.5
-_BLOCK = 128, 256
-"""Blobs of all shapes are measured in parts of this one, so that it is compiled once."""
+_LEAST_DIRECTIONS, _FAR_BEHIND = 32, 1.5
+_ROW = 256
+"""A blob is summed in rows of this length, so that the sums for all ranges stay in the cache."""
 
 
 def _rounded(x: Array, low: Any, high: Any, step: Any) -> Array:
@@ -35,7 +35,8 @@ def rounded(x: Value, low: Any, high: Any, step: Any) -> Value:
 
 
 @jax.jit
-def _sums(x: Array, gradient: Array, ranges: Array) -> Array:
+def _effects(x: Array, gradient: Array, ranges: Array) -> Array:
+    """Squared. Errors of rounding are as good as independent, while those of clipping add up."""
     low, high, step = ranges.T[..., None]
 
     def add(sums: Any, rows: Any) -> Any:
@@ -43,22 +44,10 @@ def _sums(x: Array, gradient: Array, ranges: Array) -> Array:
         rounding = gradient * (_rounded(x, low, high, step) - clipped)
         return (sums[0] + rounding**2, sums[1] + gradient * (clipped - x)), None
 
-    zeros = jnp.zeros((len(ranges), x.shape[1]), x.dtype)
-    return jnp.stack(jax.lax.scan(add, (zeros, zeros), (x, gradient))[0]).sum(-1)
-
-
-def _effects(x: Array, gradient: Array, ranges: np.ndarray) -> np.ndarray:
-    """Squared. Errors of rounding are as good as independent, while those of clipping add up."""
-
-    def blocks(x: Any) -> list[np.ndarray]:
-        whole, rest = np.split(np.asarray(x, np.float32).ravel(), [x.size - x.size % size])
-        return [*whole.reshape(-1, *_BLOCK), np.pad(rest, (0, size - len(rest))).reshape(_BLOCK)]
-
-    size, on_device = _BLOCK[0] * _BLOCK[1], jax.device_put(np.float32(ranges))
-    rounding, clipping = np.sum(
-        [*map(partial(_sums, ranges=on_device), blocks(x), blocks(gradient))], 0
-    )
-    return rounding + clipping**2
+    rows = [jnp.pad(y.ravel(), (0, -y.size % _ROW)).reshape(-1, _ROW) for y in (x, gradient)]
+    zeros = jnp.zeros((len(ranges), _ROW), x.dtype)
+    rounding, clipping = jax.lax.scan(add, (zeros, zeros), rows)[0]
+    return rounding.sum(1) + clipping.sum(1) ** 2
 
 
 def real_outputs(stepper: Stepper, blobs: Blobs) -> dict[str, np.ndarray]:
@@ -85,11 +74,7 @@ def direction(
 
 
 def best(
-    stepper: Stepper,
-    samples: Sequence[Blobs],
-    options: Mapping[str, np.ndarray],
-    rules: int,
-    directions: int,
+    stepper: Stepper, samples: Sequence[Blobs], options: Mapping[str, np.ndarray], rules: int
 ) -> dict[str, int]:
     """The row to take of each blob's ranges, the first `rules` of which are the plain rules'.
 
@@ -98,14 +83,18 @@ def best(
     sizes, rng = spreads(stepper, samples), np.random.default_rng(0)
     if not sizes:
         return dict.fromkeys(options, 0)
-    totals, exact = {name: np.zeros(len(r)) for name, r in options.items()}, []
+    ranges = jax.device_put({name: np.float32(rows) for name, rows in options.items()})
+    totals, exact = {name: np.zeros(len(rows)) for name, rows in options.items()}, []
     for start in samples:
         exact.append(real_outputs(stepper, blobs := stepper.forward(start, keep=True)))
-        for _ in range(-(-directions // len(samples))):
-            for name, gradient in stepper.backward(blobs, direction(exact[-1], sizes, rng)):
-                if name in options:
-                    effects = _effects(blobs[name].data, gradient, options[name])
-                    totals[name] += np.nan_to_num(effects)
+        for _ in range(-(-_LEAST_DIRECTIONS // len(samples))):
+            found = {
+                name: _effects(blobs[name].data, gradient, ranges[name])
+                for name, gradient in stepper.backward(blobs, direction(exact[-1], sizes, rng))
+                if name in options
+            }
+            for name, effects in jax.device_get(found).items():
+                totals[name] += np.nan_to_num(effects)
     plans = [dict.fromkeys(options, row) for row in range(rules)]
     plans.append({name: int(x.argmin()) for name, x in totals.items()})
 

@@ -117,13 +117,9 @@ class _Kernel:
         diagonal[:, :count] += _DAMPING * diagonal[:, :count].mean(1, keepdims=True)
         diagonal += 1e-12
         scales = _scales(w[:, :count], diagonal[:, :count], self._energies, by_channel)
-        order = np.append(np.argsort(-diagonal[:, :count].sum(0)), range(count, w.shape[1])).astype(
-            int
-        )
-        new = np.empty_like(w)
-        new[:, order], costs = _compensated(
-            w[:, order], products[:, order][:, :, order], scales, count
-        )
+        order = np.r_[np.argsort(-diagonal[:, :count].sum(0)), count : w.shape[1]]
+        new, ordered = np.empty_like(w), products[:, order[:, None], order]
+        new[:, order], costs = _compensated(w[:, order], ordered, scales, count)
         rows = new.swapaxes(0, 1).reshape(w.shape[1], -1)
         own = {"weight": rows[:count].reshape(self.form.kernel)}
         own |= {"bias": rows[-1]} if self._has_bias else {}

@@ -21,7 +21,8 @@ from jaxnn.training.optimizer import relative_adam
 from jaxnn.variables.kinds import ActivationScale
 
 BATCH_SIZE, STEPS, RATE = 8, 600, 3e-3
-_INT8_RATE = 5e-5
+_INT8_RATE, _INT4_RATE = 5e-5, 1e-3
+"""A weight must move by half a step to change at all, and four bits have long steps."""
 STUDENT = nnx.All(nnx.PathContains("student"), (nnx.Param, ActivationScale))
 _ROUNDS = 5
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 64
@@ -90,7 +91,7 @@ def distill(
         teacher: The net that it was made from.
         samples: Inputs of one size. A sequence is read as needed, and another iterable into memory.
         rate: The size of a step, as a fraction of the size of a layer's weights. By default,
-            5e-5 for a net with integer weights, and 3e-3 for any other.
+            1e-3 for a net with kernels of four bits, 5e-5 for other integers, and 3e-3 for floats.
         checkpoints: A folder from which the same call resumes.
 
     >>> jaxnn.distill(jaxnn.prune(net, xs), net, xs, steps=1, progress=False).outputs
@@ -99,7 +100,8 @@ def distill(
     graph = net.graph
     if rate is None:
         is_rounded = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
-        rate = _INT8_RATE if is_rounded else RATE
+        stored = (graph.dialect.storage_name(n, w) for n in graph.nodes for w in n.op.weights())
+        rate = RATE if not is_rounded else _INT4_RATE if "int4" in stored else _INT8_RATE
     student = derive(net, up_to_logits(graph))
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
     teacher = derive(teacher, up_to_logits(teacher.graph))

@@ -28,7 +28,7 @@ def _carry_out(args: object) -> None:
     command = getattr(import_module(f"jaxnn.cli.{name}"), name)
     gc.freeze()
     gc.enable()
-    trains = name in ("finetune", "prune", "shrink") or getattr(args, "distill", False)
+    trains = name in ("finetune", "prune", "quantize", "shrink")
     with process.set_up(keeps_traces=name in ("run", "eval"), trains=trains):
         command(args)
 

@@ -136,7 +136,7 @@ def run_subgraph(
 
 def apply(op: Op, weights: Weights, inputs: Sequence[Array | Batch]) -> list[Array | Batch]:
     """One operation on its own, from and to the file's layout."""
-    outputs = _apply(op, weights, [Value.of(x) for x in inputs], jnp.float32)
+    outputs = apply_to_values(op, weights, [Value.of(x) for x in inputs], jnp.float32)
     return [Batch(y.to(Layout.FILE)) if y.batched else y.to(Layout.FILE) for y in outputs]
 
 
@@ -160,7 +160,7 @@ def _run(
         }
         try:
             with jax.named_scope(node.name):
-                outputs = _apply(node.op, own, inputs, dtype)
+                outputs = apply_to_values(node.op, own, inputs, dtype)
         except Error as error:  # Any other exception is a bug, and not the model's fault.
             got = " and ".join(str(blob.shape) for blob in inputs)
             raise LayerError(f"{node} {error}; it got {got or 'no input'}") from error
@@ -169,10 +169,12 @@ def _run(
     return blobs
 
 
-def _apply(op: Op, weights: Weights, inputs: Sequence[Value], dtype: DTypeLike) -> list[Value]:
+def apply_to_values(
+    op: Op, weights: Weights, inputs: Sequence[Value], dtype: DTypeLike
+) -> list[Value]:
     if any(blob.batched for blob in inputs) and not op.takes_batches:
         outputs = jax.vmap(
-            lambda *samples: _apply(op, weights, samples, dtype),
+            lambda *samples: apply_to_values(op, weights, samples, dtype),
             in_axes=tuple(0 if blob.batched else None for blob in inputs),
         )(*(replace(blob, batched=False) for blob in inputs))
         return [replace(blob, batched=True) for blob in outputs]

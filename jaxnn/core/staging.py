@@ -19,7 +19,7 @@ _FEW = 16
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Known:
+class Known:
     """A feed whose values are part of `jit`'s cache key."""
 
     data: bytes
@@ -33,9 +33,9 @@ def is_few(x: Any) -> bool:
 
 
 def constants(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """The feeds that are to be constants, each as a `_Known`."""
+    """The feeds that are to be constants, each as a `Known`."""
     return {
-        name: _Known(x.tobytes(), x.dtype, x.shape)
+        name: Known(x.tobytes(), x.dtype, x.shape)
         for name, x in feeds.items()
         if is_few(x) and name in graph.deciding
     }
@@ -47,13 +47,13 @@ def marked(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
 
 def unmarked(feeds: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: np.frombuffer(x.data, x.dtype).reshape(x.shape) if isinstance(x, _Known) else x
+        name: np.frombuffer(x.data, x.dtype).reshape(x.shape) if isinstance(x, Known) else x
         for name, x in feeds.items()
     }
 
 
 def _varying(feeds: Mapping[str, Any]) -> set[str]:
-    return {name for name, x in feeds.items() if not isinstance(x, _Known)}
+    return {name for name, x in feeds.items() if not isinstance(x, Known)}
 
 
 def jit(graph: Graph, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

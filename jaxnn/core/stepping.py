@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn.core import calling, staging
-from jaxnn.core.execution import Value, _apply, run_subgraph
+from jaxnn.core.execution import Value, apply_to_values, run_subgraph
 from jaxnn.core.graph import Graph
 from jaxnn.core.op import Feeds, Op
 from jaxnn.core.weights import NetWeights, Weights
@@ -136,7 +136,7 @@ def _jit(function: Callable[..., Any], *options: tuple[str, Any]) -> Callable[..
 def _marked(values: Sequence[Value]) -> list[Any]:
     """What is computed from shapes alone stays known, since other shapes may follow from it."""
     return [
-        replace(x, data=staging._Known(x.data.tobytes(), x.data.dtype, x.data.shape))
+        replace(x, data=staging.Known(x.data.tobytes(), x.data.dtype, x.data.shape))
         if isinstance(x.data, np.ndarray)
         else x
         for x in values
@@ -153,7 +153,7 @@ def _forward(op: Op, weights: Weights, inputs: Sequence[Value]) -> list[Value]:
     # With nothing to fuse with, only a depthwise convolution gains from its form for the CPU.
     is_dense = any(w.ndim > 2 and w.shape[-2] > 1 for w in weights.values())
     with cpu.disabled() if is_dense else nullcontext():
-        return _marked(_apply(op, weights, _unmarked(inputs), jnp.float32))
+        return _marked(apply_to_values(op, weights, _unmarked(inputs), jnp.float32))
 
 
 @standard_promotion()
@@ -164,7 +164,7 @@ def _pullback(
 
     def total(varied: Weights, reals: Mapping[int, Array]) -> Array:
         xs = [replace(x, data=reals.get(index, x.data)) for index, x in enumerate(inputs)]
-        pairs = zip(_apply(op, {**fixed, **varied}, _unmarked(xs), jnp.float32), gradients)
+        pairs = zip(apply_to_values(op, {**fixed, **varied}, _unmarked(xs), jnp.float32), gradients)
         return jnp.sum(jnp.array([(y.data * g).sum() for y, g in pairs if g is not None]))
 
     arrays = {index: x.data for index, x in enumerate(inputs) if isinstance(x.data, Array)}

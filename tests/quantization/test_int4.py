@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import jax
 import numpy as np
 import pytest
 from flax import nnx
@@ -64,6 +65,26 @@ def test_compensation_loses_less_than_rounding_to_the_nearest(nets):
     nearest = nnx.clone(small)
     nnx.update(nearest, nnx.state(net, nnx.Param))
     assert error(small, net) < error(nearest, net) / 2
+
+
+def test_a_file_trains_and_saves_and_a_checkpoint_without_scales_resumes(nets, tmp_path):
+    net, small = nets
+    jaxnn.save(small, path := tmp_path / f"a.{net.graph.dialect}")
+    batches = [(XS[:8], jax.vmap(net)(XS[:8]) + 1)] * 4
+
+    def loss(model, batch):
+        return ((jax.vmap(model)(batch[0]) - batch[1]) ** 2).mean()
+
+    for epochs, trainable in enumerate([nnx.Param, (nnx.Param, jaxnn.int8.ActivationScale)], 1):
+        options = {"trainable": trainable, "checkpoints": tmp_path / "run", "progress": False}
+        tuned, optimizer = jaxnn.load(path), jaxnn.relative_adam(0.1)
+        losses = jaxnn.fit(tuned, batches, loss, optimizer, epochs=epochs, **options).losses
+    assert len(losses) == 8
+    assert losses[-1] < losses[0]
+    jaxnn.save(tuned, path)
+    assert storages(jaxnn.load(path)) == storages(small)
+    assert jaxnn.verify(path, XS[0]).passed
+    np.testing.assert_array_equal(jaxnn.load(path)(XS[0]), tuned(XS[0]))
 
 
 def test_the_losses_count_the_rounding_of_the_weights(nets):

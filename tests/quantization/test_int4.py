@@ -13,7 +13,7 @@ from jaxnn.cli.quantize import short_name
 from jaxnn.core import calling
 from jaxnn.quantization import int4
 from tests.litert import OpResolverType, run_litert
-from tests.oracle import assert_close, normal
+from tests.oracle import normal
 
 pytestmark = pytest.mark.usefixtures("_quick_compiles")
 # Like pixels, neighbours are alike and have a mean, which is what compensation draws on.
@@ -57,7 +57,8 @@ def test_large_kernels_get_four_bits_and_the_runtime_agrees(nets, tmp_path):
     np.testing.assert_array_equal(loaded(XS[0]), small(XS[0]))
     if path.suffix == ".tflite":
         (fast,) = run_litert(path.read_bytes(), [XS[0]], OpResolverType.AUTO)
-        assert_close(fast, small(XS[0]), 0.03)
+        step = loaded.graph.nodes[-1].op.ins[0].scale  # XNNPACK rounds in its own way.
+        assert np.rint(abs(fast - small(XS[0])) / step).max() <= 1
 
 
 def test_compensation_loses_less_than_rounding_to_the_nearest(nets):

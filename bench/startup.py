@@ -23,10 +23,10 @@ BLOCKS = 15, 150
 ROUNDS = 3
 RUNS = (
     "ncnn/squeezenet_v1_1/model.param images/cat.jpg --mean=104,117,123 --bgr",
-    "ncnn/yolox_nano/model.param images/traffic.jpg",
+    "ncnn/yolo_fastest_1_1/model.param images/traffic.jpg --norm=1/255",
     "tflite/mobilenet_v1_025_uint8.tflite images/cat.jpg",
     "tflite/ssd_mobilenet_v1_uint8.tflite images/traffic.jpg",
-    "onnx/mnist_cntk.onnx images/cameraman.png --norm=1",
+    "onnx/ppocr_cls.onnx images/page.png --size=192x48 --mean=127.5 --norm=1/127.5",
     "onnx/yolox_nano.onnx images/traffic.jpg",
 )
 

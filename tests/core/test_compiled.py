@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxnn
+from jaxnn.core import disk_cache
 from jaxnn.layers import cpu
 from tests.oracle import assert_close, normal, run_ncnn, write_model
 
@@ -76,6 +77,12 @@ def test_wide_int8_layers_give_the_same_integers_when_compiled(tmp_path, format)
     np.testing.assert_array_equal(run(xs[0]), net(xs[0]))
     np.testing.assert_array_equal(net.compile(batched=True)(xs)[1], net(xs[1]))
     assert_close(*(jax.grad(lambda x, f=f: f(x).sum())(xs[0]) for f in (run, net)))
+
+
+def test_a_kept_program_is_not_used_for_other_weights(net, tmp_path):
+    with disk_cache.in_folder(tmp_path / "programs", 2**24):
+        for each in (net, jax.tree.map(lambda w: -w, net)):
+            assert_close(each.compile()(X), each(X))
 
 
 def test_inputs_need_one_batch_size(tmp_path):

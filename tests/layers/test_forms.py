@@ -69,6 +69,17 @@ def test_the_gradients_of_a_wide_convolution_share_winograds_tiles(side, padding
     assert_same_in_both_forms(convolve, normal(side, side - 3, 32), normal(3, 3, 32, 40, seed=1))
 
 
+@pytest.mark.parametrize(
+    ("size", "shape", "stride"), [((301,), (90, 1, 1), 2), ((5, 38), (3, 9, 6, 5), (2, 3))]
+)
+def test_a_wide_window_with_few_outputs(size, shape, stride):
+    assert_same_in_both_forms(
+        partial(layers.convolution, stride=stride, padding=2),
+        normal(*size, shape[-2]),
+        normal(*shape, seed=1),
+    )
+
+
 def test_a_deconvolution_that_crops_more_than_its_window_has_the_right_gradient():
     deconvolve = partial(layers.deconvolution, dilation=(1, 2), crop=[(2, 0), (2, 3)], groups=4)
     assert_same_in_both_forms(deconvolve, normal(7, 7, 4), normal(2, 2, 1, 4, seed=1))
@@ -164,6 +175,12 @@ def test_max_pooling_gives_the_gradient_to_the_first_of_equal_cells(seed):
     padding = rng.integers(0, 2, (rank, 2)).tolist()
     x = np.round(normal(*rng.integers(4, 9, rank), 2))
     assert_same_in_both_forms(lambda x: layers.max_pool(x, window, stride, padding), x)
+
+
+@pytest.mark.parametrize("pool", [layers.max_pool, layers.average_pool])
+def test_a_large_window_is_pooled_with_the_same_ties(pool):
+    x = np.round(normal(13, 15, 2))
+    assert_same_in_both_forms(lambda x: pool(x, (5, 7), (1, 2), 2), x)
 
 
 def test_a_rectifier_and_max_pooling_have_second_derivatives():

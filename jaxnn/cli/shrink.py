@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxnn.cli import arguments
 from jaxnn.cli.destination import destination
 from jaxnn.cli.models import described
-from jaxnn.cli.process import silence_orbax, use_a_device_for_each_core
+from jaxnn.cli.process import keep_only_slow_programs, silence_orbax, use_a_device_for_each_core
 from jaxnn.errors import printable
 from jaxnn.files import files_of, load
 from jaxnn.loaders.atomic import write_together
@@ -21,6 +21,7 @@ from jaxnn.training.distillation import BATCH_SIZE
 
 def shrink(args: arguments.Shrink) -> None:
     use_a_device_for_each_core(BATCH_SIZE)
+    keep_only_slow_programs()
     silence_orbax()
     net, plot = described(load(args.model), args), Path(f"{args.output}.shrink.svg")
     names = "max_bytes max_ms max_ram max_drop val size keep_size io_type epochs minutes seed"

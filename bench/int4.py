@@ -54,9 +54,9 @@ def sample(name: str, rng: np.random.Generator) -> np.ndarray:
     size = (np.array(photo.shape[:2]) * rng.uniform(0.4, 1)).astype(int)
     top, left = rng.integers(photo.shape[:2] - size + 1)
     crop = photo[top : top + size[0], left : left + size[1]]
-    x = np.float32(jaxnn.image.resize(crop, shape[2:] if is_onnx else shape[1:3]))
+    x = np.asarray(jaxnn.image.resize(crop, shape[2:] if is_onnx else shape[1:3]), np.float32)
     x = x.transpose(2, 0, 1)[: shape[1]] if is_onnx else x
-    return np.float32(low + x[None] / 255 * (high - low))
+    return low + x[None] / 255 * (high - low)
 
 
 def measure(name: str) -> dict[str, float]:

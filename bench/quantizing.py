@@ -36,11 +36,13 @@ def _seconds(source: Path, output: Path) -> float:
 def errors(*paths: Path) -> np.ndarray:
     """For each file, those of its boxes and of its scores."""
     photos = [jaxnn.image.load(path) for each in FOLDERS for path in jaxnn.image.files_in(each)]
-    rng, runs, sums = np.random.default_rng(0), list(map(runtime_function, (MODEL, *paths))), 0
+    rng, runs = np.random.default_rng(0), list(map(runtime_function, (MODEL, *paths)))
+    sums = np.zeros((len(paths), 2))
     for index in range(CROPS):
         photo = photos[index % len(photos)][:, ::-1]
         size = (np.array(photo.shape[:2]) * rng.uniform(0.6, 1)).astype(int)
-        x = np.float32(jaxnn.image.resize(photo[: size[0], -size[1] :], SIZE))[None] / 255
+        crop = jaxnn.image.resize(photo[: size[0], -size[1] :], SIZE)
+        x = np.asarray(crop, np.float32)[None] / 255
         expected, *results = (np.split(run(x)[0], [4], -1) for run in runs)
         sums += np.array(
             [[np.mean((y - e) ** 2) / e.var() for y, e in zip(ys, expected)] for ys in results]

@@ -164,7 +164,7 @@ class Net(nnx.Module):
                 examples = calling.bind(graph, inputs) if inputs else None
                 return graph.dialect.caches.initial(graph, capacity, examples)
             require(capacity is None, "has no attention cache, and so no capacity")
-            return stateful.initial(*unpack(self))
+            return stateful.initial(self.graph, weights_of(graph, self.weights))
 
     def step(self, state: Mapping[str, Any], *inputs: Any) -> tuple[dict[str, Array], Any]:
         """Runs the net from a state, and gives the next state and the outputs, as `lax.scan` wants.
@@ -486,7 +486,7 @@ def with_scales(model: nnx.Module, trained: nnx.filterlib.Filter) -> nnx.filterl
     for path, net in [each for each in nnx.iter_graph(model) if isinstance(each[1], Net)]:
         gains = scales.learnable(net._graph, _gains(net), partial(is_selected, path))
         if gains is not None:
-            net.blob_scales = gains  # type: ignore[attr-defined]
+            net.blob_scales = gains
             paths.add((*path, "blob_scales"))
     return lambda path, x: path in paths if path[-1:] == ("blob_scales",) else selects(path, x)
 
@@ -512,12 +512,15 @@ def derive(
         plain: The layers that are to have no adapter and no BatchNorm.
         samples: Inputs from which BatchNorm is put back after a kernel that has changed.
     """
-    old, before = unpack(net)
-    graph, weights = scales.settled(graph, _gains(net)), before if weights is None else weights
+    old, before, gains = net.graph, weights_of(net._graph, net.weights), _gains(net)
+    graph = graph if scales.is_traced(gains) else scales.settled(graph, gains)
+    weights = before if weights is None else weights
     if graph.inputs == old.inputs:
         graph = with_implied(graph, old)
     used = {node.name: weights[node.name] for node in graph.every_node if node.name in weights}
     new = net._with_my_settings(Net(ties.still_tied(graph, used), used))
+    if scales.is_traced(gains):
+        new.blob_scales = gains
     variables, folded = {}, []
     for layer, own in new.weights.items():
         had = net.weights.get(layer, {})

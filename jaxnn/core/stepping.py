@@ -74,7 +74,9 @@ class Stepper:
 
     def _rows(self, name: str, feed: Any, shape: Any) -> list[Value]:
         x = np.array(self.graph.tensor(name).accept(name, (value := Value.of(feed)).data))
-        hold = np.asarray if name in self.graph.deciding and staging.is_few(x) else jax.device_put
+        hold: Any = (
+            np.asarray if name in self.graph.deciding and staging.is_few(x) else jax.device_put
+        )
         rows = x.reshape(-1, *shape) if x.size else [x]
         return [replace(value, data=hold(row)) for row in rows]
 
@@ -107,10 +109,9 @@ class Stepper:
             if not (found := [(n, g) for n, g in zip(node.outputs, given) if g is not None]):
                 continue
             own, inputs = self._weights[node.name], _marked([blobs[name] for name in node.inputs])
-            fixed, varied = ({}, own) if node.name in layers else (own, {})
-            at_weights, at_inputs = _compiled(_pullback)(
-                self.ops[node.name], fixed, varied, inputs, given
-            )
+            varied: Weights = own if node.name in layers else {}
+            op, fixed = self.ops[node.name], {} if varied else own
+            at_weights, at_inputs = _compiled(_pullback)(op, fixed, varied, inputs, given)
             for index, g in at_inputs.items():
                 name = node.inputs[index]
                 gradients[name] = gradients[name] + g if name in gradients else g

@@ -67,9 +67,9 @@ def direction(
 ) -> dict[str, np.ndarray]:
     """Random signs v, so that (v . e)**2 averages to the outputs' means of (e / spread)**2."""
     return {
-        name: np.where(rng.integers(2, size=y.shape, dtype=bool), *np.float32([1, -1]))
-        / np.float32(spreads[name] * y.size**0.5)
+        name: np.where(rng.integers(2, size=y.shape, dtype=bool), unit, -unit)
         for name, y in outputs.items()
+        for unit in [np.float32(1 / (spreads[name] * y.size**0.5))]
     }
 
 

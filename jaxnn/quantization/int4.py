@@ -134,7 +134,7 @@ def _scales(
     reach = np.maximum(w.max(1) / _MOST, w.min(1) / _LEAST)
     # A channel of zeros gets the range of the widest, which leaves it room to be trained.
     reach = np.where(by_channel & (reach > 1e-12), reach, max(reach.max(), 1e-4))
-    options = np.float32([reach * share for share in _SHARES])
+    options = np.multiply.outer(_SHARES, reach).astype(np.float32)
     costs = np.array(
         [np.einsum("gi,gio->go", importance, (w - _nearest(w, x[:, None])) ** 2) for x in options]
     )

@@ -119,4 +119,5 @@ def _rounded(x: Value, t: Tensor | None) -> Value:
     if not (t and t.quantized):
         return x
     x = Value.of(x.to(Layout.FILE)) if np.ndim(t.scale) else x
-    return effects.rounded(x, *map(t.real, t.limits()), t.scale)
+    low, high = map(t.real, t.limits())
+    return effects.rounded(x, low, high, t.scale)

@@ -33,7 +33,9 @@ def learnable(
     gains = dict(zip(old.bases, np.asarray(old[...]))) if old is not None else {}
     gains = {(layer, scales[layer]): 1.0 for layer in free} | gains
     are_free = tuple(layer in free for layer, _ in gains)
-    return ActivationScale(jnp.float32([*gains.values()]), bases=tuple(gains), free=are_free)
+    return ActivationScale(
+        jnp.array([*gains.values()], jnp.float32), bases=tuple(gains), free=are_free
+    )
 
 
 def is_traced(gains: ActivationScale | None) -> bool:
@@ -54,7 +56,7 @@ def settled(graph: Graph, gains: ActivationScale | None) -> Graph:
     """The graph with what has been learnt, where it still has the scales that that started from."""
     if gains is None:
         return graph
-    require(not is_traced(gains), "has scales that JAX is tracing: start from net.merged()")
+    require(not is_traced(gains), "has scales that JAX is tracing: pass net.merged() instead")
     values = np.nan_to_num(np.asarray(gains.get_value()), nan=1).clip(_LEAST_GAIN, 1 / _LEAST_GAIN)
     return _settled(graph, gains.bases, tuple(values.tolist()))
 

@@ -186,7 +186,7 @@ def test_scales_train_only_when_asked_and_stay_tied(net, tmp_path):
     data = saved(clipped, tmp_path)
     for each in (clipped, clipped.compile(), jaxnn.load(tmp_path / "int8.tflite")):
         np.testing.assert_array_equal(each(XS[0]), run_litert(data, [XS[0]])[0])
-    traced = jax.jit(lambda model, x: model(x))(clipped, XS[0])
+    traced = jax.jit(lambda model, x: model.merged()(x))(clipped, XS[0])
     assert abs(traced - clipped(XS[0])).max() < 0.02
     old, new = before.graph, clipped.merged().graph
     changed = {n.name for n in old.nodes if n.op.out.scales != new.tensor(n.outputs[0]).scales}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.core import BLOB_SCALE, Feeds, Graph, Model, NetWeights, Node, Tensor, forms, map_nodes
@@ -104,7 +105,7 @@ def blob_scales(graph: Graph) -> dict[str, float]:
 
 def with_blob_scales(graph: Graph, changes: Mapping[str, tuple[float, float]]) -> Graph:
     """A trained part may have had several groups where the whole has one. The widest holds."""
-    encodings, groups = {}, _free_groups(graph)
+    encodings, groups = dict[str, Tensor](), _free_groups(graph)
     for layer, (old, new) in sorted(changes.items(), key=lambda item: item[1][1]):
         if layer in groups and (t := graph.tensors[min(groups[layer])]).scales == (old,):
             encodings |= dict.fromkeys(groups[layer], replace(t, scales=(float(np.float32(new)),)))
@@ -119,7 +120,7 @@ def tied(graph: Graph, weights: NetWeights) -> NetWeights:
     scales = {blob: weights[n][BLOB_SCALE] for n in trained for blob in groups.get(n, ())}
     for node in graph.nodes:
         if not scales.keys().isdisjoint(node.inputs + node.outputs):
-            own = np.float32(graph.tensor(node.outputs[0]).scales[:1] or [1])[0]
+            own = jnp.float32((*graph.tensor(node.outputs[0]).scales, 1)[0])
             scale = scales.get(node.outputs[0], own)
             arrays[node.name] = {**weights.get(node.name, {}), BLOB_SCALE: scale}
     return arrays

@@ -87,8 +87,10 @@ def _read(path: Path) -> Any:
         raise ValueError("damaged")
     os.utime(path)
     is_program, result = pickle.loads(payload)
-    first = jax.devices()[:1]
-    return deserialize_and_load(*result, execution_devices=first) if is_program else result
+    if not is_program:
+        return result
+    program, takes, gives = result
+    return deserialize_and_load(program, takes, gives, execution_devices=jax.devices()[:1])
 
 
 def _write(path: Path, result: Any) -> None:

@@ -39,7 +39,7 @@ class QuickAtFirst:
         options = cpu.compiler_options() | xla.quick_options()
 
         def run(weights: list[Any], x: Any) -> Any:
-            return structure.unflatten(weights)(x)
+            return jax.tree.unflatten(structure, weights)(x)
 
         with cpu.disabled():
             program = disk_cache.compiled(run, (weights, x), options, net.graph, dtype_of(net))

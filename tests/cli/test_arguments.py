@@ -19,7 +19,7 @@ WITHOUT_JAX = (
 @pytest.mark.parametrize(
     ("line", "status", "expected"),
     [
-        ("--help", 0, "Make an int8 model"),
+        ("--help", 0, "write back shipped models"),
         ("finetune --help", 0, "--epochs"),
         ("quantize model.param", 2, "Missing option"),
         ("run model.param photo.png --mean 1,2", 1, "--mean must be one number or three"),

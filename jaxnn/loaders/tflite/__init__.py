@@ -5,11 +5,12 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tflite
 
-from jaxnn.core import Graph, NetWeights, Shape, signatures
+from jaxnn.core import Graph, NetWeights, Shape, map_nodes, signatures
 from jaxnn.core.execution import declared_feeds, infer_shapes
 from jaxnn.errors import Error, quoted, warn
 from jaxnn.loaders.tflite import metadata
@@ -100,6 +101,8 @@ def blob_shapes(graph: Graph, names: Sequence[str]) -> dict[str, Shape]:
     takes_numbers = all(graph.tensor(name).is_numeric for name in graph.inputs)
     if not takes_numbers or any(node.op.unsupported for node in graph.between((), names)[0]):
         return {}
+    if graph.is_quantized:  # Integer kernels take several times as long to trace.
+        graph = map_nodes(graph, lambda n: replace(n, op=graph.dialect.quantizer.float_op(n.op)))
     try:
         return infer_shapes(graph, declared_feeds(graph), names)
     except Error as error:

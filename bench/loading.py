@@ -57,7 +57,7 @@ def _loaded(path: Path, package: Path) -> tuple[float, bytes]:
         print(seconds, hashlib.sha256(b"".join(x.tobytes() for x in arrays)).hexdigest())
     """
     small = corpus() / "tflite" / "micro_speech_int8.tflite"
-    command = [sys.executable, "-c", program, small, path]
+    command = [sys.executable, "-c", program, str(small), str(path)]
     seconds, digest = subprocess.check_output(command, cwd=package).split()
     return float(seconds), digest
 

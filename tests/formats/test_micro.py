@@ -121,6 +121,15 @@ def test_the_limits_of_kernels_are_lacking_too(tmp_path):
     assert_agrees(paths)
 
 
+def test_many_variables_get_their_records(tmp_path):
+    model, x = Model(), T(normal(4))
+    for index in range(20):
+        handle = T(np.int32(0), type="RESOURCE")
+        model.add("VAR_HANDLE", [], [handle], "VarHandle", container="", sharedName=str(index))
+        model.add("ASSIGN_VARIABLE", [handle, x], [])
+    assert_agrees([model.add("RELU", [x], [T(normal(4))]).write(tmp_path / "state.tflite")])
+
+
 def test_a_file_with_a_plan_of_its_own_gets_room_for_that(tmp_path):
     model = Model().add("RELU", [T(normal(100))], [T(normal(100))])
     model.model.buffers.append(schema.BufferT(np.int32([1, 0, 2, -1, 8000]).view(np.uint8)))

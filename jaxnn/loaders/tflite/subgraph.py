@@ -158,7 +158,7 @@ class SubgraphReader:
         if "subgraphs" in fields and not issubclass(declaration, Calling):
             raise Error(f"is damaged: {kind} has the options of another operator")
         given = dict(options) | (declaration.parse_custom_options(data) if data else {})
-        settings = {
+        settings: dict[str, Any] = {
             name: tuple(x.values.tolist()) if isinstance(x, Vector) else x
             for name in declaration.options()
             if (x := given.get(name)) is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cache, cached_property, lru_cache
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -88,10 +88,8 @@ class Operator(Op):
         return op
 
     @classmethod
-    @cache
     def options(cls) -> list[str]:
-        inherited = {f.name for f in fields(Operator)}
-        return [f.name for f in fields(cls) if f.name not in inherited]
+        return _options(cast(Any, cls))
 
     @classmethod
     def biases(cls) -> list[int]:
@@ -151,7 +149,7 @@ class Operator(Op):
     def weights(self) -> Iterator[WeightSpec]:
         for index, name in self.stored.items():
             shape = self.operands[index].shape  # type: ignore[union-attr]
-            yield _spec(type(self), index, name, shape)
+            yield _spec(cast(Any, type(self)), index, name, shape)
 
     @property
     def computed(self) -> list[Tensor]:
@@ -262,6 +260,12 @@ class Operator(Op):
         # Fused across operators, the many small steps take XLA exponential time to compile.
         # A product with a kernel or a table ends the fusion by itself.
         return reals if self.kernel_axes or self.looks_up else cpu.stored(reals)
+
+
+@cache
+def _options(kind: type[Operator]) -> list[str]:
+    inherited = {f.name for f in fields(Operator)}
+    return [f.name for f in fields(kind) if f.name not in inherited]
 
 
 @lru_cache(maxsize=4096)

@@ -93,7 +93,7 @@ class _Allocation:
         self.scratch: list[_Buffer] = []
         self.states: list[int] = []
         self.variables: dict[str, int] = {}
-        self.visited: dict[Graph, list[_Buffer]] = {}
+        self.visited: dict[int, list[_Buffer]] = {}
         self.tensors, self._step = 0, 0
 
     def records(self) -> int:
@@ -105,18 +105,19 @@ class _Allocation:
         return _ALLOCATORS + aligned(tables + sum(own)) + held
 
     def visit(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
-        if graph in self.visited:  # What a subgraph holds then lasts from its first call to this.
-            self._use(*self.visited[graph])
+        if id(graph) in self.visited:  # What it holds then lasts from its first call to this.
+            self._use(*self.visited[id(graph)])
             return
 
         def typed(name: str) -> Tensor:
             return replace(tensor := graph.tensor(name), shape=shapes.get(name, tensor.shape))
 
         file, blobs = origin.of(graph), {n: _Buffer(size(typed(n))) for n in origin.blobs(graph)}
-        self.visited[graph] = list(blobs.values())
+        self.visited[id(graph)] = list(blobs.values())
         self.blobs += blobs.values()
         if is_as_read := file.layers == len(graph.nodes):
-            plan = np.frombuffer(dict(file.metadata).get(origin.PLAN, b""), np.int32)
+            data = dict(file.metadata).get(origin.PLAN, b"")
+            plan = np.frombuffer(data, np.int32, len(data) // 4)
             for name, offset in zip(file.tensors, plan[3:].tolist()):
                 blobs.get(name, _Buffer(0)).offset = offset
         count = len(blobs) + _stored_tensors(graph)

@@ -23,64 +23,62 @@ class Kernel(NamedTuple):
     axes: int = 6
 
 
-KERNELS = {
-    kind: Kernel(*row)
-    for kinds, *row in [
-        ("ABS RSQRT RELU PRELU", _W, 32),
-        ("ADD SUB", _I, 72),
-        ("ADD_N CUMSUM LOG_SOFTMAX HARD_SWISH", _Q, 64),
-        ("ARG_MAX ARG_MIN BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND", _Q, 16),
-        ("ASSIGN_VARIABLE READ_VARIABLE BROADCAST_ARGS", "", 0),
-        ("AVERAGE_POOL_2D MAX_POOL_2D", _W, 72),
-        ("BATCH_MATMUL", _W, 104, 5),
-        ("BROADCAST_TO", "", 0, 5),
-        ("CALL_ONCE IF WHILE", "", 24),
-        ("CAST", f"{_I} uint32 bool", 8),
-        ("CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD LOG NEG ROUND SIN SQRT SQUARE", _F, 0),
-        ("CIRCULAR_BUFFER", "int8", 16),
-        ("CONCATENATION", f"{_I} int64 bool", 88),
-        ("CONV_2D DEPTHWISE_CONV_2D", _W, 112),
-        ("DEPTH_TO_SPACE SPACE_TO_DEPTH GATHER GATHER_ND EMBEDDING_LOOKUP MIRROR_PAD", _Q, 48),
-        ("DEQUANTIZE", "int8 int16 uint8", 32),
-        ("DIV", f"{_Q} int32", 40),
-        ("DYNAMIC_UPDATE_SLICE", _I, 0),
-        ("ELU", _Q, 256),
-        ("EQUAL NOT_EQUAL", f"{_Q} int32 int64 bool", 32),
-        ("EXPAND_DIMS", _W, 0),
-        ("FILL", f"{_Q} int32", 0),
-        ("FULLY_CONNECTED TRANSPOSE_CONV", _W, 120),
-        ("GREATER", f"{_I} int64", 32),
-        ("GREATER_EQUAL LESS LESS_EQUAL", f"{_Q} int32 int64", 32),
-        ("L2_NORMALIZATION", _Q, 24, 4),
-        ("L2_POOL_2D", _F, 72),
-        ("LEAKY_RELU", _W, 40),
-        ("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", "bool", 0),
-        ("LOGISTIC RELU6 SELECT_V2 TANH", _W, 16),
-        ("MAXIMUM MINIMUM PACK", f"{_I} int64", 8),
-        ("MEAN SUM", _W, 56),
-        ("MUL", _I, 56),
-        ("PAD PADV2", _I, 64, 5),
-        ("QUANTIZE", f"{_I} uint8", 32),
-        ("REDUCE_ALL", "bool", 56),
-        ("REDUCE_MAX REDUCE_MIN", _Q, 56),
-        ("RESHAPE SQUEEZE", "", 40),
-        ("RESIZE_BILINEAR", _Q, 8),
-        ("RESIZE_NEAREST_NEIGHBOR", _W, 8),
-        ("REVERSE_V2 SHAPE", "", 8),
-        ("SLICE", f"{_I} bool", 0, 5),
-        ("SOFTMAX", _W, 88),
-        ("SPLIT SPLIT_V UNPACK", _I, 8),
-        ("SQUARED_DIFFERENCE", _I, 112),
-        ("STRIDED_SLICE", f"{_I} bool", 120, 4),
-        ("SVDF", _Q, 64),
-        ("TFLite_Detection_PostProcess", _F, 112),
-        ("TRANSPOSE", _W, 0, 5),
-        ("UNIDIRECTIONAL_SEQUENCE_LSTM", _W, 704),
-        ("VAR_HANDLE", "", 32),
-        ("ZEROS_LIKE", f"{_Q} int32 int64", 0),
-    ]
-    for kind in kinds.split()
-}
+_ROWS: list[Any] = [
+    ("ABS RSQRT RELU PRELU", _W, 32),
+    ("ADD SUB", _I, 72),
+    ("ADD_N CUMSUM LOG_SOFTMAX HARD_SWISH", _Q, 64),
+    ("ARG_MAX ARG_MIN BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND", _Q, 16),
+    ("ASSIGN_VARIABLE", "", 16),
+    ("READ_VARIABLE BROADCAST_ARGS", "", 0),
+    ("AVERAGE_POOL_2D MAX_POOL_2D", _W, 72),
+    ("BATCH_MATMUL", _W, 104, 5),
+    ("BROADCAST_TO", "", 0, 5),
+    ("CALL_ONCE IF WHILE", "", 24),
+    ("CAST", f"{_I} uint32 bool", 8),
+    ("CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD LOG NEG ROUND SIN SQRT SQUARE", _F, 0),
+    ("CIRCULAR_BUFFER", "int8", 16),
+    ("CONCATENATION", f"{_I} int64 bool", 88),
+    ("CONV_2D DEPTHWISE_CONV_2D", _W, 112),
+    ("DEPTH_TO_SPACE SPACE_TO_DEPTH GATHER GATHER_ND EMBEDDING_LOOKUP MIRROR_PAD", _Q, 48),
+    ("DEQUANTIZE", "int8 int16 uint8", 32),
+    ("DIV", f"{_Q} int32", 40),
+    ("DYNAMIC_UPDATE_SLICE", _I, 0),
+    ("ELU", _Q, 256),
+    ("EQUAL NOT_EQUAL", f"{_Q} int32 int64 bool", 32),
+    ("EXPAND_DIMS", _W, 0),
+    ("FILL", f"{_Q} int32", 0),
+    ("FULLY_CONNECTED TRANSPOSE_CONV", _W, 120),
+    ("GREATER", f"{_I} int64", 32),
+    ("GREATER_EQUAL LESS LESS_EQUAL", f"{_Q} int32 int64", 32),
+    ("L2_NORMALIZATION", _Q, 24, 4),
+    ("L2_POOL_2D", _F, 72),
+    ("LEAKY_RELU", _W, 40),
+    ("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", "bool", 0),
+    ("LOGISTIC RELU6 SELECT_V2 TANH", _W, 16),
+    ("MAXIMUM MINIMUM PACK", f"{_I} int64", 8),
+    ("MEAN SUM", _W, 56),
+    ("MUL", _I, 56),
+    ("PAD PADV2", _I, 64, 5),
+    ("QUANTIZE", f"{_I} uint8", 32),
+    ("REDUCE_ALL", "bool", 56),
+    ("REDUCE_MAX REDUCE_MIN", _Q, 56),
+    ("RESHAPE SQUEEZE", "", 40),
+    ("RESIZE_BILINEAR", _Q, 8),
+    ("RESIZE_NEAREST_NEIGHBOR", _W, 8),
+    ("REVERSE_V2 SHAPE", "", 8),
+    ("SLICE", f"{_I} bool", 0, 5),
+    ("SOFTMAX", _W, 88),
+    ("SPLIT SPLIT_V UNPACK", _I, 8),
+    ("SQUARED_DIFFERENCE", _I, 112),
+    ("STRIDED_SLICE", f"{_I} bool", 120, 4),
+    ("SVDF", _Q, 64),
+    ("TFLite_Detection_PostProcess", _F, 112),
+    ("TRANSPOSE", _W, 0, 5),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", _W, 704),
+    ("VAR_HANDLE", "", 32),
+    ("ZEROS_LIKE", f"{_Q} int32 int64", 0),
+]
+KERNELS = {kind: Kernel(*row) for kinds, *row in _ROWS for kind in kinds.split()}
 UNMEASURED = {"ethos-u": "EthosU", "TFLM_DECODE": "Decode"} | {
     f"Signal{name}": name
     for name in [
@@ -136,7 +134,8 @@ def lacks(op: Any) -> str | None:
         return f"{kind} of {x.dtype}"
     if (axes := max(len(t.shape) for t in (x, *op.results))) > kernel.axes:
         return f"{kind} of {axes} axes"
-    return next((f"{kind} {variant}" for variant in _missing_variants(op, x)), None)
+    variants = () if op.unsupported else _missing_variants(op, x)
+    return next((f"{kind} {variant}" for variant in variants), None)
 
 
 def _missing_variants(op: Any, x: Tensor) -> Iterator[str]:
@@ -159,7 +158,7 @@ def _missing_variants(op: Any, x: Tensor) -> Iterator[str]:
     if kind in ("CONCATENATION", "L2_NORMALIZATION") and op.bounds != (-math.inf, math.inf):
         yield "with an activation"
     if kind == "REVERSE_V2" and op.ins[1].data:
-        axes = op.ins[1].values % len(x.shape)
+        axes = op.ins[1].values % max(len(x.shape), 1)
         if axes.max() - axes.min() >= axes.size:
             yield "of axes that are not neighbours"
     if kind == "DEQUANTIZE" and len(x.scales) > 1:
@@ -177,9 +176,14 @@ def _missing_variants(op: Any, x: Tensor) -> Iterator[str]:
     yield from (f"with {name}" for name in _IGNORED_OPTIONS if getattr(op, name, 0))
 
 
+def _checked_kind(op: Any) -> str:
+    """An operator that jaxnn cannot run may lack the operands that one of its kind has."""
+    return "" if op.unsupported else op.kind
+
+
 def kept(op: Any) -> list[int]:
     """The buffers that the operator keeps for good, besides its record."""
-    kind, x = op.kind, op.operands
+    kind, x = _checked_kind(op), op.operands
     if kind in _CONVOLUTIONS:  # A multiplier and a shift for each channel, even in floats.
         return [4 * x[1].shape[_CONVOLUTIONS[kind]]] * 2
     if kind == "FULLY_CONNECTED" and len(x[1].scales) > 1:
@@ -192,7 +196,7 @@ def kept(op: Any) -> list[int]:
 
 def scratch(op: Any) -> list[int]:
     """The buffers that the operator needs only while it runs."""
-    kind, x = op.kind, op.operands
+    kind, x = _checked_kind(op), op.operands
     if kind in _TAKE_INT4 and x[1].bits < 8:  # It unpacks the weights on every call.
         return [size(x[1])]
     if kind in _REDUCTIONS:
@@ -207,12 +211,13 @@ def scratch(op: Any) -> list[int]:
             bias = op.operand(3)
             return [4 * size(t) for t in (bias if bias and bias.bits == 16 else None, op.out) if t]
         case "SVDF":
-            filters = 4 * x[0].shape[0] * x[1].shape[0]
+            filters = 4 * math.prod(x[0].shape[:1] + x[1].shape[:1])
             return [filters, 4 * math.prod(op.out.shape)] if x[0].quantized else [filters]
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            return [size(x[_LSTM_CELL])] * 4
+            return [size(op.operand(_LSTM_CELL) or op.out)] * 4
         case "TFLite_Detection_PostProcess":
-            (boxes, classes), most = x[1].shape[1:], op.max_detections
+            boxes, classes = math.prod(x[1].shape[:-1]), math.prod(x[1].shape[-1:])
+            most = op.max_detections
             last = max(op.num_classes, most), min(boxes, most)
             return [boxes, *(4 * boxes * n for n in (4, classes, 1, 1, most, most, 1, most, *last))]
     return []

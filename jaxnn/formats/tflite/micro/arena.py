@@ -128,6 +128,8 @@ class _Allocation:
         self._use(*(blobs[name] for name in graph.inputs))
         for node in graph.nodes:
             op: Any = node.op
+            if op.kind == "VAR_HANDLE":  # Its result lies in its own record.
+                blobs[node.outputs[0]].size = 0
             own = [t for t in op.operands if t and t.source is not Source.COMPUTED]
             self.variables |= {t.variable: size(t) for t in op.results if t.variable}
             self.states += [size(t) for t in own if t.source is Source.STATE]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax._src.config import embedded_constants_max_bytes
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
@@ -120,7 +121,8 @@ class Compiled:
         settings = self._blobs, self._batched, self._dtype, self._bfloat16
         baked = [w.shape if w.size > _MOST_CONSTANT else w for w in weights]
         closure = graph, settings, known, str(structure), str(layout), baked
-        return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
+        with embedded_constants_max_bytes(8 * _MOST_CONSTANT):  # Else jax 0.12 passes them anyway.
+            return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:
         """Checks the input shapes, and prepares the weights for them."""

@@ -130,7 +130,7 @@ def _numbers(x: Any) -> Any:
     return jax.random.key_data(x) if _is_key(x) else x
 
 
-def _like(x: Any, numbers: np.ndarray) -> Any:
+def _like(x: Any, numbers: Any) -> Any:
     if _is_key(x):
         return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(x))
     return numbers.astype(x.dtype)

@@ -70,6 +70,13 @@ def test_steps_in_chunks_equal_whole_ones(net, monkeypatch):
         jaxnn.fit(chunked, [(*BATCHES[0], np.ones(3))], loss, chunked=True)
 
 
+def test_an_optimiser_whose_state_starts_as_the_weights_does_not_overwrite_them(net):
+    model, optimizer = net.without_softmax(), optax.contrib.schedule_free_sgd(0.1)
+    with pytest.raises(jaxnn.Error, match="the loss is nan at step 2"):
+        jaxnn.fit(model, [BATCHES[0], (BATCHES[0][0] * np.nan, BATCHES[0][1])], loss, optimizer)
+    np.testing.assert_array_equal(flat(model), flat(net))
+
+
 def test_the_best_weights_are_kept_and_the_history_plots(net, capsys):
     model, contrary = net.without_softmax(), [(xs, labels + 2) for xs, labels in BATCHES]
     history = jaxnn.fit(model, BATCHES, loss, optax.sgd(0.1), epochs=3, validation=contrary)

@@ -75,7 +75,7 @@ def finetuning() -> float:
         tuned = Path(scratch, MODEL)
         options = "-o", tuned, "--size", SIZE, "--epochs", EPOCHS, *_FLOAT
         ours, _ = _timed(*COMMAND, "finetune", model, data, *options, XDG_CACHE_HOME=scratch)
-        report = json.loads(_timed(*COMMAND, "eval", tuned, data, "--runtime", "--json")[1])
+        (report,) = json.loads(_timed(*COMMAND, "eval", tuned, data, "--runtime", "--json")[1])
         found, wanted = report["map50"], _score_of_peer(Path(scratch))
     print(f"{machine()}\njaxnn: {ours:.0f} s, mAP50 {found:.3f}")
     print(f"Ultralytics: {theirs:.0f} s, mAP50 {wanted:.3f}")

@@ -83,9 +83,13 @@ def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in files_of(path))
 
 
-def report(path: Path, like: jaxnn.Net, data: Path) -> None:
-    said = {key: like.metadata.get(key) for key in ("mean", "norm", "labels")}
-    net = jaxnn.tasks.describe(jaxnn.load(path), **said)
+def like(net: jaxnn.Net, source: jaxnn.Net) -> jaxnn.Net:
+    said: Any = {key: source.metadata.get(key) for key in ("mean", "norm", "labels")}
+    return jaxnn.tasks.describe(net, **said)
+
+
+def report(path: Path, source: jaxnn.Net, data: Path) -> None:
+    net = like(jaxnn.load(path), source)
     accuracy = jaxnn.tasks.evaluate(net, data, split="test", runtime=True)["accuracy"]
     print(f"{path.name:36}{size_of(path):12,} bytes{accuracy:9.2%} of the test set", flush=True)
 
@@ -94,6 +98,9 @@ def compare(name: str, data: Path, job: str) -> None:
     net, stem = tuned(name, data), Path(name).stem
     suffix = SUFFIXES.get(job, Path(name).suffix)
     source, peer, small = (data.with_name(f"{stem}-{x}{suffix}") for x in ("fp32", "peer", job))
+    if job == "tflite" and name.endswith(suffix):  # Traced anew, it has the peer's signature.
+        x = np.zeros(net.input_shapes[0] or (), np.float32)
+        net = like(jaxnn.from_jax(net, x, format="tflite"), net)
     jaxnn.save(jaxnn.optimize(net), source, storage="fp32")
     if job == "eighth":
         limits = "--max-bytes", str(size_of(source) // 8), "--max-drop", "1"

@@ -176,7 +176,7 @@ class Search:
         return {key: share for key, share in shares.items() if share > 1}
 
     def _promising(self, finished: Mapping[Finish, Candidate]) -> list[Finish]:
-        """The cheapest that costs little accuracy, and then any that is cheaper still."""
+        """Of those over a limit, the cheapest that costs little accuracy, and any cheaper still."""
 
         def use(finish: Finish) -> float:
             return max(self._limits.used(finished[finish].costs).values())
@@ -186,15 +186,13 @@ class Search:
 
         steps: list[Finish] = []  # Each is cheaper than the one before, by more than noise.
         for finish in finished:
-            if use(finish) < 0.85 * min(map(use, steps), default=math.inf):
+            if 1 < use(finish) < 0.85 * min(map(use, steps), default=math.inf):
                 steps.append(finish)
         mild = [n for n, finish in enumerate(steps) if is_mild(finished[finish])]
         return steps[max(mild, default=0) :]
 
     def _reach_limits(self, finish: Finish, costs: Costs) -> None:
-        if not (excess := self._excess(costs)):
-            return
-        for size in self._sizes(finish, excess):
+        for size in self._sizes(finish, self._excess(costs)):
             base = (*FLOATS, Resized(size)) if size else FLOATS
             if self._is_settled() or self._trainings >= _MOST_TRAININGS:
                 return

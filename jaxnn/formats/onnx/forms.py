@@ -90,11 +90,12 @@ def _with_linear(op: Operator, new: forms.Linear) -> Op:
 def dequantized(t: Stored, version: int) -> Stored:
     """Encoded integers, as the result of a new DequantizeLinear."""
     settings = np.array(t.scales, np.float32), np.array(t.zero_points, t.dtype)
-    scale, zero = (Stored.of(x.squeeze()) for x in settings)
+    # The specification gives int32 no zero point.
+    encoding = [Stored.of(x.squeeze()) for x in settings[: 1 if t.dtype == "int32" else 2]]
     name = t.name.decode()
     source = Stored(t.shape, t.dtype, name=f"{name}_quantized".encode(), place=t.place)
     axis: Any = {"axis": t.axis} if len(t.scales) > 1 else {}
-    op = Operator.of("DequantizeLinear", version, source, scale, zero, **axis)
+    op = Operator.of("DequantizeLinear", version, source, *encoding, **axis)
     return replace(t, step=Node(f"{name}/DequantizeLinear", op, (), (name,)))
 
 

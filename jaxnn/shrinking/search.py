@@ -69,9 +69,9 @@ class Search:
         by_drop = bool(self._limits.on_costs)
         return sorted(found, key=lambda x: (x.drop, x.bytes) if by_drop else (x.bytes, x.drop))
 
-    def _is_settled(self) -> bool:
-        """Whether one that fits is as good as the source, as far as the data can tell."""
-        return bool(self._limits.on_costs) and any(map(_is_close, self.fitting()))
+    def _is_settled(self, share: float = 1) -> bool:
+        """Whether one that fits is as good as the source, within a share of the data's margin."""
+        return bool(self._limits.on_costs) and any(_is_close(x, share) for x in self.fitting())
 
     # Measuring
 
@@ -147,7 +147,8 @@ class Search:
         return found
 
     def _needs_work(self, found: Candidate, base: Recipe) -> bool:
-        if self._limits.missed(found.costs) or self._is_settled():
+        # This costs less than pruning, and so is worth a smaller gain.
+        if self._limits.missed(found.costs) or self._is_settled(0.5):
             return False
         if not self._limits.on_costs and (
             not found.missed or found.bytes >= self.fitting()[0].bytes
@@ -290,8 +291,8 @@ class Search:
                 share **= 0.5
 
 
-def _is_close(candidate: Candidate) -> bool:
-    return candidate.drop <= min(candidate.comparison.drop_margin, _SLIGHT)
+def _is_close(candidate: Candidate, share: float = 1) -> bool:
+    return candidate.drop <= share * min(candidate.comparison.drop_margin, _SLIGHT)
 
 
 def _plain(step: object) -> Finish:

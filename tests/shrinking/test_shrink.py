@@ -53,7 +53,7 @@ def test_a_net_is_pruned_into_an_arena_on_examples_apart_and_resumes(
 
     monkeypatch.setattr(Plan, "train", training)
     monkeypatch.setattr(judge.Judge, "score", scoring)
-    monkeypatch.setattr("jaxnn.shrinking.search._is_close", lambda x: x.drop < 10)
+    monkeypatch.setattr("jaxnn.shrinking.search._is_close", lambda x, *_: x.drop < 10)
     options = {"max_ram": "8K", "epochs": 1, "checkpoints": tmp_path / "work", "keep_size": True}
     with pytest.raises(jaxnn.Error, match=r"time was up .* stays in .*work"):
         jaxnn.shrink(reader, digits, output := tmp_path / "a.tflite", **options)

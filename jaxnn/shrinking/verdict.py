@@ -52,8 +52,8 @@ def _warn_of_noise(comparison: Comparison, shop: Workshop, limits: Limits) -> No
     if limits.drop and (margin := comparison.drop_margin) > limits.drop:
         count = len(shop.examples.choosing.examples)
         warn(
-            f"the validation set is too small to tell `max_drop={limits.drop:g}` from noise: on "
-            f"its {count:,} examples, a drop is uncertain by {margin:.2g} points"
+            f"the validation set is too small to tell `max_drop={limits.drop:g}` from noise: "
+            f"with {count:,} to choose on, a drop is uncertain by {margin:.2f} points"
         )
 
 

@@ -110,7 +110,7 @@ def test_a_model_of_integers_goes_on_taking_those(reader, digits, tmp_path):
 def test_arrays_are_compared_with_the_source_and_too_few_are_named(reader, tmp_path):
     for n, x in enumerate(np.load(FILES / "held_out.npz")["pixels"][:20]):
         np.save(tmp_path / f"{n}.npy", np.float32(x / 16))
-    with pytest.warns(UserWarning, match="too small to tell `max_drop=1` from noise: on its 3 "):
+    with pytest.warns(UserWarning, match="too small to tell `max_drop=1` from noise: with 3 "):
         result = jaxnn.shrink(reader, tmp_path, tmp_path / "a.param", max_bytes=2e5, max_drop=1)
     assert result.chosen.metric == 1
     assert "<svg" in result._repr_html_()

@@ -6,9 +6,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -17,9 +16,8 @@ import numpy as np
 from jaxnn.core import Shape, calling
 from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.data.kinds import PHOTOS
-from jaxnn.errors import Error, note, quietly
+from jaxnn.errors import Error, quietly
 from jaxnn.files import contents, load
-from jaxnn.inspection.timing import race
 from jaxnn.loaders.atomic import write_together
 from jaxnn.net import Net, derive, unpack
 from jaxnn.pruning.optimize import optimize
@@ -43,12 +41,13 @@ from jaxnn.shrinking.recipes import (
     Stored,
     Trained,
 )
+from jaxnn.shrinking.timing import Fed, milliseconds
 from jaxnn.tasks.finetuning import students_plan, teachers_plan
 from jaxnn.tasks.finetuning.classes import declaring
 from jaxnn.tasks.finetuning.plan import DIGEST_LENGTH, Settings, digest
 from jaxnn.tasks.finetuning.recovery import distilled
 from jaxnn.tasks.prediction import Predictor
-from jaxnn.tasks.runtime import caller, summary_for, whole_feeds
+from jaxnn.tasks.runtime import summary_for, whole_feeds
 from jaxnn.tasks.samples import Samples
 from jaxnn.training import deadline
 
@@ -58,8 +57,8 @@ _CALIBRATION, _ROUGH, _LOSSES, _VALIDATION = 256, 2, 8, 1000
 """How many samples each takes."""
 _FEWEST_SEEN, _MOST_SEEN, _FLOPS = 5000, 60_000, 1e13
 """By default, a training sees no more examples than take so many FLOPs in the source."""
-_ROUNDS, _EPOCHS = 3, 10
-"""Of timing, and of distilling without labels."""
+_EPOCHS = 10
+"""Of distilling without labels."""
 
 
 @dataclass
@@ -85,6 +84,7 @@ class Workshop:
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.folder)
         self.net, self._pruner = lru_cache(8)(self._net), lru_cache(1)(self._new_pruner)
+        self._opened = lru_cache(2)(self._fed)
 
     @property
     def has_trained(self) -> bool:
@@ -243,19 +243,21 @@ class Workshop:
 
         return self.ledger.get(("content", recipe), hashed)
 
-    def costs(self, recipe: Recipe, *, timed: bool = True) -> Costs:
-        @cache
-        def opened() -> tuple[Net, dict[str, np.ndarray]]:
-            net = load(self.saved(recipe))
-            return net, whole_feeds(net.graph, self._samples(recipe, 1)[0])
+    def _fed(self, recipe: Recipe) -> Fed:
+        net = load(self.saved(recipe))
+        return net, whole_feeds(net.graph, self._samples(recipe, 1)[0])
 
+    def costs(self, recipe: Recipe, *, timed: bool = True) -> Costs:
         def sizes() -> tuple[Any, ...]:
-            memory = summary_for(*opened()).memory
+            memory = summary_for(*self._opened(recipe)).memory
             return sum(x.stat().st_size for x in self.files(recipe)), memory.bytes, memory.lacking
+
+        def time() -> float | None:
+            return milliseconds(self._opened(recipe), self._opened(()), self.ledger)
 
         content = self.content(recipe)
         size, ram, lacking = self.ledger.get(("sizes", content), sizes)
-        ms = self.ledger.get(("ms", content), lambda: _milliseconds(*opened())) if timed else None
+        ms = self.ledger.get(("ms", content), time) if timed else None
         return Costs(size, ms, ram, tuple(lacking))
 
     def sketch(self, recipe: Recipe, finish: Finish, *, timed: bool) -> Costs:
@@ -279,16 +281,3 @@ class Workshop:
 def _ends_in_training(recipe: Recipe) -> bool:
     """Such a net is read from its file, and any other is made again."""
     return recipe[-1:] in ((Trained(),), (Distilled(),))
-
-
-def _milliseconds(net: Net, feeds: dict[str, np.ndarray]) -> float | None:
-    """One core is the faster for a small net, and on a busy machine."""
-    if not net.graph.dialect.runtime.installed():
-        return None
-    with TemporaryDirectory() as folder:
-        try:
-            opened = caller(net, feeds, Path(folder))
-            return 1e3 * min(race({"one core": opened(1), "all": opened()}, _ROUNDS).values())
-        except Error as error:
-            note(f"a time is not measured: {error}")
-            return None

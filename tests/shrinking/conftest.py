@@ -4,6 +4,7 @@ from PIL import Image
 
 import jaxnn
 from jaxnn.cli.demo import FILES
+from jaxnn.inspection import timing
 from jaxnn.shrinking import workshop
 from jaxnn.tasks.runtime import summary_for
 
@@ -29,9 +30,10 @@ def reader():
 def _a_millisecond_for_each_megaflop(monkeypatch, request, _quick_compiles):
     """No test depends on the machine's speed."""
     if "real_times" not in request.fixturenames:
-        monkeypatch.setattr(workshop, "_milliseconds", lambda *x: summary_for(*x).flops / 1e6)
+        monkeypatch.setattr(workshop, "milliseconds", lambda x, *_: summary_for(*x).flops / 1e6)
 
 
 @pytest.fixture
-def real_times():
-    pass
+def real_times(monkeypatch):
+    monkeypatch.setattr(timing, "_ROUND_SECONDS", 0)
+    monkeypatch.setattr(timing, "_PAUSE_SECONDS", 0)

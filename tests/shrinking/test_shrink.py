@@ -9,7 +9,8 @@ import pytest
 import jaxnn
 from jaxnn.cli.demo import FILES
 from jaxnn.formats.ncnn.runtime import Ncnn
-from jaxnn.shrinking import judge, workshop
+from jaxnn.shrinking import judge, timing, workshop
+from jaxnn.shrinking.ledger import Ledger
 from jaxnn.shrinking.limits import Limits
 from jaxnn.tasks.finetuning.plan import Plan
 from jaxnn.training import deadline
@@ -65,6 +66,18 @@ def test_a_net_is_pruned_into_an_arena_on_examples_apart_and_resumes(
     assert result.chosen.name.endswith("of the blobs, trained, int8")
     micro.Interpreter.from_file(str(output), arena_size=8000).invoke()
     assert "TFLite Micro arena" in str(result)
+
+
+def test_a_machine_that_slows_down_changes_no_time(reader, tmp_path, monkeypatch):
+    fed, ledger = (reader, {"image": np.zeros((1, 12, 12), np.float32)}), Ledger(tmp_path)
+
+    def timed(slowness):
+        seconds = np.multiply([3e-3, 2e-3, 8e-3, 5e-3], slowness)
+        monkeypatch.setattr(timing, "race", lambda calls, _: dict(zip(calls, seconds)))
+        return timing.milliseconds(fed, fed, ledger)
+
+    # A faster run needs no correction, and one that is far slower is not trusted.
+    assert list(map(timed, [1, 1.5, 0.5, 10])) == pytest.approx([2, 2, 1, 10])
 
 
 def test_a_smaller_input_is_declared_by_the_file(tmp_path):

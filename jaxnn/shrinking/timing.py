@@ -14,11 +14,11 @@ from jaxnn.tasks.runtime import caller
 Fed = tuple[Net, dict[str, np.ndarray]]
 _THREADS = 1, 0
 """One core is the faster for a small net, and on a busy machine. 0 stands for all."""
-_ROUNDS, _MOST_DRIFT = 4, 2
+_ROUNDS, _DRIFTS = 4, (0.5, 2)
 
 
 def milliseconds(own: Fed, source: Fed, ledger: Ledger) -> float | None:
-    """It races the source. If that has slowed since its first race, this time is cut as much."""
+    """At the speed that the machine had in the first race, as the source's times tell it."""
     if not own[0].graph.dialect.runtime.installed():
         return None
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
@@ -30,5 +30,5 @@ def milliseconds(own: Fed, source: Fed, ledger: Ledger) -> float | None:
             note(f"a time is not measured: {error}")
             return None
     ours, now = np.reshape([*seconds.values()], (2, -1))
-    drift = np.clip(now / ledger.get("the source's seconds", now.tolist), 1, _MOST_DRIFT)
+    drift = np.clip(now / ledger.get("the source's seconds", now.tolist), *_DRIFTS)
     return 1e3 * float((ours / drift).min())

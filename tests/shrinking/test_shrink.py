@@ -68,7 +68,7 @@ def test_a_net_is_pruned_into_an_arena_on_examples_apart_and_resumes(
     assert "TFLite Micro arena" in str(result)
 
 
-def test_a_machine_that_slows_down_changes_no_time(reader, tmp_path, monkeypatch):
+def test_a_machine_whose_speed_drifts_changes_no_time(reader, tmp_path, monkeypatch):
     fed, ledger = (reader, {"image": np.zeros((1, 12, 12), np.float32)}), Ledger(tmp_path)
 
     def timed(slowness):
@@ -76,8 +76,8 @@ def test_a_machine_that_slows_down_changes_no_time(reader, tmp_path, monkeypatch
         monkeypatch.setattr(timing, "race", lambda calls, _: dict(zip(calls, seconds)))
         return timing.milliseconds(fed, fed, ledger)
 
-    # A faster run needs no correction, and one that is far slower is not trusted.
-    assert list(map(timed, [1, 1.5, 0.5, 10])) == pytest.approx([2, 2, 1, 10])
+    # A change beyond a factor of 2 is not trusted.
+    assert list(map(timed, [1, 1.5, 0.5, 10])) == pytest.approx([2, 2, 2, 10])
 
 
 def test_a_smaller_input_is_declared_by_the_file(tmp_path):

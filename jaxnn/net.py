@@ -486,7 +486,8 @@ def with_scales(model: nnx.Module, trained: nnx.filterlib.Filter) -> nnx.filterl
     for path, net in [each for each in nnx.iter_graph(model) if isinstance(each[1], Net)]:
         gains = scales.learnable(net._graph, _gains(net), partial(is_selected, path))
         if gains is not None:
-            net.blob_scales = gains
+            module: Any = net
+            module.blob_scales = gains
             paths.add((*path, "blob_scales"))
     return lambda path, x: path in paths if path[-1:] == ("blob_scales",) else selects(path, x)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,9 @@ class Net(nnx.Module):
     >>> net.inputs, net.input_shapes, net.outputs
     (('image',), ((1, 12, 12),), ('prob',))
     """
+
+    if TYPE_CHECKING:  # Only `fit` sets it, for the scales of a TFLite net.
+        blob_scales: Any
 
     def __init__(self, graph: Graph, weights: NetWeights) -> None:
         self._graph, self._programs = nnx.static(graph), nnx.static(programs_of(graph))
@@ -486,8 +489,7 @@ def with_scales(model: nnx.Module, trained: nnx.filterlib.Filter) -> nnx.filterl
     for path, net in [each for each in nnx.iter_graph(model) if isinstance(each[1], Net)]:
         gains = scales.learnable(net._graph, _gains(net), partial(is_selected, path))
         if gains is not None:
-            module: Any = net
-            module.blob_scales = gains
+            net.blob_scales = gains
             paths.add((*path, "blob_scales"))
     return lambda path, x: path in paths if path[-1:] == ("blob_scales",) else selects(path, x)
 

@@ -97,7 +97,9 @@ def test_a_sensitive_layer_stays_in_float_if_there_is_room_for_it():
 
 def test_int4_and_pruning_are_each_chosen_where_they_lose_less():
     assert searched(Formulas(int4=0.2), bytes=600_000).chosen.name == "int4, distilled"
-    assert searched(Formulas(int4=0.9), bytes=1_000_000).chosen.name.endswith("trained, int8")
+    evenly = Formulas(int4=0.9)  # It fits, but no one layer is to blame for its loss.
+    evenly.sensitive = lambda recipe: []
+    assert searched(evenly, bytes=1_000_000).chosen.name.endswith("trained, int8")
     chosen = searched(Formulas(), bytes=600_000).chosen
     assert chosen.name.endswith("of the weights, trained, int8")
     assert 570_000 < chosen.bytes <= 600_000

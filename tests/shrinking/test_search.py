@@ -101,7 +101,7 @@ def test_int4_and_pruning_are_each_chosen_where_they_lose_less():
     evenly.sensitive = lambda recipe: []
     assert searched(evenly, bytes=1_000_000).chosen.name.endswith("trained, int8")
     chosen = searched(Formulas(), bytes=600_000).chosen
-    assert chosen.name.endswith("of the weights, trained, int8")
+    assert chosen.name.endswith("of the weights, trained, int8, distilled")
     assert 570_000 < chosen.bytes <= 600_000
 
 

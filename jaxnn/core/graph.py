@@ -122,6 +122,11 @@ class Graph:
         return any(self.dialect.quantizer.is_quantized(node.op) for node in self.nodes)
 
     @cached_property
+    def is_rounded(self) -> bool:
+        """Whether any layer has integers, if only in its stored weights."""
+        return any(self.dialect.quantizer.rounds(node.op) for node in self.nodes)
+
+    @cached_property
     def int8_blobs(self) -> frozenset[str]:
         """The blobs that hold integers themselves, and not the real values that they stand for."""
         return self.dialect.quantizer.int8_blobs(self)

@@ -71,7 +71,7 @@ def prepared(net: Net) -> Net:
             f"has the other entry points {quoted(signatures.other_names(graph))}, which would "
             "keep the old weights: prune net.cut(net.outputs), which has only this one",
         )
-    if any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes):
+    if graph.is_rounded:
         warn(f"{graph.source}: is quantised, so it is pruned in floats: quantize can follow")
         net = net.dequantized()
     return optimize(net)

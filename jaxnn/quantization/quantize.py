@@ -93,5 +93,4 @@ def save_table(net: Net, path: str | os.PathLike[str]) -> None:
 
 def check_int8(graph: Graph) -> None:
     with located(graph.source):
-        rounds = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
-        require(rounds, "is not an int8 net, such as jaxnn.quantize gives")
+        require(graph.is_rounded, "is not an int8 net, such as jaxnn.quantize gives")

@@ -214,8 +214,11 @@ class Workshop:
         tuned = plan.train(settings, self.folder)
         return derive(tuned, replace(tuned.graph, metadata=net.graph.metadata))
 
+    def _folder_of(self, recipe: Recipe) -> Path:
+        return self.folder / f"file-{digest(repr(recipe))}"
+
     def saved(self, recipe: Recipe) -> Path:
-        if not (path := self.folder / f"file-{digest(repr(recipe))}" / self.file_name).exists():
+        if not (path := self._folder_of(recipe) / self.file_name).exists():
             last = recipe[-1] if recipe else None
             storage = last.storage if isinstance(last, Stored) else None
             # Only the source and its folded form keep half precision that nothing asked for.
@@ -264,7 +267,7 @@ class Workshop:
         """The costs that a net will have once it is trained and finished."""
         costs = self.costs(sketched := (*recipe, recipes.rough(finish)), timed=timed)
         if isinstance(finish, Quantized):
-            shutil.rmtree(self.folder / f"file-{digest(repr(sketched))}", ignore_errors=True)
+            shutil.rmtree(self._folder_of(sketched), ignore_errors=True)
         return costs
 
     def compared(self, recipe: Recipe, dataset: Dataset) -> Comparison:

@@ -99,9 +99,8 @@ def distill(
     """
     graph = net.graph
     if rate is None:
-        is_rounded = any(graph.dialect.quantizer.rounds(node.op) for node in graph.nodes)
         stored = (graph.dialect.storage_name(n, w) for n in graph.nodes for w in n.op.weights())
-        rate = RATE if not is_rounded else _INT4_RATE if "int4" in stored else _INT8_RATE
+        rate = RATE if not graph.is_rounded else _INT4_RATE if "int4" in stored else _INT8_RATE
     student = derive(net, up_to_logits(graph))
     ends = teacher.outputs == net.outputs  # A conversion between types may rename the logits.
     teacher = derive(teacher, up_to_logits(teacher.graph))

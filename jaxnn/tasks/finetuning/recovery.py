@@ -25,8 +25,7 @@ def distilled(net: Net, teacher: Net, samples: Samples, settings: Settings, fold
     size = settings.batch_size or distillation.BATCH_SIZE
     steps = settings.epochs * -(-len(samples) // size) if settings.epochs else distillation.STEPS
     options: Any = {"steps": steps, "batch_size": size, "seed": settings.seed}
-    is_rounded = any(net.graph.dialect.quantizer.rounds(node.op) for node in net.graph.nodes)
-    options["rate"] = settings.rate or (None if is_rounded else distillation.RATE)
+    options["rate"] = settings.rate or (None if net.graph.is_rounded else distillation.RATE)
     mirror = settings.mirror is not False  # The teacher sees the same mirrored photo.
     pool = Augmented(samples.paths, samples.preprocessing, samples.reading, mirror)
     note(f"distilling from the original on {len(pool)} samples, for {steps} steps")

@@ -9,10 +9,14 @@ from pathlib import Path
 
 import typer
 
+from jaxnn.cli.allocator import restart_with_huge_pages
 from jaxnn.cli.arguments import COMMANDS, is_long
 from jaxnn.cli.flags import with_flags
 from jaxnn.errors import Error, located, printable
 from jaxnn.loaders.atomic import check_local
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Tracing makes many that live long, and Python's default would visit them again and again."""
 
 
 def _carry_out(args: object) -> None:
@@ -20,6 +24,7 @@ def _carry_out(args: object) -> None:
     if model := getattr(args, "model", None):
         _check_exists(model)
         if is_long(args):
+            restart_with_huge_pages()
             print(f"loading {printable(model)}...", file=sys.stderr, flush=True)
     gc.disable()  # Imports leave little garbage, and later collections need not visit the rest.
     from jaxnn.cli import process
@@ -27,9 +32,9 @@ def _carry_out(args: object) -> None:
     name = type(args).__name__.lower()
     command = getattr(import_module(f"jaxnn.cli.{name}"), name)
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
-    trains = name in ("finetune", "prune", "quantize", "shrink")
-    with process.set_up(keeps_traces=name in ("run", "eval"), trains=trains):
+    with process.set_up(keeps_traces=name in ("run", "eval")):
         command(args)
 
 

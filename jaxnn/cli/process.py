@@ -1,8 +1,6 @@
 """How the command line sets up JAX. The library itself changes no setting."""
 
-import ctypes
 import logging
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -17,16 +15,12 @@ from jaxnn.errors import Error
 from jaxnn.ops.custom import DEFINITIONS
 
 CACHE_BYTES = 2**30
-_CORES_FOR_ONE_ARENA = 4
-"""More would wait for its lock while they compile."""
 
 
 @contextmanager
-def set_up(*, keeps_traces: bool, trains: bool) -> Iterator[None]:
+def set_up(*, keeps_traces: bool) -> Iterator[None]:
     """What every command runs within."""
     keep_compiled_programs()
-    if trains:
-        _keep_freed_memory()
     try:
         with compile_notice(), Notes(), keeping_traces() if keeps_traces else nullcontext():
             yield
@@ -72,20 +66,6 @@ def use_a_device_for_each_core(batch_size: int) -> None:
         with suppress(RuntimeError):  # A program that calls the command has JAX running already.
             count = max(n for n in range(1, cores() + 1) if batch_size % n == 0)
             jax.config.update("jax_num_cpu_devices", count)
-
-
-def _keep_freed_memory() -> None:
-    """XLA frees its scratch memory after each step, and glibc would have it all faulted in again.
-
-    It must come before any other thread starts, since that would get an arena of its own.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_max, arena_max = -1, -2, -4, -8
-        settings = {trim_threshold: -1, top_pad: 2**26, mmap_max: 0}
-        if cores() <= _CORES_FOR_ONE_ARENA:  # Only the first holds blocks above 64 MiB.
-            settings[arena_max] = 1
-        for setting in settings.items():
-            ctypes.CDLL(None).mallopt(*setting)
 
 
 def silence_orbax() -> None:

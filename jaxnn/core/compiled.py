@@ -25,12 +25,16 @@ from jaxnn.layers.shapes import Shape
 
 Prepare = Callable[[Mapping[str, Shape] | None], NetWeights]
 """Gives the weights for the shapes of the blobs or, for None, as they are."""
-_MOST_CONSTANT = 2**16
-"""Smaller weights are constants. A call need not pass those, and XLA rearranges them only once."""
 
 
 class Compiled:
     """A function of a net's inputs. It compiles once for each set of input shapes."""
+
+    most_constant = 2**16
+    """Smaller weights are constants, which a call need not pass and XLA rearranges only once.
+
+    With 0, a call takes a few percent longer, but other weights get the same program.
+    """
 
     def __init__(
         self,
@@ -92,18 +96,19 @@ class Compiled:
             feeds = calling.bind(graph, inputs)
             known = staging.constants(graph, feeds) if self._deciding else {}
             weights, layout = jax.tree.flatten(self._weights_for({**feeds, **known}))
-        leaves = [_as_matrix(w) for w in weights if w.size > _MOST_CONSTANT]
+        most = self.most_constant
+        leaves = [_as_matrix(w) for w in weights if w.size > most]
         compute = partial(_in_chunks, self._run) if self._batched else self._run
 
         def run(leaves: list[Array], arrays: list[Array]) -> list[Array]:
             given = iter(leaves)
-            own = [next(given).reshape(w.shape) if w.size > _MOST_CONSTANT else w for w in weights]
+            own = [next(given).reshape(w.shape) if w.size > most else w for w in weights]
             if graph.is_quantized:  # XLA would merge constant scales, and so move ties.
                 own = jax.lax.optimization_barrier(own)
             feeds = calling.bind(graph, jax.tree.unflatten(structure, arrays))
             return compute(jax.tree.unflatten(layout, own), {**feeds, **known})
 
-        if any(isinstance(x, jax.core.Tracer) for x in arrays):
+        if any(isinstance(x, jax.core.Tracer) for x in (*arrays, *weights)):
             return partial(jax.jit(run), leaves)  # Devices and options are the outermost jit's.
         options = partial(cpu.compiler_options, narrow=any(w.dtype.itemsize < 4 for w in weights))
         if self._batched and len(devices := jax.local_devices()) > 1:
@@ -119,9 +124,9 @@ class Compiled:
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays
         ]
         settings = self._blobs, self._batched, self._dtype, self._bfloat16
-        baked = [w.shape if w.size > _MOST_CONSTANT else w for w in weights]
+        baked = [w.shape if w.size > most else w for w in weights]
         closure = graph, settings, known, str(structure), str(layout), baked
-        with embedded_constants_max_bytes(8 * _MOST_CONSTANT):  # Else jax 0.12 passes them anyway.
+        with embedded_constants_max_bytes(8 * Compiled.most_constant):  # Else jax 0.12 passes them anyway.
             return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:

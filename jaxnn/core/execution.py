@@ -1,5 +1,6 @@
 """Runs a graph on weights and inputs, and keeps track of each blob's layout."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from jaxnn.core.node import Node
 from jaxnn.core.op import Batch, Feeds, Layout, Op
 from jaxnn.core.weights import NetWeights, Weights
 from jaxnn.errors import Error, quoted
+from jaxnn.layers import cpu
 from jaxnn.layers.promotion import standard_promotion
 from jaxnn.layers.shapes import Shape
 
@@ -150,6 +152,7 @@ def _run(
     dtype = dtype or jnp.result_type(jnp.float32, *reals)
     blobs = {name: Value.of(jnp.zeros(0, dtype)) for name in missing}
     blobs |= {name: Value.of(value) for name, value in feeds.items()}
+    shared = _shared(nodes)
     for node in nodes:
         if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
             continue  # It only declares inputs.
@@ -165,8 +168,16 @@ def _run(
             got = " and ".join(str(blob.shape) for blob in inputs)
             raise LayerError(f"{node} {error}; it got {got or 'no input'}") from error
         for name, blob in zip(node.outputs, outputs):
-            blobs.setdefault(name, blob)  # A feed takes precedence.
+            data = cpu.computed_once(blob.data) if name in shared else blob.data
+            blobs.setdefault(name, replace(blob, data=data))  # A feed takes precedence.
     return blobs
+
+
+def _shared(nodes: Sequence[Node]) -> set[str]:
+    """The blobs that several layers read, or one that splits them."""
+    reads = Counter(name for node in nodes for name in set(node.inputs))
+    reads.update(name for node in nodes if len(node.outputs) > 1 for name in node.inputs[:1])
+    return {name for name, count in reads.items() if count > 1}
 
 
 def apply_to_values(

@@ -47,15 +47,17 @@ class Preparer:
 
         self._work = graph.dialect.preparation
         self._nodes = [node for node in graph.nodes if node.name in weights]
-        self._weights = jax.device_put(
-            {n.name: jax.tree.map(copy, weights[n.name]) for n in self._nodes}
-        )
+        with jax.ensure_compile_time_eval():
+            copies = {n.name: jax.tree.map(copy, weights[n.name]) for n in self._nodes}
+            self._weights = jax.device_put(copies)
         self._done: dict[tuple[str, Hashable], Weights] = {}
 
     def __call__(self, shapes: Mapping[str, Shape] | None) -> NetWeights:
         prepared = dict(self._weights)
+        if not shapes or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(prepared)):
+            return prepared
         for node in self._nodes:
-            if shapes and (work := self._work(node.op, *(shapes[name] for name in node.inputs))):
+            if work := self._work(node.op, *(shapes[name] for name in node.inputs)):
                 if (node.name, work) not in self._done:
                     # On the host, where nothing has to be compiled for it.
                     on_host = jax.tree.map(np.asarray, prepared[node.name])

@@ -292,7 +292,8 @@ class Predictor:
 
 
 def _compiled(net: Net, for_many_sizes: bool) -> Run:
-    run = net.compile()
+    run: Any = net.compile()
+    run.most_constant = 0  # Commands measure many sets of weights, which then compile once.
     return partial(_as_list, QuickAtFirst(net, run) if for_many_sizes else run)
 
 

@@ -110,3 +110,25 @@ def test_a_compiled_net_is_exported_with_its_weights(net, batched):
     assert "stablehlo.convolution" in exported.mlir_module()
     restored = jax.export.deserialize(exported.serialize())
     assert_close(restored.call(x), jax.vmap(net)(x) if batched else net(x))
+
+
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_a_net_can_be_compiled_within_jit(tmp_path, in_int8):
+    lines = "Input x 0 1 x", "Convolution c 1 1 x y 0=32 1=3 4=1 5=1 6=9216 9=1"
+    net, x = jaxnn.load(write_model(tmp_path, *lines), seed=0), normal(32, 12, 12)
+    net = jaxnn.quantize(net, [x], method="minmax") if in_int8 else net
+    assert_close(jax.jit(lambda x: net.compile()(x))(x), net(x))
+    assert_close(jax.jit(lambda net: net.compile()(x))(net), net(x))
+
+
+def test_a_blob_that_two_layers_read_is_computed_once(tmp_path):
+    lines = (
+        "Input x 0 1 x",
+        "ConvolutionDepthWise a 1 1 x a 0=16 1=3 4=1 6=144 7=16",
+        "Split s 1 2 a b c",
+        "ConvolutionDepthWise d 1 1 b d 0=16 1=3 4=1 6=144 7=16",
+        "BinaryOp sum 2 1 c d y",
+    )
+    net = jaxnn.load(write_model(tmp_path, *lines), seed=0)
+    cost = jax.jit(net.compile()).lower(normal(16, 32, 32)).compile().cost_analysis()
+    assert cost["flops"] < 2.2 * 18 * 16 * 32 * 32

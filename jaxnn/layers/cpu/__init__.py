@@ -23,6 +23,8 @@ CHUNK_ELEMENTS = 2**17
 _switched_off = jax.make_user_context(False)  # It is part of `jit`'s cache key.
 _in_bfloat16 = jax.make_user_context(False)
 _convolve = primitive("convolution", convolution.form)
+_once = jax.custom_jvp(xla.stored)
+_once.defjvp(lambda primals, tangents: (*primals, *tangents))  # A gradient keeps its blobs anyway.
 
 
 def disabled() -> AbstractContextManager[Any]:
@@ -88,6 +90,12 @@ def column_any(rows: Array) -> Array:
 def stored(arrays: xla.Tree) -> xla.Tree:
     """The same arrays, which XLA must write to memory and cannot fuse with what reads them."""
     return xla.stored(arrays) if in_use() else arrays
+
+
+def computed_once(x: Any) -> Any:
+    """For a blob that several layers read, which XLA would compute again within each of them."""
+    is_traced = isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.floating)
+    return _once(x) if in_use() and is_traced else x
 
 
 def one_at_a_time(loop: Callable[..., Any]) -> Callable[..., Any]:

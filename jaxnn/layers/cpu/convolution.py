@@ -24,6 +24,8 @@ _FEW_OUTPUTS = 32
 """With more outputs, a matrix product is fast enough to pay for copying a photo's patches."""
 _MOST_SPLIT = 16
 _ROWS_AT_ONCE = 8
+_MOST_IN_CACHE = 5500
+"""A larger depthwise kernel and its window overflow the first cache, so it goes row by row."""
 _WINOGRAD_TILES = 96
 """So many tiles must share a kernel to pay for transforming it on each call."""
 
@@ -142,7 +144,11 @@ def _for_each_output(x: Array, g: Geometry) -> Array:
 def _depthwise(x: Array, kernel: Array, g: Geometry) -> Array:
     # Else XLA sees that the middle tap is `x` unpadded, and computes `x` once more for it.
     x = lax.optimization_barrier(_for_each_output(g.padded(x), g))
-    return _weighted_sum(_taps(x, g), kernel)
+    terms, count = _taps(x, g), math.prod(g.window[1:])
+    if kernel.size <= _MOST_IN_CACHE or count == 1:
+        return _weighted_sum(terms, kernel)
+    rows = (_weighted_sum(terms[i * count : (i + 1) * count], row) for i, row in enumerate(kernel))
+    return reduce(lambda total, row: xla.stored(total) + row, rows)
 
 
 def _depthwise_kernel(x: Array, y: Array, g: Geometry) -> Array:

@@ -49,7 +49,22 @@ def shift_left(x: Array, places: Any, bits: int = 32) -> Array:
 
 def scale(x: Any, fraction: Any, exponent: Any) -> Array:
     """Multiplies by a number that has been `split`. This rounds twice."""
-    return shift_right(multiply(x << jnp.maximum(exponent, 0), fraction), jnp.maximum(-exponent, 0))
+    if isinstance(fraction, Array) or isinstance(exponent, Array) or np.min(fraction) < 0:
+        product = multiply(x << jnp.maximum(exponent, 0), fraction)
+        return shift_right(product, jnp.maximum(-exponent, 0))
+    left, right = (np.maximum(n, 0).astype(np.int32) for n in (exponent, -exponent))
+    x = jnp.asarray(x, jnp.int32)
+    x = _in_halves(x << left if left.any() else x, fraction)
+    # With at least one place, the same rounding takes fewer instructions.
+    return (((x + (x >> 31)) >> (right - 1)) + 1) >> 1 if right.all() else shift_right(x, right)
+
+
+def _in_halves(x: Array, fraction: Any) -> Array:
+    """`multiply` by a positive constant. A step in 64 bits would halve all of a loop's vectors."""
+    (x_high, x_low), (high, low) = ((n >> 16, n & 0xFFFF) for n in (x, np.int32(fraction)))
+    middle = x_low * high + lax.shift_right_logical(x_low * low, np.int32(16)) + 2**14
+    carried = lax.shift_right_logical(middle, np.int32(15))
+    return x_high * (2 * high) + carried + ((x_high * low + (middle & 0x7FFF)) >> 15)
 
 
 def rescale(x: Any, multiplier: Any) -> Array:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxnn import layers
 from jaxnn.errors import require
+from jaxnn.layers import cpu
 from jaxnn.layers.arithmetic import sqrt
 from jaxnn.layers.integer import fixed_point as fixed
 from jaxnn.layers.linear import matmul
@@ -165,7 +166,8 @@ def _exponentials(x: Array, scale: float) -> tuple[Array, Array, Array]:
     depth, reach = jnp.arange(256, dtype=jnp.int32), (31 << 26) >> int(exponent)
     distances = fixed.scale(-jnp.minimum(depth, reach), fraction, exponent)
     values = jnp.where(depth <= reach, fixed.exp_of_negative(distances, 5), 0)
-    index = x.max(-1, keepdims=True) - x
+    # Fused with the look-up, a table would be computed again for each element.
+    distances, values, index = cpu.stored((distances, values, x.max(-1, keepdims=True) - x))
     total = fixed.shift_right(values, 12)[index].sum(-1, keepdims=True, dtype=jnp.int32)
     return distances[index], values[index], total
 
@@ -185,7 +187,7 @@ class SOFTMAX(_AlongRows):
         if self.ins[0].bits == 16:
             return self._of_int16(x)
         _, values, total = _exponentials(x, float(self.ins[0].scale) * self.beta)
-        inverse, places = fixed.reciprocal(total, 12)
+        inverse, places = cpu.stored(fixed.reciprocal(total, 12))
         places += 31 - self.out.bits
         y = jnp.where(places > 31, 0, fixed.shift_right(fixed.multiply(inverse, values), places))
         return y + self.out.limits()[0]

@@ -12,7 +12,7 @@ from jaxnn.core import Source, Tensor
 from jaxnn.errors import Error, require
 from jaxnn.layers.arithmetic import biased
 from jaxnn.layers.integer import fixed_point as fixed
-from jaxnn.layers.integer.rounding import divided, straight_through
+from jaxnn.layers.integer.rounding import divided, nearest, straight_through
 from jaxnn.layers.integer.sums import Sum, exact_sum, rounded_product
 from jaxnn.layers.linear import matmul
 from jaxnn.layers.shapes import check_broadcasts_to, check_product
@@ -133,7 +133,8 @@ class Filter(Fused, abstract=True):
             total = Sum.of(product((x + tensors[0].zero_point).astype(jnp.int8), weight_integers))
         else:
             whole = product(x.astype(jnp.float32), weight_integers)
-            total = Sum(jnp.rint(whole).astype(jnp.int32), whole)
+            is_small = math.prod(kernel.shape[:-1]) << (tensors[0].bits + tensors[1].bits) <= 2**22
+            total = Sum(nearest(whole) if is_small else jnp.rint(whole).astype(jnp.int32), whole)
         return self.rescaled(
             total.plus(bias), multiplier(tensors[0], tensors[1], self.out), tensors[2]
         )

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.layers.boxes import iou
-from jaxnn.tasks.finetuning.yolo_losses import Truth
+from jaxnn.tasks.finetuning.yolo_losses import Truth, best_rows
 
 _TINY = 1e-30
 _BELOW_ONE = 1 - 1e-7
@@ -37,7 +37,7 @@ def largest(table: Array, count: int) -> Array:
 
 def settled(chosen: Array, merits: Array) -> tuple[Array, Array]:
     """For each anchor, the best of the objects that chose it, and whether there is one."""
-    return jnp.where(chosen, merits, -jnp.inf).argmax(0), chosen.any(0)
+    return best_rows(jnp.where(chosen, merits, -jnp.inf)), chosen.any(0)
 
 
 def cheapest(costs: Array, shared: Array, allowed: Array, most: int) -> tuple[Array, Array]:

@@ -69,6 +69,12 @@ def complete_iou(a: Array, b: Array) -> Array:
     return overlap - jnp.square(gap).sum(1) / (jnp.square(hull).sum(1) + _EPSILON) - weight * shape
 
 
+def best_rows(table: Array) -> Array:
+    """`argmax(0)`, which XLA computes one element at a time on a CPU."""
+    rows = jnp.arange(len(table), dtype=jnp.float32)[:, None]
+    return jnp.where(table == table.max(0), rows, rows[-1]).min(0).astype(jnp.int32)
+
+
 def _overlaps(truth: Truth, rows: Rows) -> Array:
     """`(objects, anchors)`."""
     return iou(truth.boxes.T[:, :, None], lax.stop_gradient(rows.boxes).T[:, None])
@@ -96,7 +102,7 @@ def assign(truth: Truth, rows: Rows) -> tuple[Array, Array]:
     alignment = scores**_SCORE_POWER * overlaps**_OVERLAP_POWER
     least = lax.top_k(alignment, min(_BEST_ANCHORS, alignment.shape[1]))[0].min(1, keepdims=True)
     chosen = (alignment >= least) & (alignment > 0)
-    objects = (overlaps * chosen).argmax(0)
+    objects = best_rows(overlaps * chosen)
     chosen &= objects == jnp.arange(len(chosen))[:, None]
     alignment, overlaps = alignment * chosen, overlaps * chosen
     best = jnp.maximum(alignment.max(1, keepdims=True), jnp.finfo(alignment.dtype).tiny)
@@ -166,7 +172,7 @@ def yolov5(rows: Rows, truth: Truth, balance: Balance) -> Array:
     ratios = _sizes(truth) / rows.anchors.T[:, None]
     fits = (jnp.maximum(ratios, 1 / ratios) < _MOST_RATIO).all(0) & (truth.classes >= 0)[:, None]
     chosen = fits & (jnp.maximum(dx, dy) < 1) & (jnp.minimum(dx, dy) <= 0.5)
-    objects, positive = ((_overlaps(truth, rows) + 1) * chosen).argmax(0), chosen.any(0)
+    objects, positive = best_rows((_overlaps(truth, rows) + 1) * chosen), chosen.any(0)
     overlap = complete_iou(rows.boxes, truth.boxes[objects])
     targets = jax.nn.one_hot(truth.classes[objects], rows.classes.shape[1])
     classes = sigmoid_binary_cross_entropy(rows.classes, targets).sum(1)

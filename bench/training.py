@@ -60,6 +60,7 @@ def fit(net: jaxnn.Net, loss: Any, batch: Any, between: Callable[[], Any]) -> tu
         for _ in range(STEPS):
             start = time.perf_counter()
             yield batch
+            jax.block_until_ready(jax.live_arrays())  # The update may still be under way.
             middle = time.perf_counter()
             between()
             times.append((middle - start, time.perf_counter() - middle))

@@ -99,9 +99,13 @@ def fit(
                 source = batches(epoch) if callable(batches) else batches
                 display.start(epoch, len(source) if isinstance(source, Sized) else None)
                 means = _Means()
+                was_finite: Any = True
                 for batch in source:
                     deadline.check()
                     following, metrics, is_finite = steps.train(state, devices.sharded(batch))
+                    # Asked a step late, so that the devices need not wait for the next batch.
+                    if not was_finite:  # An optimiser may have skipped the step.
+                        _check_step(good[0], state.trained, len(history.losses))
                     history.losses.append(means.add(metrics, batch)["loss"])
                     if not math.isfinite(history.losses[-1]):
                         raise Error(
@@ -109,9 +113,7 @@ def fit(
                             "the model keeps the last weights with a finite one: lower the "
                             "learning rate, and check the batch and its preprocessing"
                         )
-                    good, state = devices.one_copy(state[:2]), following
-                    if not is_finite:  # An optimiser may have skipped the step.
-                        _check_step(good[0], state.trained, len(history.losses))
+                    good, state, was_finite = devices.one_copy(state[:2]), following, is_finite
                     display.advance(means.result())
                 report = means.result()
                 _check_step(good[0], state.trained, len(history.losses))

@@ -51,15 +51,17 @@ def _tiles(x: Array, tile: int) -> tuple[Array, int, int]:
     height, width = x.shape[1] - 2, x.shape[2] - 2
     rows, cols = -(-height // tile), -(-width // tile)
 
-    def along(x: Array, axis: int, count: int) -> list[Array]:
+    def along(x: Array, axis: int, count: int, place: int) -> Array:
+        """One sum for all rows of `b`, zeros and all: XLA would join several on one core."""
         stop = (count - 1) * tile + 1
-        parts = [lax.slice_in_dim(x, i, i + stop, tile, axis) for i in range(len(b))]
-        return [reduce(lax.add, (lax.mul(p, f) for p, f in zip(parts, row) if f)) for row in b]
+        parts = (lax.slice_in_dim(x, i, i + stop, tile, axis) for i in range(len(b)))
+        columns = b.T.reshape(len(b), *[1] * place, len(b), *[1] * (x.ndim - place))
+        return reduce(jnp.add, (jnp.expand_dims(p, place) * f for p, f in zip(parts, columns)))
 
     # Fused, XLA would compute each step again for every tap of the next.
     x = xla.stored(pad(x, [(0, 0), (0, rows * tile - height), (0, cols * tile - width)]))
-    x = xla.stored(jnp.stack(along(x, 1, rows)))
-    x = xla.stored(jnp.stack(along(x, 3, cols), 1))
+    x = xla.stored(along(x, 1, rows, 0))
+    x = xla.stored(along(x, 3, cols, 1))
     return x.reshape(len(b) ** 2, -1, x.shape[-1]), rows, cols
 
 

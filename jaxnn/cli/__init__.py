@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from jaxnn.cli.allocator import restart_with_huge_pages
-from jaxnn.cli.arguments import COMMANDS, is_long
+from jaxnn.cli.arguments import COMMANDS, Bench, is_long
 from jaxnn.cli.flags import with_flags
 from jaxnn.errors import Error, located, printable
 from jaxnn.loaders.atomic import check_local
@@ -24,7 +24,8 @@ def _carry_out(args: object) -> None:
     if model := getattr(args, "model", None):
         _check_exists(model)
         if is_long(args):
-            restart_with_huge_pages()
+            if not isinstance(args, Bench):  # It measures what a program of the user's would get.
+                restart_with_huge_pages()
             print(f"loading {printable(model)}...", file=sys.stderr, flush=True)
     gc.disable()  # Imports leave little garbage, and later collections need not visit the rest.
     from jaxnn.cli import process

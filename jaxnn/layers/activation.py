@@ -14,7 +14,7 @@ from jaxnn.layers.shapes import expect_per_channel
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def clip(x: Array, low: float, high: float | None = None) -> Array:
     """`jnp.clip` to fixed bounds, at which the derivative is 0."""
-    return jnp.clip(x, low, high)
+    return cpu.clip(x, low, high)
 
 
 @clip.defjvp
@@ -31,7 +31,7 @@ def _clip_jvp(
 def finite(x: Array) -> Array:
     """Infinities become the largest float. The gradient passes as if they had stayed."""
     largest = jnp.finfo(x.dtype).max
-    return jnp.clip(x, -largest, largest)
+    return cpu.clip(x, -largest, largest)
 
 
 finite.defjvp(lambda primals, tangents: (finite(*primals), tangents[0]))

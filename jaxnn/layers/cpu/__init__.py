@@ -77,6 +77,14 @@ def reduce_windows(x: Array, combine: Callable[..., Array], window: Shape, strid
     return definitions.reduce_windows(x, combine, window, stride)
 
 
+def clip(x: Array, low: float, high: float | None) -> Array:
+    """A choice is one instruction, and keeps NaN too. XLA's `maximum` needs three for that."""
+    if not in_use():
+        return jnp.clip(x, low, high)
+    x = jnp.where(x < low, low, x)
+    return x if high is None else jnp.where(x > high, high, x)
+
+
 def column_sums(rows: Array) -> Array:
     return xla.column_sums(rows) if in_use() else rows.sum(0)
 

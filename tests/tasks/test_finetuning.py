@@ -11,6 +11,7 @@ from jaxnn.passes.dataflow import heads
 from jaxnn.tasks import Predictor, evaluate, finetune
 from jaxnn.tasks.finetuning import plan_for, yolo_head
 from jaxnn.tasks.finetuning.augmentation import Mosaics
+from jaxnn.tasks.finetuning.batches import Batches
 from jaxnn.tasks.finetuning.plan import Settings
 from tests import corpus
 from tests.litert import run_litert
@@ -120,3 +121,18 @@ def test_an_upscaler_that_crops_learns_from_photos_alone(jaxnn_command, tmp_path
     result = jaxnn_command("finetune", model, "photos", "-o", "a.param", *options.split())
     before, after = map(float, re.findall(r"PSNR \w+: ([\d.]+)", result.out))
     assert after > before + 8
+
+
+@pytest.mark.parametrize("count", [1, 3, 12, 13, 29])
+def test_batches_keep_their_order_or_with_a_seed_repeat_their_shuffle(count):
+    def sampler(examples, rng):
+        return (np.array([number, rng.random() if rng else 0]) for number, _ in examples)
+
+    examples = [(number, None) for number in range(count)]
+    plain = list(Batches(examples, sampler, 3))
+    assert np.concatenate(plain)[:, 0].tolist() == list(range(count))
+    first, second = (np.stack(list(Batches(examples, sampler, 3, (7,)))) for _ in range(2))
+    assert first.shape == (len(plain), 3, 2)
+    assert np.array_equal(first, second)
+    assert set(first[..., 0].ravel()) == set(range(count))
+    assert len(set(first[..., 1].ravel())) == first[..., 1].size

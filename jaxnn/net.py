@@ -546,6 +546,13 @@ def derive(
     return new
 
 
+def compile_for_any_weights(net: Net) -> Compiled:
+    """For measuring many nets of one graph, which then find their program in JAX's cache."""
+    run: Any = net.compile()
+    run.most_constant = 0
+    return run
+
+
 def dtype_of(net: Net) -> Any:
     return net._dtype
 

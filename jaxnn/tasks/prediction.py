@@ -18,7 +18,7 @@ from jaxnn.core.disk_cache import cached
 from jaxnn.data.sounds import Recording, Sound
 from jaxnn.errors import Error, located, require
 from jaxnn.image import Placement
-from jaxnn.net import Net, dtype_of, is_measuring, unpack
+from jaxnn.net import Net, compile_for_any_weights, dtype_of, is_measuring, unpack
 from jaxnn.tasks import inputs, recognition, scaling, shades, tiles
 from jaxnn.tasks.preprocessing import OWN_SIZE, Preprocessing
 from jaxnn.tasks.readings import anchors, posenet
@@ -292,8 +292,7 @@ class Predictor:
 
 
 def _compiled(net: Net, for_many_sizes: bool) -> Run:
-    run: Any = net.compile()
-    run.most_constant = 0  # Commands measure many sets of weights, which then compile once.
+    run = compile_for_any_weights(net)
     return partial(_as_list, QuickAtFirst(net, run) if for_many_sizes else run)
 
 

@@ -14,7 +14,7 @@ from jaxnn.data import arrays, sounds
 from jaxnn.data.datasets.dataset import Dataset
 from jaxnn.data.kinds import ARRAYS, files_like
 from jaxnn.errors import Error, located, note, require, warn
-from jaxnn.net import Net, derive
+from jaxnn.net import Net, compile_for_any_weights, derive
 from jaxnn.passes.logits import up_to_logits
 from jaxnn.tasks.evaluation import dataset_for, measure, predictor_for
 from jaxnn.tasks.matching import matched
@@ -145,7 +145,7 @@ def output_error(
     """
 
     def outputs(model: Net, samples: Sequence[Any]) -> list[Any]:
-        run = derive(model, up_to_logits(model.graph)).compile()
+        run = compile_for_any_weights(derive(model, up_to_logits(model.graph)))
         feeds = calling.each(model.graph, samples)
         return [[np.float32(y) for y in run(each).values()] for each in feeds]
 

@@ -126,9 +126,8 @@ class Compiled:
         settings = self._blobs, self._batched, self._dtype, self._bfloat16
         baked = [w.shape if w.size > most else w for w in weights]
         closure = graph, settings, known, str(structure), str(layout), baked
-        with embedded_constants_max_bytes(
-            8 * Compiled.most_constant
-        ):  # Else jax 0.12 passes them anyway.
+        # Else jax 0.12 passes them anyway.
+        with embedded_constants_max_bytes(8 * Compiled.most_constant):
             return partial(disk_cache.compiled(run, (leaves, abstract), options(), closure), leaves)
 
     def _weights_for(self, feeds: Feeds) -> NetWeights:

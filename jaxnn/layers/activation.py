@@ -30,7 +30,7 @@ def _clip_jvp(
 @jax.custom_jvp
 def finite(x: Array) -> Array:
     """Infinities become the largest float. The gradient passes as if they had stayed."""
-    largest = jnp.finfo(x.dtype).max
+    largest = float(jnp.finfo(x.dtype).max)
     return cpu.clip(x, -largest, largest)
 
 

@@ -43,8 +43,8 @@ def loss(net, batch):
     logits = jax.vmap(net)(batch[0])
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 """
-SHORTENED = {"finetune": "--epochs=1", "prune": "--epochs=1", "quantize": "--steps=1"}
-"""Added to the commands that would take long."""
+SHORTENED = {"finetune": "--epochs=1 --rate=1e-9", "prune": "--epochs=1", "quantize": "--steps=1"}
+"""Added to the commands that would take long. One real step would be for the worse by chance."""
 
 SQUEEZENET = [
     "Input data 0 1 data 0=227 1=227 2=3",

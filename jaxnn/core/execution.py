@@ -1,6 +1,6 @@
 """Runs a graph on weights and inputs, and keeps track of each blob's layout."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxnn.core import staging
+from jaxnn.core import forms, staging
 from jaxnn.core.graph import Graph
 from jaxnn.core.node import Node
 from jaxnn.core.op import Batch, Feeds, Layout, Op
@@ -152,7 +152,7 @@ def _run(
     dtype = dtype or jnp.result_type(jnp.float32, *reals)
     blobs = {name: Value.of(jnp.zeros(0, dtype)) for name in missing}
     blobs |= {name: Value.of(value) for name, value in feeds.items()}
-    shared = _shared(nodes)
+    shared = _shared(graph, nodes)
     for node in nodes:
         if not blobs.keys().isdisjoint(node.outputs) and not node.inputs:
             continue  # It only declares inputs.
@@ -173,11 +173,22 @@ def _run(
     return blobs
 
 
-def _shared(nodes: Sequence[Node]) -> set[str]:
-    """The blobs that several layers read, or one that splits them."""
-    reads = Counter(name for node in nodes for name in set(node.inputs))
-    reads.update(name for node in nodes if len(node.outputs) > 1 for name in node.inputs[:1])
-    return {name for name, count in reads.items() if count > 1}
+def _shared(graph: Graph, nodes: Sequence[Node]) -> set[str]:
+    """The blobs that several loops read, or a layer that splits them.
+
+    XLA fuses an elementwise layer into the loop that reads it, so `x * sigmoid(x)` is one loop.
+    """
+    loops: dict[str, set[str]] = defaultdict(set)
+    split: set[str] = set()
+    for node in reversed(nodes):
+        own = {loop for name in node.outputs for loop in loops[name]}
+        if len(own) != 1 or not isinstance(graph.form(node), forms.Activation | forms.Elementwise):
+            own = {node.name}
+            if len(node.outputs) > 1:
+                split.update(node.inputs[:1])
+        for name in node.inputs:
+            loops[name] |= own
+    return split | {name for name, readers in loops.items() if len(readers) > 1}
 
 
 def apply_to_values(

@@ -132,3 +132,17 @@ def test_a_blob_that_two_layers_read_is_computed_once(tmp_path):
     net = jaxnn.load(write_model(tmp_path, *lines), seed=0)
     cost = jax.jit(net.compile()).lower(normal(16, 32, 32)).compile().cost_analysis()
     assert cost["flops"] < 2.2 * 18 * 16 * 32 * 32
+
+
+@pytest.mark.parametrize(("reader", "is_stored"), [("Sigmoid", False), ("Softmax", True)])
+def test_elementwise_layers_that_meet_again_share_one_loop(tmp_path, reader, is_stored):
+    lines = (
+        "Input x 0 1 x",
+        "TanH t 1 1 x t",
+        "Split s 1 2 t a b",
+        f"{reader} r 1 1 a c",
+        "BinaryOp m 2 1 b c y 0=2",
+    )
+    net = jaxnn.load(write_model(tmp_path, *lines))
+    text = jax.jit(net).lower(normal(16)).as_text()
+    assert ("optimization_barrier" in text) == is_stored

@@ -43,8 +43,10 @@ def loss(net, batch):
     logits = jax.vmap(net)(batch[0])
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 """
-SHORTENED = {"finetune": "--epochs=1 --rate=1e-9", "prune": "--epochs=1", "quantize": "--steps=1"}
-"""Added to the commands that would take long. One real step would be for the worse by chance."""
+SHORTENED = {"finetune": "--epochs=1", "prune": "--epochs=1", "quantize": "--steps=1"}
+"""Added to the commands that would take long."""
+TO_LEARN = {("finetune", "yolov8n_pose.tflite"): "--epochs=8 --batch-size=1"}
+"""Random keypoints already score, so one short epoch would make them better or worse by chance."""
 
 SQUEEZENET = [
     "Input data 0 1 data 0=227 1=227 2=3",
@@ -118,7 +120,7 @@ def files(tmp_path_factory):
     jaxnn.save(yolo("v8 raw", "ncnn", NAMES), folder / "yolov8n.param")
     write_yolo(folder, train=2, valid=2)
     jaxnn.save(shapes.yolo("tflite", (17, 3)), folder / "yolov8n_pose.tflite")
-    shapes.write(folder / "tubes", points=2, train=2, val=1)
+    shapes.write(folder / "tubes", points=2, train=64, val=8)
     (folder / "names.txt").write_text("\n".join("abcdefghij"), encoding="utf-8")
     ocr.write_stand_ins(folder)
     jaxnn.save(embedder_in(folder), folder / "embedder.param")
@@ -139,7 +141,8 @@ def test_a_page_runs_and_prints_what_it_shows(
     with mock.patch.dict(LAYER_TYPES), mock.patch.dict(DEFINITIONS):  # Samples add to them.
         for sample, shown in samples(page):
             if isinstance(sample, list):
-                result = jaxnn_command(*sample, *SHORTENED.get(sample[0], "").split())
+                options = TO_LEARN.get(tuple(sample[:2])) or SHORTENED.get(sample[0], "")
+                result = jaxnn_command(*sample, *options.split())
                 assert not result.failed, (sample, result.out, result.err)
                 if "-o" in sample:
                     assert Path(sample[sample.index("-o") + 1]).exists(), sample
